@@ -1,0 +1,1 @@
+//! Finds concurrency faults in MCP servers and clients.
