@@ -1,0 +1,99 @@
+//! A mistake in a command line or a file. What a server does wrong is a finding or a doubt, never an error.
+
+use std::fmt;
+use std::path::{Path, PathBuf};
+
+/// A mistake in a scenario, a flag or a file: what is wrong, where, and what to try.
+#[derive(Clone)]
+pub struct Error {
+    message: String,
+    place: Option<Box<Place>>,
+    help: Option<String>,
+}
+
+pub(crate) type Result<T, E = Error> = std::result::Result<T, E>;
+
+/// A position in a file. The line is quoted only where it cannot hold a credential.
+#[derive(Clone, Debug)]
+pub(crate) struct Place {
+    path: PathBuf,
+    line: usize,
+    column: usize,
+    quote: Option<String>,
+}
+
+impl Place {
+    pub fn new(path: &Path, text: &str, offset: usize) -> Self {
+        let before = &text[..text.floor_char_boundary(offset)];
+        let start = before.rfind('\n').map_or(0, |newline| newline + 1);
+        let line = text[start..].lines().next().unwrap_or_default();
+        Self {
+            path: path.to_owned(),
+            line: before.matches('\n').count() + 1,
+            column: before[start..].chars().count() + 1,
+            quote: (!crate::secrets::sounds_secret(line) && line.len() <= 200).then(|| line.replace('\t', " ")),
+        }
+    }
+}
+
+impl Error {
+    pub(crate) fn new(message: impl Into<String>) -> Self {
+        Self { message: message.into(), place: None, help: None }
+    }
+
+    pub(crate) fn help(mut self, help: impl Into<String>) -> Self {
+        self.help = Some(help.into());
+        self
+    }
+
+    pub(crate) fn at(mut self, place: impl Into<Option<Place>>) -> Self {
+        self.place = self.place.or(place.into().map(Box::new));
+        self
+    }
+
+    /// Suggests the nearest of `known`, or lists them when none is near.
+    pub(crate) fn suggest<'a>(self, given: &str, known: impl IntoIterator<Item = &'a str>) -> Self {
+        let known: Vec<&str> = known.into_iter().collect();
+        let likeness = |name: &str| strsim::jaro_winkler(&given.to_lowercase(), &name.to_lowercase());
+        match known.iter().max_by(|a, b| likeness(a).total_cmp(&likeness(b))) {
+            Some(nearest) if likeness(nearest) > 0.78 => self.help(format!("did you mean `{nearest}`?")),
+            Some(_) => self.help(format!("choose from: {}", known[..known.len().min(30)].join(", "))),
+            None => self,
+        }
+    }
+
+    pub(crate) fn map_text(mut self, change: impl Fn(&str) -> String) -> Self {
+        self.message = change(&self.message);
+        self.help = self.help.as_deref().map(&change);
+        if let Some(place) = &mut self.place {
+            place.quote = place.quote.as_deref().map(&change);
+        }
+        self
+    }
+}
+
+impl fmt::Display for Error {
+    fn fmt(&self, out: &mut fmt::Formatter<'_>) -> fmt::Result {
+        use crate::text::printable;
+        write!(out, "{}", printable(&self.message))?;
+        if let Some(place) = &self.place {
+            write!(out, "\n  --> {}:{}:{}", place.path.display(), place.line, place.column)?;
+            if let Some(quote) = &place.quote {
+                write!(out, "\n   | {}\n   | {}^", printable(quote), " ".repeat(place.column - 1))?;
+            }
+        }
+        match &self.help {
+            Some(help) => write!(out, "\n  help: {}", printable(help)),
+            None => Ok(()),
+        }
+    }
+}
+
+// `unwrap` and `?` in a test print this form, so it is the readable one too.
+impl fmt::Debug for Error {
+    fn fmt(&self, out: &mut fmt::Formatter<'_>) -> fmt::Result {
+        fmt::Display::fmt(self, out)
+    }
+}
+
+impl std::error::Error for Error {}

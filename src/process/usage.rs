@@ -1,0 +1,42 @@
+//! What a process and its descendants hold.
+
+use sysinfo::{Pid, ProcessRefreshKind, ProcessStatus, ProcessesToUpdate, System};
+
+#[derive(Clone, Copy, Debug, Default)]
+pub struct Usage {
+    pub memory_kib: f64,
+    pub descriptors: f64,
+    pub threads: f64,
+    pub children: f64,
+}
+
+impl Usage {
+    /// None when there is no such process.
+    pub fn of_tree(root: u32) -> Option<Self> {
+        let tree: Vec<Pid> = descendants(root).into_iter().chain([root]).map(Pid::from_u32).collect();
+        let mut system = System::new().ok()?;
+        let wanted = ProcessRefreshKind::nothing().with_memory().with_tasks();
+        system.refresh_processes_specifics(ProcessesToUpdate::Some(&tree), false, wanted);
+        system.process(Pid::from_u32(root)).filter(|process| process.status() != ProcessStatus::Zombie)?;
+        let mut usage = Self { children: (tree.len() - 1) as f64, ..Self::default() };
+        for process in tree.iter().filter_map(|&pid| system.process(pid)) {
+            usage.memory_kib += process.memory() as f64 / 1024.0;
+            usage.descriptors += process.open_files().unwrap_or(0) as f64;
+            usage.threads += 1.0 + process.tasks().map_or(0, |tasks| tasks.len()) as f64;
+        }
+        Some(usage)
+    }
+}
+
+pub(super) fn descendants(root: u32) -> Vec<u32> {
+    let Ok(mut system) = System::new() else { return Vec::new() };
+    system.refresh_processes_specifics(ProcessesToUpdate::All, false, ProcessRefreshKind::nothing().without_tasks());
+    let mut tree = vec![Pid::from_u32(root)];
+    let mut next = 0;
+    while let Some(&parent) = tree.get(next) {
+        let children = system.processes().values().filter(|process| process.parent() == Some(parent));
+        tree.extend(children.map(|process| process.pid()));
+        next += 1;
+    }
+    tree[1..].iter().map(|pid| pid.as_u32()).collect()
+}

@@ -1,0 +1,196 @@
+//! Gates turn findings and rates into the verdict.
+
+use schemars::JsonSchema;
+use serde::{Deserialize, Serialize};
+
+use super::{Doubt, Finding, Report};
+use crate::stats::upper_bound;
+use crate::text::percent;
+use crate::vocabulary::{Kind, Status, Verdict};
+
+const ASSURE_ADVICE: &str = "run with --assure and without --rounds or --duration, or merge more runs";
+
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[serde(default)]
+pub(crate) struct Gates {
+    /// Crossings are allowed up to this share of the worst layout's rounds.
+    pub max_rate: Option<f64>,
+    /// Every schedule of every layout must bound its rate here, at 95%.
+    pub assure: Option<f64>,
+    /// Warnings fail too.
+    pub strict: bool,
+    /// Findings that the scenario expects; it fails once one is gone.
+    pub expected: Vec<Kind>,
+    pub baseline: Option<Baseline>,
+}
+
+/// Known findings. A new one fails the run, and so does an entry that no longer shows.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
+pub(crate) struct Baseline {
+    pub format: u32,
+    pub findings: Vec<Known>,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
+pub(crate) struct Known {
+    /// The scenario's name; without one the entry holds for every run.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub scenario: Option<String>,
+    pub check: String,
+    pub kind: Kind,
+}
+
+impl Baseline {
+    pub const FORMAT: u32 = 1;
+
+    /// The baseline that accepts exactly what this report found.
+    pub fn of(report: &Report) -> Self {
+        let parts = if report.scenarios.is_empty() { std::slice::from_ref(report) } else { &report.scenarios };
+        let known = |part: &Report, finding: &Finding| Known {
+            scenario: part.scenario.clone(),
+            check: finding.check.clone(),
+            kind: finding.kind,
+        };
+        let findings = parts.iter().flat_map(|part| part.findings.iter().map(move |finding| known(part, finding)));
+        Self { format: Self::FORMAT, findings: findings.collect() }
+    }
+}
+
+impl Gates {
+    /// Whether a fault may turn out to be allowed, so that a run must not stop at the first one.
+    pub fn may_accept(&self) -> bool {
+        self.max_rate.is_some() || self.baseline.is_some() || !self.expected.is_empty()
+    }
+
+    /// These gates, with any that `other` sets in their place.
+    pub fn overridden_by(&self, other: &Self) -> Self {
+        Self {
+            max_rate: other.max_rate.or(self.max_rate),
+            assure: other.assure.or(self.assure),
+            strict: other.strict || self.strict,
+            expected: if other.expected.is_empty() { self.expected.clone() } else { other.expected.clone() },
+            baseline: other.baseline.clone().or_else(|| self.baseline.clone()),
+        }
+    }
+}
+
+pub(super) fn give_verdict(report: &mut Report) {
+    let gates = report.gates.clone();
+    let applies = |known: &&Known| known.scenario.is_none() || known.scenario == report.scenario;
+    let known: Vec<&Known> = gates.baseline.iter().flat_map(|baseline| &baseline.findings).filter(applies).collect();
+    let lists = |known: &Known, finding: &Finding| known.kind == finding.kind && known.check == finding.check;
+    let rate = report.crossing.rate.unwrap_or(0.0);
+    let mut failed = Vec::new();
+
+    for finding in &mut report.findings {
+        let rated = finding.kind.is_crossing() && report.crossing.crossed_rounds > 0;
+        finding.accepted = gates.expected.contains(&finding.kind)
+            || known.iter().any(|known| lists(known, finding))
+            || (rated && gates.max_rate.is_some_and(|limit| rate <= limit));
+        if gates.strict && !finding.is_fault() && !finding.accepted {
+            failed.push(format!("--strict: the warning {} fails the run", finding.kind));
+        }
+    }
+    if let Some(limit) = gates.max_rate.filter(|&limit| rate > limit) {
+        failed.push(format!("--max-rate: {} of rounds crossed, more than {}", percent(rate), percent(limit)));
+    }
+
+    report.doubts.retain(|doubt| doubt.next != ASSURE_ADVICE);
+    // A run that proved nothing cannot show that a finding is gone.
+    if report.doubts.is_empty() {
+        for kind in gates.expected.iter().filter(|&&kind| report.findings.iter().all(|found| found.kind != kind)) {
+            failed.push(format!("the expected finding {kind} is gone; if it was fixed, stop expecting it"));
+        }
+        let ran = |name: &str| {
+            report.checks.iter().any(|run| run.name == name && matches!(run.status, Status::Passed | Status::Found))
+        };
+        for stale in known.iter().filter(|known| ran(&known.check)) {
+            if !report.findings.iter().any(|finding| lists(stale, finding)) {
+                let (kind, check) = (stale.kind, &stale.check);
+                failed.push(format!("--baseline: {kind} in {check} no longer shows; remove its entry"));
+            }
+        }
+    }
+    if let Some(doubt) = gates.assure.and_then(|limit| unassured(report, limit)) {
+        report.doubts.push(doubt);
+    }
+
+    let faulty = report.findings.iter().any(|finding| finding.is_fault() && !finding.accepted);
+    report.verdict = match () {
+        () if faulty || !failed.is_empty() => Verdict::Fail,
+        () if !report.doubts.is_empty() => Verdict::Inconclusive,
+        () => Verdict::Pass,
+    };
+    report.failed_gates = failed;
+}
+
+fn unassured(report: &Report, limit: f64) -> Option<Doubt> {
+    let schedules = report.layouts.iter().flat_map(|layout| &layout.schedules);
+    let bounds = schedules.map(|schedule| upper_bound(schedule.crossing.crossed_rounds, schedule.crossing.rounds));
+    let loosest = bounds.reduce(f64::max).unwrap_or(1.0);
+    let reason = format!("the rounds bound the rate at {}, not at {}", percent(loosest), percent(limit));
+    // The margin absorbs rounding in the bound of a run sized exactly for it.
+    (loosest > limit * 1.000_001).then(|| Doubt::new(reason, ASSURE_ADVICE))
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::report::{CheckRun, Layout, Rate, Subject};
+    use crate::vocabulary::{Ids, Release, Revision, Sessions};
+
+    fn report(crossed: u64, rounds: u64, kinds: &[Kind], gates: Gates) -> Report {
+        let mut report = Report::new(Subject::default());
+        let mut layout = Layout::new(Sessions::Separate, Revision::Nov2025);
+        layout.crossing = Rate::new(crossed, rounds);
+        *layout.schedule(Ids::Equal, Release::Barrier) = layout.crossing;
+        report.layouts.push(layout);
+        report.checks.push(CheckRun { name: "crossing".into(), status: Status::Passed, rounds, detail: String::new() });
+        report.findings = kinds.iter().map(|&kind| Finding::new("crossing", kind, "")).collect();
+        report.gates = gates;
+        report.conclude();
+        report
+    }
+
+    #[test]
+    fn max_rate_allows_crossings_only_up_to_the_limit() {
+        let gates = || Gates { max_rate: Some(0.05), ..Gates::default() };
+        let allowed = report(5, 100, &[Kind::CrossedReply], gates());
+        assert!(allowed.verdict == Verdict::Pass && allowed.findings[0].accepted);
+        assert_eq!(report(6, 100, &[Kind::CrossedReply], gates()).verdict, Verdict::Fail);
+        assert_eq!(report(1, 100, &[Kind::CrossedReply, Kind::LostReply], gates()).verdict, Verdict::Fail);
+    }
+
+    #[test]
+    fn a_baseline_fails_on_new_findings_and_on_stale_entries() {
+        let baseline = Baseline::of(&report(5, 100, &[Kind::CrossedReply], Gates::default()));
+        let gates = || Gates { baseline: Some(baseline.clone()), ..Gates::default() };
+        assert_eq!(report(9, 100, &[Kind::CrossedReply], gates()).verdict, Verdict::Pass);
+        assert_eq!(report(9, 100, &[Kind::CrossedReply, Kind::LostReply], gates()).verdict, Verdict::Fail);
+        assert!(report(0, 100, &[], gates()).failed_gates[0].contains("no longer shows"));
+    }
+
+    #[test]
+    fn an_expected_finding_must_show_unless_nothing_was_proven() {
+        let gates = || Gates { expected: vec![Kind::CrossedReply], ..Gates::default() };
+        assert_eq!(report(5, 100, &[Kind::CrossedReply], gates()).verdict, Verdict::Pass);
+        let mut gone = report(0, 100, &[], gates());
+        assert_eq!(gone.verdict, Verdict::Fail);
+        gone.doubt(Doubt::new("unreachable", "start it"));
+        gone.conclude();
+        assert_eq!(gone.verdict, Verdict::Inconclusive);
+    }
+
+    #[test]
+    fn warnings_fail_only_a_strict_run() {
+        assert_eq!(report(0, 9, &[Kind::Blocking], Gates::default()).verdict, Verdict::Pass);
+        assert_eq!(report(0, 9, &[Kind::Blocking], Gates { strict: true, ..Gates::default() }).verdict, Verdict::Fail);
+    }
+
+    #[test]
+    fn assurance_needs_enough_rounds() {
+        let gates = || Gates { assure: Some(0.01), ..Gates::default() };
+        assert_eq!(report(0, 298, &[], gates()).verdict, Verdict::Inconclusive);
+        assert_eq!(report(0, 299, &[], gates()).verdict, Verdict::Pass);
+    }
+}

@@ -1,0 +1,220 @@
+//! What to test and how. Flags, scenario files, client configs and the library all build a [`Scenario`].
+
+mod target;
+
+use std::collections::BTreeMap;
+use std::time::Duration;
+
+use serde_json::Value;
+
+pub use target::Target;
+pub(crate) use target::{Command, Header, OAuth, parse_url};
+
+use crate::error::{Error, Place, Result};
+use crate::report::{Gates, Reproduction};
+use crate::vocabulary::{Check, Method, Revision, Sessions};
+
+/// Three base-36 digits of a marker number the calls of a round.
+const LARGEST_BATCH: usize = 10_000;
+
+/// A target, and how to test it. Start from [`Scenario::new`] or [`Scenario::from_file`], then [`run`](crate::run) it.
+#[derive(Clone)]
+#[must_use]
+pub struct Scenario {
+    pub(crate) name: Option<String>,
+    pub(crate) target: Target,
+    pub(crate) rounds: Option<u64>,
+    pub(crate) duration: Option<Duration>,
+    pub(crate) fail_fast: bool,
+    pub(crate) batch: usize,
+    /// Empty for the transport's default.
+    pub(crate) sessions: Vec<Sessions>,
+    pub(crate) calls: Vec<NamedCall>,
+    pub(crate) read_back: Option<NamedCall>,
+    pub(crate) identities: Vec<Identity>,
+    pub(crate) checks: Checks,
+    pub(crate) protocol: Option<Revision>,
+    pub(crate) timeout: Duration,
+    pub(crate) seed: Option<u64>,
+    pub(crate) gates: Gates,
+    /// The round to repeat, when replaying a report.
+    pub(crate) replay: Option<Reproduction>,
+}
+
+#[derive(Clone, Debug, Default, PartialEq)]
+pub(crate) enum Checks {
+    #[default]
+    Default,
+    /// All that can run.
+    All,
+    /// Each of these must run.
+    Named(Vec<Check>),
+}
+
+/// A call that the user asked for, which may be made whatever the tool's annotations say.
+#[derive(Clone, Debug)]
+pub(crate) struct NamedCall {
+    pub method: Method,
+    pub name: String,
+    /// None to generate them.
+    pub arguments: Option<Value>,
+    pub expect: BTreeMap<String, Value>,
+    pub expect_text: Vec<String>,
+    pub ignore: Vec<String>,
+    pub name_place: Option<Place>,
+    pub arguments_place: Option<Place>,
+}
+
+/// One caller's credentials.
+#[derive(Clone)]
+pub(crate) struct Identity {
+    pub name: String,
+    pub headers: Vec<Header>,
+}
+
+impl NamedCall {
+    pub fn tool(name: impl Into<String>, arguments: Option<Value>) -> Self {
+        Self {
+            method: Method::CallTool,
+            name: name.into(),
+            arguments,
+            expect: BTreeMap::new(),
+            expect_text: Vec::new(),
+            ignore: Vec::new(),
+            name_place: None,
+            arguments_place: None,
+        }
+    }
+}
+
+impl Checks {
+    pub fn parse<'a>(names: impl IntoIterator<Item = &'a str>) -> Result<Self> {
+        let (all, names): (Vec<&str>, Vec<&str>) = names.into_iter().partition(|name| name.trim() == "all");
+        let named: Vec<Check> = names.into_iter().map(str::parse).collect::<Result<_>>()?;
+        Ok(match () {
+            () if !all.is_empty() => Self::All,
+            () if named.is_empty() => Self::Default,
+            () => Self::Named(named),
+        })
+    }
+}
+
+impl Scenario {
+    /// Tests the target with every default: its read-only tools, generated arguments, and a run that sizes itself.
+    pub fn new(target: Target) -> Self {
+        Self {
+            name: None,
+            target,
+            rounds: None,
+            duration: None,
+            fail_fast: false,
+            batch: 8,
+            sessions: Vec::new(),
+            calls: Vec::new(),
+            read_back: None,
+            identities: Vec::new(),
+            checks: Checks::Default,
+            protocol: None,
+            timeout: Duration::from_secs(10),
+            seed: None,
+            gates: Gates::default(),
+            replay: None,
+        }
+    }
+
+    /// Runs exactly this many rounds of `crossing` for each layout.
+    pub fn rounds(mut self, rounds: u64) -> Self {
+        self.rounds = Some(rounds);
+        self
+    }
+
+    /// Sets the calls in each round; the default is 8.
+    pub fn batch(mut self, batch: usize) -> Self {
+        self.batch = batch;
+        self
+    }
+
+    /// Uses only these session layouts.
+    pub fn sessions(mut self, layouts: impl IntoIterator<Item = Sessions>) -> Self {
+        self.sessions = layouts.into_iter().collect();
+        self
+    }
+
+    /// Runs only these checks. One that cannot run makes the report inconclusive.
+    pub fn checks(mut self, checks: impl IntoIterator<Item = Check>) -> Self {
+        self.checks = Checks::Named(checks.into_iter().collect());
+        self
+    }
+
+    /// Calls this tool, whatever its annotations, with generated arguments. Once one is named, no other is called.
+    pub fn tool(mut self, name: impl Into<String>) -> Self {
+        self.calls.push(NamedCall::tool(name, None));
+        self
+    }
+
+    /// Calls this tool with these arguments; `{{marker}}` in a string becomes a value unique to the call.
+    pub fn call(mut self, tool: impl Into<String>, arguments: Value) -> Self {
+        self.calls.push(NamedCall::tool(tool, Some(arguments)));
+        self
+    }
+
+    /// Sets the call that must show each round's acknowledged writes, and so turns on `lost-update`.
+    pub fn read_back(mut self, tool: impl Into<String>, arguments: Value) -> Self {
+        self.read_back = Some(NamedCall::tool(tool, Some(arguments)));
+        self
+    }
+
+    /// Adds a header to one caller's credentials. Two or more identities turn on the identity checks.
+    pub fn identity(mut self, name: impl Into<String>, header: impl Into<String>, value: impl Into<String>) -> Self {
+        self.add_identity(name.into(), Header { name: header.into(), value: value.into() });
+        self
+    }
+
+    /// Sets the total deadline of one call; the default is 10 seconds.
+    pub fn timeout(mut self, timeout: Duration) -> Self {
+        self.timeout = timeout;
+        self
+    }
+
+    /// Fixes all generated input. Timing still varies.
+    pub fn seed(mut self, seed: u64) -> Self {
+        self.seed = Some(seed);
+        self
+    }
+
+    pub(crate) fn add_identity(&mut self, name: String, header: Header) {
+        match self.identities.iter_mut().find(|identity| identity.name == name) {
+            Some(identity) => identity.headers.push(header),
+            None => self.identities.push(Identity { name, headers: vec![header] }),
+        }
+    }
+
+    /// Refuses settings that could not test anything, before any traffic is sent.
+    pub(crate) fn validate(&self) -> Result<()> {
+        let refuse = |message: &str, help: &str| Err(Error::new(message).help(help));
+        self.target.validate()?;
+        self.identities.iter().flat_map(|identity| &identity.headers).try_for_each(Header::validate)?;
+        let for_a_year = Duration::from_secs(365 * 24 * 3600);
+        match self {
+            _ if !(2..=LARGEST_BATCH).contains(&self.batch) => {
+                refuse(&format!("a batch of {} cannot be run", self.batch), "use a batch of 2 to 10000 calls")
+            }
+            _ if self.rounds == Some(0) => refuse("0 rounds would test nothing", "use 1 or more, or leave it out"),
+            _ if [Some(self.timeout), self.duration].iter().flatten().any(|t| t.is_zero() || *t > for_a_year) => {
+                refuse("a timeout or duration must be more than zero and less than a year", "write it like 10s or 5m")
+            }
+            _ if self.checks == Checks::Named(Vec::new()) => refuse("no check is named", "name one, such as crossing"),
+            _ if !self.identities.is_empty() && self.target.urls.is_empty() => {
+                refuse("identities are HTTP headers, and this target has no URL", "give a URL, or drop the identities")
+            }
+            _ if self.identities.len() > self.batch => {
+                refuse("there are more identities than calls in a round", "raise the batch to the number of identities")
+            }
+            _ if self.read_back.is_some() && self.calls.is_empty() => refuse(
+                "a read-back needs writes to look for",
+                r#"name the write too: --call 'NAME={"text":"{{marker}}"}'"#,
+            ),
+            _ => Ok(()),
+        }
+    }
+}

@@ -1,0 +1,163 @@
+//! Where the server is, how to start it, and the credentials that reach it.
+
+use std::path::PathBuf;
+
+use url::Url;
+
+use crate::error::{Error, Result};
+use crate::report::Subject;
+use crate::secrets::{Secrets, sounds_secret};
+use crate::vocabulary::Transport;
+
+/// The server to test.
+#[derive(Clone, Default)]
+#[must_use]
+pub struct Target {
+    /// More than one are replicas of one server.
+    pub(crate) urls: Vec<String>,
+    /// With URLs, the command that serves them; without, a stdio server.
+    pub(crate) command: Option<Command>,
+    pub(crate) headers: Vec<Header>,
+    pub(crate) oauth: Option<OAuth>,
+    /// A PEM file of certificates to trust besides the system's.
+    pub(crate) ca: Option<PathBuf>,
+    /// The running server's process, for the leak check.
+    pub(crate) pid: Option<u32>,
+    /// Set when `command` is a client under test: the transport to offer it.
+    pub(crate) client: Option<Transport>,
+    /// Values that came from the environment or a file and may be credentials.
+    pub(crate) hidden: Vec<String>,
+}
+
+#[derive(Clone, Default)]
+pub(crate) struct Command {
+    pub words: Vec<String>,
+    /// Added to the inherited environment.
+    pub env: Vec<(String, String)>,
+    pub cwd: Option<PathBuf>,
+}
+
+#[derive(Clone)]
+pub(crate) struct Header {
+    pub name: String,
+    pub value: String,
+}
+
+/// OAuth client credentials.
+#[derive(Clone)]
+pub(crate) struct OAuth {
+    pub token_url: String,
+    pub client_id: String,
+    pub client_secret: String,
+    pub scopes: Vec<String>,
+}
+
+impl Target {
+    /// A running server. Streamable HTTP and HTTP+SSE are detected.
+    pub fn url(url: impl Into<String>) -> Self {
+        Self { urls: vec![url.into()], ..Self::default() }
+    }
+
+    /// A stdio server: a program and its arguments. It inherits the environment and the folder.
+    pub fn stdio(command: impl IntoIterator<Item = impl Into<String>>) -> Self {
+        let words = command.into_iter().map(Into::into).collect();
+        Self { command: Some(Command { words, ..Command::default() }), ..Self::default() }
+    }
+
+    /// Sends this header with every request. Its value appears in no report.
+    pub fn header(mut self, name: impl Into<String>, value: impl Into<String>) -> Self {
+        self.headers.push(Header { name: name.into(), value: value.into() });
+        self
+    }
+
+    pub(crate) fn validate(&self) -> Result<()> {
+        if self.command.as_ref().map_or(self.urls.is_empty(), |command| command.words.is_empty()) {
+            let help = "give a URL, or a command after `--`; in a scenario, `url` or `command` under [server]";
+            return Err(Error::new("there is no server to test").help(help));
+        }
+        if self.urls.is_empty() && (!self.headers.is_empty() || self.oauth.is_some()) {
+            let help = "give a URL; a stdio server takes credentials from its environment";
+            return Err(Error::new("headers and OAuth need HTTP, and this target has no URL").help(help));
+        }
+        if let Some(folder) = self.command.iter().flat_map(|command| &command.cwd).find(|folder| !folder.is_dir()) {
+            let message = format!("the folder {} does not exist", folder.display());
+            return Err(Error::new(message).help("correct `cwd`; it is relative to the file that sets it"));
+        }
+        let token_url = self.oauth.iter().map(|oauth| &oauth.token_url);
+        self.urls.iter().chain(token_url).try_for_each(|url| parse_url(url).map(drop))?;
+        self.headers.iter().try_for_each(Header::validate)
+    }
+
+    pub(crate) fn subject(&self) -> Subject {
+        Subject {
+            client: self.client.is_some(),
+            urls: self.urls.clone(),
+            command: self.command.iter().flat_map(|command| command.words.clone()).collect(),
+            transport: self.client,
+            headers: self.headers.iter().map(|header| header.name.clone()).collect(),
+            ..Subject::default()
+        }
+    }
+
+    pub(crate) fn secrets(&self) -> Secrets {
+        let secrets = Secrets::default();
+        self.hidden.iter().for_each(|value| secrets.add(value));
+        self.urls.iter().for_each(|url| secrets.add_from_url(url));
+        self.headers.iter().for_each(|header| secrets.add(&header.value));
+        self.oauth.iter().for_each(|oauth| secrets.add(&oauth.client_secret));
+        if let Some(command) = &self.command {
+            secrets.add_from_command(&command.words);
+            // A started server inherits this environment and may print it. Short values there are switches.
+            let text = |value: std::ffi::OsString| value.to_string_lossy().into_owned();
+            let inherited = std::env::vars_os().map(|(name, value)| (text(name), text(value)));
+            for (name, value) in inherited.filter(|(_, value)| value.len() >= 8).chain(command.env.iter().cloned()) {
+                secrets.add_from_url(&value);
+                if sounds_secret(&name) {
+                    secrets.add(&value);
+                }
+            }
+        }
+        secrets
+    }
+}
+
+impl Header {
+    /// Reads `Name: value`. An error never repeats the text, which may be a credential.
+    pub fn parse(text: &str) -> Result<Self> {
+        let no_colon = || Error::new("a header has no colon").help("write it as 'Name: value'");
+        let (name, value) = text.split_once(':').ok_or_else(no_colon)?;
+        let header = Self { name: name.trim().to_owned(), value: value.trim().to_owned() };
+        header.validate().map(|()| header)
+    }
+
+    pub fn validate(&self) -> Result<()> {
+        const OURS: [&str; 5] =
+            ["content-length", "transfer-encoding", "connection", "mcp-session-id", "mcp-protocol-version"];
+        let name = &self.name;
+        if reqwest::header::HeaderName::from_bytes(name.as_bytes()).is_err() {
+            Err(Error::new("a header's name is empty or holds a space or a symbol").help("write it as 'Name: value'"))
+        } else if reqwest::header::HeaderValue::from_bytes(self.value.as_bytes()).is_err() {
+            Err(Error::new(format!("the value of the header {name} holds a line break or a control character"))
+                .help("check for a trailing newline in the variable or file that it came from"))
+        } else if OURS.iter().any(|ours| name.eq_ignore_ascii_case(ours)) {
+            Err(Error::new(format!("the header {name} is set by the harness")).help("leave it out"))
+        } else {
+            Ok(())
+        }
+    }
+}
+
+pub(crate) fn parse_url(text: &str) -> Result<Url> {
+    let help = match text.contains("://") {
+        true => "write it like http://localhost:3000/mcp".to_owned(),
+        false if text.contains(':') => format!("did you mean http://{text}?"),
+        false => format!("write a URL like http://localhost:3000/mcp, or put `--` before a command: run -- {text}"),
+    };
+    match Url::parse(text) {
+        Ok(url) if matches!(url.scheme(), "http" | "https") => Ok(url),
+        Err(problem) if text.contains('@') => Err(Error::new(format!("the URL is not valid: {problem}"))),
+        Err(problem) if text.contains("://") => Err(Error::new(format!("`{text}` is not a valid URL: {problem}"))),
+        _ => Err(Error::new(format!("`{text}` is not an http or https URL"))),
+    }
+    .map_err(|error| error.help(help))
+}

@@ -1,0 +1,178 @@
+//! Keeps credentials out of every output. Redaction comes after judging, since an answer can be the credential.
+
+use std::sync::{Arc, Mutex};
+
+use base64::prelude::*;
+use serde_json::Value;
+
+use crate::report::Report;
+
+pub const REDACTED: &str = "[redacted]";
+/// Anything shorter would blot out ordinary words and numbers.
+const SHORTEST: usize = 4;
+/// This much of a credential's start is still hidden where a message was cut in the middle of it.
+const SHORTEST_PREFIX: usize = 6;
+
+/// The credentials of one run. Clones share them, so a token fetched later is hidden too.
+#[derive(Clone, Default)]
+pub struct Secrets(Arc<Mutex<Vec<String>>>);
+
+/// Whether a name, or a line of a file, suggests that a credential follows.
+pub fn sounds_secret(text: &str) -> bool {
+    let text = text.to_lowercase();
+    let hints = ["auth", "token", "secret", "passw", "key", "cookie", "credential", "bearer", "header", "signature"];
+    hints.iter().any(|hint| text.contains(hint)) || (text.contains("://") && text.contains('@'))
+}
+
+impl Secrets {
+    /// Hides a value and the spellings in which a server is likely to repeat it.
+    pub fn add(&self, value: &str) {
+        let value = value.trim();
+        let mut parts = vec![value.to_owned()];
+        if let Some((scheme, token)) = value.split_once(' ') {
+            parts.push(token.trim().to_owned());
+            let decoded = BASE64_STANDARD.decode(token.trim()).ok().and_then(|bytes| String::from_utf8(bytes).ok());
+            if let Some(pair) = decoded.filter(|_| scheme.eq_ignore_ascii_case("basic")) {
+                parts.extend(pair.split_once(':').map(|(_, password)| password.to_owned()));
+            }
+        }
+        parts.extend(value.split(';').filter_map(|cookie| Some(cookie.split_once('=')?.1.trim().to_owned())));
+        let escaped = |text: &str| Value::from(text).to_string().trim_matches('"').to_owned();
+        let mut known = self.0.lock().unwrap();
+        for part in parts.into_iter().filter(|part| part.len() >= SHORTEST) {
+            let in_url = url::form_urlencoded::byte_serialize(part.as_bytes()).collect::<String>();
+            let in_base64 = BASE64_STANDARD_NO_PAD.encode(&part);
+            known.extend([
+                escaped(&escaped(&part)),
+                escaped(&part),
+                in_url.replace('+', "%20"),
+                in_url,
+                in_base64,
+                part,
+            ]);
+        }
+        known.sort_by(|a, b| b.len().cmp(&a.len()).then_with(|| a.cmp(b)));
+        known.dedup();
+    }
+
+    /// Hides a URL's password, and query values whose names suggest a credential.
+    pub fn add_from_url(&self, url: &str) {
+        let Ok(url) = url::Url::parse(url) else { return };
+        if url.password().is_some() || !url.username().is_empty() {
+            self.add(url.password().unwrap_or(url.username()));
+        }
+        url.query_pairs().filter(|(name, _)| sounds_secret(name)).for_each(|(_, value)| self.add(&value));
+    }
+
+    /// Hides the values in `--token X`, `--token=X`, `Authorization: X` and URLs of a command line.
+    pub fn add_from_command(&self, words: &[String]) {
+        for (index, word) in words.iter().enumerate() {
+            self.add_from_url(word);
+            let is_flag = |before: &String| before.starts_with('-') && !before.contains('=') && sounds_secret(before);
+            match word.split_once(['=', ':']) {
+                Some((name, value)) if sounds_secret(name) && !name.contains('/') => self.add(value),
+                _ if index > 0 && is_flag(&words[index - 1]) && !word.starts_with('-') => self.add(word),
+                _ => {}
+            }
+        }
+    }
+
+    pub fn redact(&self, text: &str) -> String {
+        let mut text = text.to_owned();
+        for secret in self.0.lock().unwrap().iter() {
+            text = replace_ignoring_case(&text, secret);
+            if text.contains('…') {
+                for end in (SHORTEST_PREFIX..secret.len()).rev().filter(|&end| secret.is_char_boundary(end)) {
+                    text = replace_ignoring_case(&text, &format!("{}…", &secret[..end]));
+                }
+            }
+        }
+        text
+    }
+
+    pub fn redact_report(&self, report: &mut Report) {
+        let mut json = report.to_json();
+        self.redact_json(&mut json, false);
+        *report = serde_json::from_value(json).expect("redaction changes only free text");
+    }
+
+    /// `free` is true inside arguments and expectations, where even keys come from outside.
+    fn redact_json(&self, json: &mut Value, free: bool) {
+        const FIXED_NAMES: [&str; 16] = [
+            "verdict",
+            "kind",
+            "severity",
+            "cause",
+            "check",
+            "status",
+            "sessions",
+            "protocol",
+            "ids",
+            "release",
+            "method",
+            "fault",
+            "transport",
+            "gates",
+            "started",
+            "version",
+        ];
+        match json {
+            Value::String(text) => *text = self.redact(text),
+            Value::Array(items) => items.iter_mut().for_each(|item| self.redact_json(item, free)),
+            Value::Object(fields) => {
+                for (name, mut value) in std::mem::take(fields) {
+                    if free || !FIXED_NAMES.contains(&name.as_str()) {
+                        self.redact_json(&mut value, free || name == "arguments" || name == "expect");
+                    }
+                    fields.insert(if free { self.redact(&name) } else { name }, value);
+                }
+            }
+            _ => {}
+        }
+    }
+}
+
+fn replace_ignoring_case(text: &str, secret: &str) -> String {
+    let mut kept = String::new();
+    let mut from = 0;
+    for (start, _) in text.to_ascii_lowercase().match_indices(&secret.to_ascii_lowercase()) {
+        kept.extend([&text[from..start], REDACTED]);
+        from = start + secret.len();
+    }
+    kept + &text[from..]
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_credential_is_hidden_however_it_is_repeated() {
+        let secrets = Secrets::default();
+        secrets.add("Bearer s3cr/et\"x");
+        let repeats = ["s3cr/et\"x", "S3CR/ET\"X", r#"s3cr/et\"x"#, "s3cr%2Fet%22x", "czNjci9ldCJ4", "s3cr/et…"];
+        for repeat in repeats {
+            assert_eq!(secrets.redact(&format!("saw {repeat}.")), "saw [redacted].", "{repeat}");
+        }
+    }
+
+    #[test]
+    fn command_lines_lose_their_credentials_and_nothing_else() {
+        let line = "server keys.js --api-key abcd1234 --token=efgh5678 postgres://ann:hunter22@db/x --port 8080";
+        let secrets = Secrets::default();
+        secrets.add_from_command(&line.split(' ').map(String::from).collect::<Vec<_>>());
+        let hidden =
+            "server keys.js --api-key [redacted] --token=[redacted] postgres://ann:[redacted]@db/x --port 8080";
+        assert_eq!(secrets.redact(line), hidden);
+    }
+
+    #[test]
+    fn a_credential_that_spells_a_fixed_name_leaves_the_report_whole() {
+        let secrets = Secrets::default();
+        secrets.add("inconclusive");
+        let mut report = Report::new(Default::default());
+        report.note("it said inconclusive");
+        secrets.redact_report(&mut report);
+        assert_eq!(report.notes, ["it said [redacted]"]);
+    }
+}

@@ -1,0 +1,86 @@
+//! Small helpers for text that people read.
+
+use std::time::Duration;
+
+/// Writes control and direction-changing characters as escapes, so a server's text cannot drive a terminal.
+pub fn printable(text: &str) -> String {
+    let mut shown = String::with_capacity(text.len());
+    for character in text.chars() {
+        let steers = matches!(character, '\u{2028}'..='\u{202e}' | '\u{2066}'..='\u{2069}' | '\u{fffe}' | '\u{ffff}');
+        if character.is_control() || steers {
+            shown.extend(character.escape_default());
+        } else {
+            shown.push(character);
+        }
+    }
+    shown
+}
+
+/// At most `limit` characters, with an ellipsis where text was cut.
+pub fn shorten(text: &str, limit: usize) -> String {
+    match text.char_indices().nth(limit) {
+        Some((cut, _)) => format!("{}…", &text[..cut]),
+        None => text.to_owned(),
+    }
+}
+
+/// "1 call", "2 calls".
+pub fn count(number: impl TryInto<u64>, noun: &str) -> String {
+    match number.try_into().unwrap_or(u64::MAX) {
+        1 => format!("1 {noun}"),
+        number => format!("{number} {noun}s"),
+    }
+}
+
+/// A share as a percentage, with two significant digits or more, and never rounded to all or nothing.
+pub fn percent(share: f64) -> String {
+    let percent = share * 100.0;
+    if share <= 0.0 || share >= 1.0 {
+        return format!("{percent:.0}%");
+    }
+    let distance = percent.min(100.0 - percent);
+    let decimals = if percent >= 10.0 && distance >= 0.5 { 0.0 } else { (1.0 - distance.log10().floor()).max(1.0) };
+    format!("{percent:.*}%", decimals.min(9.0) as usize)
+}
+
+pub fn duration(span: Duration) -> String {
+    match span.as_secs_f64() {
+        seconds if seconds < 0.01 => format!("{:.1} ms", seconds * 1e3),
+        seconds if seconds < 1.0 => format!("{:.0} ms", seconds * 1e3),
+        seconds => format!("{seconds:.1} s"),
+    }
+}
+
+pub fn milliseconds(span: Duration) -> f64 {
+    span.as_micros() as f64 / 1e3
+}
+
+/// One word for a POSIX shell, quoted only where it must be.
+pub fn shell_word(word: &str) -> String {
+    let plain = |character: char| character.is_ascii_alphanumeric() || "-_./:=@%+,".contains(character);
+    if !word.is_empty() && word.chars().all(plain) {
+        word.to_owned()
+    } else {
+        format!("'{}'", word.replace('\'', r"'\''"))
+    }
+}
+
+pub fn shell_line(words: &[String]) -> String {
+    words.iter().map(|word| shell_word(word)).collect::<Vec<_>>().join(" ")
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn percentages_keep_small_and_nearly_whole_shares_visible() {
+        let shown = [0.0, 0.000_012, 0.0149, 0.41, 0.9991, 1.0].map(percent);
+        assert_eq!(shown, ["0%", "0.0012%", "1.5%", "41%", "99.910%", "100%"]);
+    }
+
+    #[test]
+    fn control_characters_become_escapes() {
+        assert_eq!(printable("é\u{1b}[2J\0\n\u{202e}"), r"é\u{1b}[2J\u{0}\n\u{202e}");
+    }
+}
