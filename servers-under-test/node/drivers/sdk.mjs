@@ -1,0 +1,31 @@
+// Drives the official TypeScript SDK: mcp-crosstalk client -- node sdk.mjs
+import { Client } from "@modelcontextprotocol/sdk/client/index.js";
+import { StdioClientTransport } from "@modelcontextprotocol/sdk/client/stdio.js";
+import { StreamableHTTPClientTransport } from "@modelcontextprotocol/sdk/client/streamableHttp.js";
+
+const target = process.argv[process.argv.length - 1];
+/** @type {{ tool: string, arguments: Record<string, unknown>, wave: number }[]} */
+const calls = JSON.parse(process.env.MCP_CALLS ?? "[]");
+const http = /^https?:/.test(target) ? new StreamableHTTPClientTransport(new URL(target)) : null;
+const client = new Client({ name: "driver", version: "1.0.0" });
+
+/** @param {number} index */
+async function call(index) {
+  try {
+    const reply = await client.callTool({
+      name: calls[index].tool,
+      arguments: calls[index].arguments,
+    });
+    const [{ text }] = /** @type {{ text: string }[]} */ (reply.content);
+    console.log(JSON.stringify({ index, [reply.isError ? "error" : "result"]: text }));
+  } catch (error) {
+    console.log(JSON.stringify({ index, error: String(error) }));
+  }
+}
+
+await client.connect(http ?? new StdioClientTransport({ command: target }));
+for (const wave of new Set(calls.map((entry) => entry.wave).sort((a, b) => a - b))) {
+  await Promise.all([...calls.keys()].filter((index) => calls[index].wave === wave).map(call));
+}
+await http?.terminateSession();
+await client.close();
