@@ -1,0 +1,249 @@
+//! The sentences that several formats share. They hold a server's text as it came: each format escapes them.
+
+use crate::report::{CallRecord, CheckRun, Evidence, Finding, Percentiles, Report, Reproduction};
+use crate::text::{count, percent, shorten};
+use crate::vocabulary::{Ids, Method, Release, Status, Verdict};
+
+pub const NO_RULE: &str = "The specification is silent on this.";
+
+/// The reports that hold details: a folder's scenarios, or else the report itself.
+pub fn parts(report: &Report) -> &[Report] {
+    if report.scenarios.is_empty() { std::slice::from_ref(report) } else { &report.scenarios }
+}
+
+/// The scenario's name, or else the target's.
+pub fn title(report: &Report) -> String {
+    match &report.scenario {
+        Some(name) => name.clone(),
+        None if !report.scenarios.is_empty() => count(report.scenarios.len(), "scenario"),
+        None => shorten(&report.target.label(), 300),
+    }
+}
+
+/// The target, with what it calls itself and its transport.
+pub fn target(report: &Report) -> String {
+    let subject = &report.target;
+    let software = subject.software.iter().map(|software| shorten(software, 60));
+    let about: Vec<String> = software.chain(subject.transport.map(|transport| transport.to_string())).collect();
+    let label = shorten(&subject.label(), 300);
+    if about.is_empty() { label } else { format!("{label} ({})", about.join(", ")) }
+}
+
+/// Why the verdict is what it is, in one sentence.
+pub fn headline(report: &Report) -> String {
+    if !report.scenarios.is_empty() {
+        let tally = |(verdict, word): (Verdict, &str)| {
+            let number = report.scenarios.iter().filter(|part| part.verdict == verdict).count();
+            (number > 0).then(|| format!("{number} {word}"))
+        };
+        let verdicts = [(Verdict::Fail, "failed"), (Verdict::Inconclusive, "inconclusive"), (Verdict::Pass, "passed")];
+        let tallies: Vec<String> = verdicts.into_iter().filter_map(tally).collect();
+        return format!("{}: {}", count(report.scenarios.len(), "scenario"), tallies.join(", "));
+    }
+    let faults = kinds(report, |finding| finding.is_fault() && !finding.accepted);
+    let accepted = kinds(report, |finding| finding.accepted);
+    let warnings = kinds(report, |finding| !finding.is_fault() && !finding.accepted);
+    let mut clauses = Vec::new();
+    match report.verdict {
+        Verdict::Fail if faults.is_empty() => {
+            clauses.push(format!("{} failed", count(report.failed_gates.len(), "gate")))
+        }
+        Verdict::Fail => clauses.push(faults),
+        Verdict::Inconclusive if report.calls == 0 => clauses.push("nothing was proven".to_owned()),
+        Verdict::Inconclusive => clauses.push(format!("not proven by {}", count(report.calls, "call"))),
+        Verdict::Pass if accepted.is_empty() => clauses.push(format!("no fault in {}", count(report.calls, "call"))),
+        Verdict::Pass => clauses.push(format!("no new fault in {}", count(report.calls, "call"))),
+    }
+    if report.crossing.crossed_rounds > 0 {
+        let place = if report.layouts.len() > 1 { " in the worst layout" } else { "" };
+        clauses.push(format!("{} of rounds crossed{place}", rate(report.crossing.rate)));
+    }
+    let asides = [("accepted", accepted), ("warning", warnings)].into_iter().filter(|(_, kinds)| !kinds.is_empty());
+    clauses.extend(asides.map(|(label, kinds)| format!("{label}: {kinds}")));
+    clauses.join("; ")
+}
+
+fn kinds(report: &Report, wanted: impl Fn(&Finding) -> bool) -> String {
+    let mut kinds: Vec<&str> = report.findings.iter().filter(|f| wanted(f)).map(|f| f.kind.as_str()).collect();
+    kinds.dedup();
+    kinds.join(", ")
+}
+
+pub fn rate(rate: Option<f64>) -> String {
+    rate.map_or_else(|| "-".to_owned(), percent)
+}
+
+pub fn interval(interval: Option<[f64; 2]>) -> String {
+    interval.map_or_else(|| "-".to_owned(), |[low, high]| format!("{} to {}", percent(low), percent(high)))
+}
+
+pub fn share(hits: u64, rounds: u64) -> String {
+    format!("{hits} of {rounds}")
+}
+
+/// What a clean run rules out. It is the top of the loosest interval, so that it agrees with the table.
+pub fn bound(report: &Report) -> Option<String> {
+    let clean = report.crossing.crossed_rounds == 0 && report.doubts.is_empty();
+    let [_, high] = report.crossing.interval.filter(|_| clean)?;
+    let assured =
+        report.gates.assure.map(|limit| format!(" Every schedule meets --assure {} (one-sided).", percent(limit)));
+    let (high, assured) = (percent(high), assured.unwrap_or_default());
+    Some(format!("No round crossed: with 95% confidence the rate is below {high} in each layout.{assured}"))
+}
+
+/// `fault`, `warning`, or `accepted` when a gate allows it.
+pub fn standing(finding: &Finding) -> &'static str {
+    if finding.accepted { "accepted" } else { finding.severity.as_str() }
+}
+
+/// Where a finding showed, and how often.
+pub fn frequency(finding: &Finding) -> String {
+    let check = &finding.check;
+    match finding.rate {
+        Some(share) => {
+            let rounds = count(finding.rounds, "round");
+            format!("{check} check, {} of {rounds} ({})", finding.failed_rounds, percent(share))
+        }
+        None => format!("{check} check"),
+    }
+}
+
+/// The finding to show in full: the first that fails the run, or else the first.
+pub fn leading(report: &Report) -> Option<usize> {
+    let failing = report.findings.iter().position(|finding| finding.is_fault() && !finding.accepted);
+    failing.or((!report.findings.is_empty()).then_some(0))
+}
+
+pub fn setting(evidence: &Evidence) -> String {
+    let round = if evidence.round == 0 { "a control round".to_owned() } else { format!("round {}", evidence.round) };
+    let mut words = vec![round, format!("{} sessions", evidence.sessions), evidence.protocol.to_string()];
+    words.extend(evidence.ids.map(|ids| format!("{ids} ids")));
+    words.extend(evidence.release.map(|release| release_words(release).to_owned()));
+    words.join(", ")
+}
+
+fn release_words(release: Release) -> &'static str {
+    match release {
+        Release::Barrier => "sent together",
+        Release::LastByte => "last bytes sent together",
+        Release::Stagger => "staggered",
+        Release::Serial => "one after another",
+    }
+}
+
+pub fn caller(call: &CallRecord) -> String {
+    let identity = call.identity.as_ref().map(|name| format!("{}, ", shorten(name, 40))).unwrap_or_default();
+    format!("{identity}session {}, id {}", call.session, shorten(&call.id.to_string(), 24))
+}
+
+pub fn request(method: Method, name: &str, arguments: &serde_json::Value) -> String {
+    let name = shorten(name, 80);
+    match method {
+        Method::ListTools => method.to_string(),
+        Method::CallTool => format!("{name} {arguments}"),
+        Method::ReadResource | Method::GetPrompt => format!("{method} {name} {arguments}"),
+    }
+}
+
+/// The wronged call and then, if it is known, the call whose answer it got, as labelled lines.
+pub fn exchange(evidence: &Evidence) -> Vec<(&'static str, String)> {
+    let call = |index: Option<usize>| evidence.calls.get(index?);
+    let asked = |call: &CallRecord| format!("{}: {}", caller(call), request(call.method, &call.name, &call.arguments));
+    let wronged = call(evidence.victim).or_else(|| evidence.calls.iter().find(|call| call.fault.is_some()));
+    let Some(victim) = wronged else { return Vec::new() };
+    let mut lines = vec![("asked", asked(victim)), ("got", victim.outcome.clone())];
+    lines.extend(call(evidence.owner.or(victim.got_from)).map(|owner| ("meant for", asked(owner))));
+    lines.extend(victim.alone.clone().map(|alone| ("alone", alone)));
+    lines.extend(evidence.field.clone().filter(|field| !field.is_empty()).map(|field| ("seen in", field)));
+    lines
+}
+
+pub fn reproduction(reproduction: &Reproduction) -> String {
+    let mut sessions: Vec<usize> = reproduction.calls.iter().map(|call| call.session).collect();
+    sessions.sort_unstable();
+    sessions.dedup();
+    let names: Vec<&str> = reproduction.calls.iter().map(|call| call.name.as_str()).collect();
+    let calls = format!("{} ({})", count(names.len(), "call"), some_of(&names, 4));
+    let ids = if reproduction.ids == Ids::Equal && sessions.len() > 1 { " with equal ids" } else { "" };
+    let plan = format!("{calls} on {}{ids}, {}", count(sessions.len(), "session"), release_words(reproduction.release));
+    match reproduction.rounds {
+        0 => plan,
+        rounds => format!("{plan}: failed {} of {}", reproduction.failed_rounds, count(rounds, "round")),
+    }
+}
+
+/// The first `limit` names, and how many are left out.
+pub fn some_of(names: &[&str], limit: usize) -> String {
+    let shown: Vec<String> = names.iter().take(limit).map(|name| shorten(name, 60)).collect();
+    match names.len().saturating_sub(limit) {
+        0 => shown.join(", "),
+        more => format!("{} and {more} more", shown.join(", ")),
+    }
+}
+
+/// A line for each reason, in order of first appearance, with at most `limit` of its names.
+fn by_reason<'a>(items: impl Iterator<Item = (&'a str, &'a str)>, limit: usize) -> Vec<String> {
+    let mut groups: Vec<(&str, Vec<&str>)> = Vec::new();
+    for (name, reason) in items {
+        match groups.iter_mut().find(|(known, _)| *known == reason) {
+            Some((_, names)) => names.push(name),
+            None => groups.push((reason, vec![name])),
+        }
+    }
+    let line = |(reason, names): &(&str, Vec<&str>)| match *reason {
+        "" => some_of(names, limit),
+        reason => format!("{}: {}", some_of(names, limit), shorten(reason, 300)),
+    };
+    groups.iter().map(line).collect()
+}
+
+/// The tools that were used, or those that were skipped, in at most `limit` lines of `limit` names.
+pub fn tools(report: &Report, used: bool, limit: usize) -> Vec<String> {
+    let tools = report.tools.iter().filter(|tool| tool.used == used);
+    let mut lines = by_reason(tools.map(|tool| (tool.name.as_str(), tool.reason.as_str())), limit);
+    if lines.len() > limit {
+        let more = lines.split_off(limit - 1).len();
+        lines.push(format!("and others, for {more} more reasons; the JSON report lists all"));
+    }
+    lines
+}
+
+pub fn checks_run(report: &Report) -> impl Iterator<Item = &CheckRun> {
+    report.checks.iter().filter(|check| check.status != Status::NotRun)
+}
+
+pub fn checks_not_run(report: &Report) -> Vec<String> {
+    let skipped = report.checks.iter().filter(|check| check.status == Status::NotRun);
+    by_reason(skipped.map(|check| (check.name.as_str(), check.detail.as_str())), 12)
+}
+
+pub fn check_outcome(check: &CheckRun) -> String {
+    let rounds = (check.rounds > 0).then(|| count(check.rounds, "round"));
+    let about: Vec<String> =
+        rounds.into_iter().chain((!check.detail.is_empty()).then(|| check.detail.clone())).collect();
+    about.join("; ")
+}
+
+pub fn milliseconds(span: f64) -> String {
+    match span {
+        _ if span < 10.0 => format!("{span:.1} ms"),
+        _ if span < 1000.0 => format!("{span:.0} ms"),
+        _ => format!("{:.1} s", span / 1e3),
+    }
+}
+
+pub fn latency(report: &Report) -> Option<String> {
+    let spread = |of: Percentiles| format!("median {}, p99 {}", milliseconds(of.p50_ms), milliseconds(of.p99_ms));
+    let latency = report.latency.as_ref()?;
+    Some(format!("alone: {}; overlapped: {}", spread(latency.alone), spread(latency.overlapped)))
+}
+
+pub fn refusals(report: &Report) -> Option<String> {
+    (report.refused > 0).then(|| format!("{} (429, 503 or the like), not judged", count(report.refused, "call")))
+}
+
+/// The size of a run, and what repeats its input.
+pub fn effort(report: &Report) -> String {
+    let spent = format!("{} in {:.1} s", count(report.calls, "call"), report.seconds);
+    if report.batch == 0 { spent } else { format!("{spent}, {} to a round, seed {}", report.batch, report.seed) }
+}
