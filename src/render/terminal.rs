@@ -5,7 +5,7 @@ use anstyle::Style;
 use super::screen::{BOLD, DIM, GREEN, PLAIN, RED, Screen, YELLOW, verdict_style};
 use super::wording;
 use crate::report::{Finding, Report};
-use crate::text::{percent, shorten};
+use crate::text::shorten;
 use crate::vocabulary::{Status, Verdict};
 
 /// The report with colour codes, ending in a newline.
@@ -44,7 +44,7 @@ fn details(screen: &mut Screen, report: &Report) {
     if let Some(name) = &report.scenario {
         screen.styled("scenario", DIM, name, BOLD);
     }
-    screen.styled(if report.target.client { "client" } else { "server" }, DIM, &wording::target(report), BOLD);
+    screen.styled(&wording::role(report).to_lowercase(), DIM, &wording::target(report), BOLD);
     if !report.target.identities.is_empty() {
         screen.field("identities", &report.target.identities.join(", "));
     }
@@ -69,16 +69,9 @@ fn layouts(screen: &mut Screen, report: &Report) {
     let heading = ["sessions", "protocol", "crossed rounds", "rate", "95% interval"].into_iter();
     let mut rows = vec![(DIM, heading.chain(other_faults.then_some("any fault")).map(String::from).collect())];
     for layout in &report.layouts {
-        let rate = layout.crossing;
-        let mut cells = vec![
-            layout.sessions.to_string(),
-            layout.protocol.to_string(),
-            wording::share(rate.crossed_rounds, rate.rounds),
-            wording::rate(rate.rate),
-            wording::interval(rate.interval),
-        ];
+        let mut cells = wording::layout_cells(layout);
         cells.extend(other_faults.then(|| layout.failed_rounds.to_string()));
-        rows.push((if rate.crossed_rounds > 0 || layout.failed_rounds > 0 { RED } else { PLAIN }, cells));
+        rows.push((if layout.crossing.crossed_rounds > 0 || layout.failed_rounds > 0 { RED } else { PLAIN }, cells));
     }
     screen.table("layouts", 2, &rows);
     screen.list("", wording::bound(report));
@@ -107,7 +100,7 @@ fn finding_in_full(screen: &mut Screen, finding: &Finding) {
     if let Some(evidence) = &finding.evidence {
         screen.field("  in", &wording::setting(evidence));
         for (label, text) in wording::exchange(evidence) {
-            let style = if label == "got" { finding_style(finding).effects(anstyle::Effects::new()) } else { PLAIN };
+            let style = if label == "got" { finding_style(finding) } else { PLAIN };
             screen.styled(&format!("  {label}"), DIM, &shorten(&text, 170), style);
         }
     }
@@ -115,13 +108,7 @@ fn finding_in_full(screen: &mut Screen, finding: &Finding) {
     if let Some(diagnosis) = &finding.diagnosis {
         if !diagnosis.experiments.is_empty() {
             let mut rows = vec![(DIM, ["setting", "failed rounds", "rate"].map(String::from).to_vec())];
-            for tried in &diagnosis.experiments {
-                let rate = percent(tried.failed_rounds as f64 / tried.rounds.max(1) as f64);
-                rows.push((
-                    PLAIN,
-                    vec![tried.setting.clone(), wording::share(tried.failed_rounds, tried.rounds), rate],
-                ));
-            }
+            rows.extend(diagnosis.experiments.iter().map(|tried| (PLAIN, wording::experiment_cells(tried))));
             screen.table("experiments", 1, &rows);
         }
         match &finding.cause {

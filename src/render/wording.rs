@@ -1,6 +1,6 @@
 //! The sentences that several formats share. They hold a server's text as it came: each format escapes them.
 
-use crate::report::{CallRecord, CheckRun, Evidence, Finding, Percentiles, Report, Reproduction};
+use crate::report::{CallRecord, CheckRun, Evidence, Experiment, Finding, Layout, Percentiles, Report, Reproduction};
 use crate::text::{count, percent, shorten};
 use crate::vocabulary::{Ids, Method, Release, Status, Verdict};
 
@@ -18,6 +18,10 @@ pub fn title(report: &Report) -> String {
         None if !report.scenarios.is_empty() => count(report.scenarios.len(), "scenario"),
         None => shorten(&report.target.label(), 300),
     }
+}
+
+pub fn role(report: &Report) -> &'static str {
+    if report.target.client { "Client" } else { "Server" }
 }
 
 /// The target, with what it calls itself and its transport.
@@ -79,6 +83,23 @@ pub fn interval(interval: Option<[f64; 2]>) -> String {
 
 pub fn share(hits: u64, rounds: u64) -> String {
     format!("{hits} of {rounds}")
+}
+
+pub fn layout_cells(layout: &Layout) -> Vec<String> {
+    let crossing = layout.crossing;
+    let crossed = share(crossing.crossed_rounds, crossing.rounds);
+    vec![
+        layout.sessions.to_string(),
+        layout.protocol.to_string(),
+        crossed,
+        rate(crossing.rate),
+        interval(crossing.interval),
+    ]
+}
+
+pub fn experiment_cells(tried: &Experiment) -> Vec<String> {
+    let failing = (tried.rounds > 0).then(|| tried.failed_rounds as f64 / tried.rounds as f64);
+    vec![tried.setting.clone(), share(tried.failed_rounds, tried.rounds), rate(failing)]
 }
 
 /// What a clean run rules out. It is the top of the loosest interval, so that it agrees with the table.
@@ -246,4 +267,20 @@ pub fn refusals(report: &Report) -> Option<String> {
 pub fn effort(report: &Report) -> String {
     let spent = format!("{} in {:.1} s", count(report.calls, "call"), report.seconds);
     if report.batch == 0 { spent } else { format!("{spent}, {} to a round, seed {}", report.batch, report.seed) }
+}
+
+/// The small print, as labelled lines.
+pub fn facts(report: &Report, tool_limit: usize) -> Vec<(&'static str, String)> {
+    let identities = &report.target.identities;
+    let groups = [
+        ("not run", checks_not_run(report)),
+        ("identities", Vec::from_iter((!identities.is_empty()).then(|| identities.join(", ")))),
+        ("tools", tools(report, true, tool_limit)),
+        ("skipped", tools(report, false, tool_limit)),
+        ("latency", Vec::from_iter(latency(report))),
+        ("refused", Vec::from_iter(refusals(report))),
+        ("run", vec![effort(report)]),
+        ("note", report.notes.clone()),
+    ];
+    groups.into_iter().flat_map(|(label, lines)| lines.into_iter().map(move |line| (label, line))).collect()
 }

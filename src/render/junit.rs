@@ -1,0 +1,82 @@
+//! JUnit XML: a suite for each scenario and a case for each check. It is green only when the verdict is a pass.
+
+use std::time::Duration;
+
+use quick_junit::{NonSuccessKind, TestCase, TestCaseStatus, TestSuite};
+
+use super::screen::without_colour;
+use super::{terminal, wording};
+use crate::report::{Finding, Report};
+use crate::text::printable;
+use crate::vocabulary::{Status, Verdict};
+
+pub fn render(report: &Report) -> String {
+    let mut all = quick_junit::Report::new("mcp-crosstalk");
+    all.set_time(time(report)).add_test_suites(wording::parts(report).iter().map(suite));
+    all.to_string().expect("XML is written to memory")
+}
+
+fn time(report: &Report) -> Duration {
+    Duration::try_from_secs_f64(report.seconds).unwrap_or_default()
+}
+
+fn suite(report: &Report) -> TestSuite {
+    let mut suite = TestSuite::new(printable(&wording::title(report)));
+    let mut names: Vec<&str> = report.checks.iter().map(|check| check.name.as_str()).collect();
+    for finding in &report.findings {
+        if !names.contains(&finding.check.as_str()) {
+            names.push(&finding.check);
+        }
+    }
+    let cases = names.into_iter().map(|name| (name, check_status(report, name)));
+    for (name, status) in cases.chain([("verdict", verdict_status(report))]) {
+        let mut case = TestCase::new(printable(name), status);
+        case.set_classname(format!("mcp-crosstalk.{}", printable(&wording::title(report))));
+        suite.add_test_case(case);
+    }
+    suite.set_time(time(report)).set_system_out(report.to_string());
+    suite.add_property(("verdict", report.verdict.as_str())).add_property(("seed", report.seed.to_string().as_str()));
+    if let Some(rate) = report.crossing.rate {
+        suite.add_property(("crossing-rate", rate.to_string().as_str()));
+    }
+    suite
+}
+
+fn check_status(report: &Report, name: &str) -> TestCaseStatus {
+    let fails = |finding: &&Finding| !finding.accepted && (finding.is_fault() || report.gates.strict);
+    let failing: Vec<&Finding> = report.findings.iter().filter(|finding| finding.check == name).filter(fails).collect();
+    if let Some(first) = failing.first() {
+        let shown: Vec<String> = failing.iter().map(|found| without_colour(&terminal::finding_alone(found))).collect();
+        return problem(NonSuccessKind::Failure, first.kind.as_str(), &first.summary, shown.join("\n"));
+    }
+    match report.checks.iter().find(|check| check.name == name) {
+        Some(check) if check.status == Status::Inconclusive && report.verdict != Verdict::Pass => {
+            problem(NonSuccessKind::Error, "inconclusive", &check.detail, String::new())
+        }
+        Some(check) if matches!(check.status, Status::NotRun | Status::Inconclusive) => {
+            let mut status = TestCaseStatus::skipped();
+            status.set_message(printable(&check.detail));
+            status
+        }
+        _ => TestCaseStatus::success(),
+    }
+}
+
+/// Failed gates and doubts belong to no one check, so the verdict is a case of its own.
+fn verdict_status(report: &Report) -> TestCaseStatus {
+    let doubts =
+        report.doubts.iter().flat_map(|doubt| [&doubt.reason].into_iter().chain(&doubt.output).chain([&doubt.next]));
+    let lines: Vec<String> = report.failed_gates.iter().chain(doubts).map(|line| printable(line)).collect();
+    let kind = match report.verdict {
+        Verdict::Pass => return TestCaseStatus::success(),
+        Verdict::Fail => NonSuccessKind::Failure,
+        Verdict::Inconclusive => NonSuccessKind::Error,
+    };
+    problem(kind, report.verdict.as_str(), &wording::headline(report), lines.join("\n"))
+}
+
+fn problem(kind: NonSuccessKind, name: &str, message: &str, description: String) -> TestCaseStatus {
+    let mut status = TestCaseStatus::non_success(kind);
+    status.set_type(name).set_message(printable(message)).set_description(description);
+    status
+}

@@ -1,0 +1,133 @@
+//! A reproduction as a TOML scenario, to keep as a regression test.
+
+use serde_json::Value;
+
+use super::export::{self, Export};
+use super::markup::json;
+use crate::report::{Report, ReproductionCall, Subject};
+use crate::secrets::REDACTED;
+use crate::stats::rounds_to_catch;
+use crate::vocabulary::{Check, Method};
+
+pub fn render(report: &Report) -> Result<String, String> {
+    let Export { report, finding, reproduction } = export::candidates(report)?.remove(0);
+    let check: Check = finding.check.parse().map_err(|_| "the finding's check cannot be named in a scenario")?;
+    // A scenario varies the schedule, and perhaps only one round in ten repeats the one that failed.
+    let rate = reproduction.failed_rounds.max(1) as f64 / reproduction.rounds.max(1) as f64 / 10.0;
+    let mut lines = vec![
+        format!("# Reproduces {}. Run it with: mcp-crosstalk run --scenario FILE", finding.kind),
+        format!("check = [\"{check}\"]"),
+        format!("sessions = [\"{}\"]", reproduction.sessions),
+        format!("protocol = \"{}\"", reproduction.protocol),
+    ];
+    // Other checks' reproductions list the calls to choose from, not one round.
+    let batch = if check == Check::Crossing { reproduction.calls.len() } else { report.batch };
+    lines.push(format!("batch = {}", batch.max(report.target.identities.len()).max(2)));
+    if check == Check::Crossing {
+        lines.push(format!("rounds = {}", rounds_to_catch(rate, 0.001).clamp(100, 5000)));
+    }
+    lines.extend(server(&report.target));
+    let mut calls: Vec<Vec<String>> = Vec::new();
+    // Tool lists need no entry: identities compare them anyway.
+    for call in reproduction.calls.iter().filter(|call| call.method != Method::ListTools).map(call) {
+        if !calls.contains(&call) {
+            calls.push(call);
+        }
+    }
+    lines.extend(calls.into_iter().flat_map(|call| ["\n[[call]]".to_owned()].into_iter().chain(call)));
+    if let Some(read_back) = &reproduction.read_back {
+        lines.push(format!("\n[read_back]\ntool = {}", string(&read_back.name)));
+        lines.push(format!("arguments = {}", table_or_json(&read_back.arguments)));
+    }
+    Ok(lines.join("\n") + "\n")
+}
+
+fn server(target: &Subject) -> Vec<String> {
+    let mut lines = vec!["\n[server]".to_owned()];
+    let mut secrets = 0;
+    // Variables are expanded here, so text that looks like one is escaped, and a hidden credential becomes one.
+    let mut unexpanded = |text: &String| {
+        let mut text = text.replace("${", "$${");
+        while text.contains(REDACTED) {
+            secrets += 1;
+            text = text.replacen(REDACTED, &format!("${{MCP_SECRET_{secrets}}}"), 1);
+        }
+        string(&text)
+    };
+    match target.urls.as_slice() {
+        [] => {}
+        [url] => lines.push(format!("url = {}", unexpanded(url))),
+        urls => lines.push(format!("url = {}", array(urls.iter().map(&mut unexpanded)))),
+    }
+    if !target.command.is_empty() {
+        lines.push(format!("command = {}", array(target.command.iter().map(&mut unexpanded))));
+    }
+    if !target.headers.is_empty() {
+        let names: std::collections::BTreeSet<&String> = target.headers.iter().collect();
+        let header = |name: &String| format!("{} = \"${{{}}}\"", key(name), export::header_variable(name));
+        lines.push(format!("headers = {{ {} }}", names.into_iter().map(header).collect::<Vec<_>>().join(", ")));
+    }
+    for name in &target.identities {
+        lines.push(format!("\n[[identity]]\nname = {}", unexpanded(name)));
+        lines.push("# A report does not say which header carries an identity: correct it if it is another.".to_owned());
+        lines.push(format!("headers = {{ Authorization = \"${{{}}}\" }}", export::identity_variable(name)));
+    }
+    lines
+}
+
+fn call(call: &ReproductionCall) -> Vec<String> {
+    let kind = match call.method {
+        Method::GetPrompt => "prompt",
+        Method::ReadResource => "resource",
+        Method::CallTool | Method::ListTools => "tool",
+    };
+    let mut lines = vec![format!("{kind} = {}", string(&call.name))];
+    lines.push(format!("arguments = {}", table_or_json(&call.arguments)));
+    // TOML has no null, so an expectation of one is left out.
+    let expect = call.expect.iter().filter(|(_, value)| inline(value).is_some());
+    let expect: serde_json::Map<String, Value> =
+        expect.map(|(pointer, value)| (pointer.clone(), value.clone())).collect();
+    if !expect.is_empty() {
+        lines.push(format!("expect = {}", table_or_json(&expect.into())));
+    }
+    for (name, texts) in [("expect_text", &call.expect_text), ("ignore", &call.ignore)] {
+        if !texts.is_empty() {
+            lines.push(format!("{name} = {}", array(texts.iter().map(|text| string(text)))));
+        }
+    }
+    lines
+}
+
+fn table_or_json(value: &Value) -> String {
+    inline(value).filter(|_| value.is_object()).unwrap_or_else(|| string(&json(value, false)))
+}
+
+/// None where TOML cannot hold the value: it has no null, and no integer past 63 bits.
+fn inline(value: &Value) -> Option<String> {
+    match value {
+        Value::Null => None,
+        Value::Number(number) if number.is_u64() && !number.is_i64() => None,
+        Value::Bool(_) | Value::Number(_) => Some(value.to_string()),
+        Value::String(text) => Some(string(text)),
+        Value::Array(items) => Some(array(items.iter().map(inline).collect::<Option<Vec<_>>>()?)),
+        Value::Object(fields) if fields.is_empty() => Some("{}".to_owned()),
+        Value::Object(fields) => {
+            let field = |(name, value): (&String, &Value)| Some(format!("{} = {}", key(name), inline(value)?));
+            Some(format!("{{ {} }}", fields.iter().map(field).collect::<Option<Vec<_>>>()?.join(", ")))
+        }
+    }
+}
+
+fn array(items: impl IntoIterator<Item = String>) -> String {
+    format!("[{}]", items.into_iter().collect::<Vec<_>>().join(", "))
+}
+
+/// A JSON string is a TOML string too, once DEL is escaped.
+fn string(text: &str) -> String {
+    json(&text, false)
+}
+
+fn key(name: &str) -> String {
+    let bare = |character: char| character.is_ascii_alphanumeric() || "-_".contains(character);
+    if !name.is_empty() && name.chars().all(bare) { name.to_owned() } else { string(name) }
+}
