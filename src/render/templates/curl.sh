@@ -3,7 +3,8 @@
 #
 #   sh THIS_FILE [URL]
 #
-# Each round prints what every caller asked and what it got. ROUNDS and TIMEOUT (seconds) can be set.
+# Each round prints what every caller asked, what it got, and what the same call then answers alone if that differs.
+# ROUNDS and TIMEOUT (seconds) can be set. It exits 1 if a caller plainly got another's answer, and 2 if it cannot run.
 set -u
 
 url={{ url }}
@@ -39,7 +40,7 @@ inert() {
 
 # Reduces a JSON or SSE reply to its messages, one to a line.
 messages() {
-  inert | LC_ALL=C sed -e '/^event:/d' -e '/^id:/d' -e '/^retry:/d' -e '/^:/d' -e 's/^data: *//' -e '/^$/d'
+  { inert; echo; } | LC_ALL=C sed -e '/^event:/d' -e '/^id:/d' -e '/^retry:/d' -e '/^:/d' -e 's/^data: *//' -e '/^$/d'
 }
 
 # Usage: post SESSION [CURL OPTION...] <BODY
@@ -146,73 +147,107 @@ close_all() {
   rm -f "$work"/listener.* "$work"/headers.*
 }
 
-# Usage: call NUMBER SESSION ID WAIT LABEL MESSAGE [CURL OPTION...]
-call() {
-  number=$1 session=$2 id=$3 wait=$4 message=$6
-  printf '  session %s, id %s asked %s\n' "$session" "$id" "$5" >"$work/asked.$number"
+# Usage: send NUMBER SESSION ID WAIT LABEL MESSAGE [CURL OPTION...]
+send() {
+  reply=$work/$pass.$1 session=$2 id=$3 wait=$4 message=$6
+  if [ "$pass" = got ]; then printf '  call %s, session %s, id %s: %s\n' "$1" "$2" "$3" "$5" >"$work/asked.$1"; else wait=0; fi
   shift 6
-  { sleep "$wait"; printf '{"jsonrpc":"2.0","id":%s,%s}' "$id" "$message"; } |
-    post "$session" "$@" >"$work/got.$number"
+  # curl starts during the wait, so that its start-up does not spread the calls out.
+  { sleep "$wait"; printf '{"jsonrpc":"2.0","id":%s,%s}' "$id" "$message"; } | post "$session" "$@" | messages >"$reply"
   {%- if sse %}
-  await "$session" "\"id\": ?${id}[,}]" || echo 'no answer on its stream' >"$work/got.$number"
-  grep -E "\"id\": ?${id}[,}]" "$work/stream.$session" >"$work/own.$number" && mv "$work/own.$number" "$work/got.$number"
+  if await "$session" "\"id\": ?${id}[,}]"; then
+    messages <"$work/stream.$session" | grep -E "\"id\": ?${id}[,}]" >"$reply"
+  else
+    echo 'no answer on its stream' >>"$reply"
+  fi
+  {%- endif %}
+  [ -s "$reply" ] || echo nothing >"$reply"
+}
+
+call() {
+  {%- if serial %}
+  send "$@"
+  {%- else %}
+  send "$@" &
+  if [ "$pass" = got ]; then running="$running $!"; else wait $!; fi
   {%- endif %}
 }
 
-# Usage: show NUMBER
-show() {
-  cat "$work/asked.$1"
-  [ -s "$work/got.$1" ] || echo nothing >"$work/got.$1"
-  messages <"$work/got.$1" | LC_ALL=C sed 's/^/    got /'
-  for other in{% for _ in calls %} {{ loop.index }}{% endfor %}; do
-    if [ "$other" != "$1" ] && grep -q "${prefix}c${other}x" "$work/got.$1"; then
-      echo "    ^^^ this holds the marker of call $other"
-      crossed=$round
-    fi
-  done
-}
-{% if !per_call %}
-open_all
-{%- endif %}
-round=0 crossed=0 crossed_rounds=0
-while [ $((round += 1)) -le "$rounds" ]; do
-  {%- if per_call %}
-  open_all
-  {%- endif %}
-  prefix=m$$r$round
-  first={% if per_call %}1{% else %}$(((round - 1) * {{ calls.len() }} + 1)){% endif %}
-  {%- if !serial %}
-  running=
-  {%- endif %}
+calls() {
   {%- for call in calls %}
-
   marker=${prefix}c{{ loop.index }}x
   call {{ loop.index }} {{ call.session }} $((first + {{ call.id_offset }})) {{ call.wait }} {{ call.label }} \
     {{ call.body }}
     {%- for header in call.headers %} \
     -H {{ header }}
     {%- endfor %}
-  {%- if !serial %} &
-  running="$running $!"
-  {%- endif %}
   {%- endfor %}
-  {%- if !serial %}
+  first=$((first + {{ calls.len() }}))
+}
 
-  # shellcheck disable=SC2086
-  wait $running
+# Usage: answer FILE. Its last message, without the id.
+answer() {
+  LC_ALL=C sed -n '$s/"id": *[0-9]*//p' "$work/$1"
+}
+
+# Usage: show NUMBER
+show() {
+  cat "$work/asked.$1"
+  LC_ALL=C sed 's/^/    got   /' "$work/got.$1"
+  got=$(answer "got.$1")
+  [ "$got" != "$(answer "alone.$1")" ] || return 0
+  LC_ALL=C sed -n '$s/^/    alone /p' "$work/alone.$1"
+  for other in $numbers; do
+    [ "$other" != "$1" ] || continue
+    theirs=${prefix}c${other}x
+    if [ -n "$got" ] && [ "$got" = "$(answer "alone.$other")" ]; then
+      echo "    CROSSED: it got the answer to call $other"
+    elif grep -q "$theirs" "$work/got.$1" && ! grep -q "$theirs" "$work/alone.$1"; then
+      echo "    CROSSED: it got the marker of call $other"
+    else
+      continue
+    fi
+    crossed=1
+  done
+}
+
+numbers='{% for _ in calls %}{{ loop.index }}{% if !loop.last %} {% endif %}{% endfor %}'
+round=0 first=1 crossed_rounds=0
+{%- if !per_call %}
+open_all
+{%- endif %}
+while [ $((round += 1)) -le "$rounds" ]; do
+  {%- if per_call %}
+  open_all
+  first=1
   {%- endif %}
+  prefix=m$$r$round crossed=0 pass=got
+  {%- if serial %}
+  calls
+  {%- else %}
+  running=
+  calls
+  for job in $running; do wait "$job"; done
+  {%- endif %}
+  {%- if sse || listen %}
+  cat "$work"/got.* >"$work/answers"
+  for stream in "$work"/stream.*; do
+    messages <"$stream" | grep -vxFf "$work/answers" | LC_ALL=C sed "s/^/  session ${stream##*.} also heard /"
+  done >"$work/heard"
+  {%- endif %}
+  pass=alone
+  calls
 
   echo "round $round"
-  for number in{% for _ in calls %} {{ loop.index }}{% endfor %}; do show "$number"; done
+  for number in $numbers; do show "$number"; done
   {%- if sse || listen %}
-  for session in{% for session in sessions.keys() %} {{ session }}{% endfor %}; do
-    messages <"$work/stream.$session" | LC_ALL=C sed "s/^/  the stream of session $session carried /"
-    : >"$work/stream.$session"
-  done
+  cat "$work/heard"
+  for stream in "$work"/stream.*; do : >"$stream"; done
   {%- endif %}
-  [ "$crossed" != "$round" ] || crossed_rounds=$((crossed_rounds + 1))
+  crossed_rounds=$((crossed_rounds + crossed))
   {%- if per_call %}
   close_all
   {%- endif %}
 done
-echo "In $crossed_rounds of $rounds rounds a reply held another call's marker. Other faults show only in the lines above."
+echo "$crossed_rounds of $rounds rounds plainly crossed. Other faults show only in the lines above."
+[ "$crossed_rounds" -eq 0 ]
