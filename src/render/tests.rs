@@ -36,7 +36,7 @@ const HOSTILE: [&str; 24] = [
     " ",
 ];
 
-/// A real report of a server that crosses replies.
+/// A report of a server that crosses replies.
 pub fn sample() -> Report {
     let mut report: Report = serde_json::from_str(include_str!("../../tests/samples/report-1.json")).unwrap();
     report.conclude();
