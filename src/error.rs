@@ -27,12 +27,22 @@ impl Place {
         let before = &text[..text.floor_char_boundary(offset)];
         let start = before.rfind('\n').map_or(0, |newline| newline + 1);
         let line = text[start..].lines().next().unwrap_or_default();
+        let table = before.lines().rev().find(|line| line.trim_start().starts_with('[')).unwrap_or_default();
+        let is_harmless = path.extension().is_some_and(|extension| extension == "toml")
+            && !["server", "client", "identity"].iter().any(|name| table.contains(name))
+            && !crate::secrets::sounds_secret(line);
+        let is_address =
+            ["url", "cwd"].iter().any(|key| line.trim_start().starts_with(key)) && !line.contains(['@', '?']);
         Self {
             path: path.to_owned(),
             line: before.matches('\n').count() + 1,
             column: before[start..].chars().count() + 1,
-            quote: (!crate::secrets::sounds_secret(line) && line.len() <= 200).then(|| line.replace('\t', " ")),
+            quote: ((is_harmless || is_address) && line.len() <= 200).then(|| line.replace('\t', " ")),
         }
+    }
+
+    pub fn may_hold_a_credential(&self) -> bool {
+        self.quote.is_none()
     }
 }
 
@@ -43,6 +53,12 @@ impl Error {
 
     pub(crate) fn help(mut self, help: impl Into<String>) -> Self {
         self.help = Some(help.into());
+        self
+    }
+
+    /// Names the flag whose value is wrong.
+    pub(crate) fn within(mut self, flag: &str) -> Self {
+        self.message = format!("{flag}: {}", self.message);
         self
     }
 

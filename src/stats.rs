@@ -65,6 +65,33 @@ impl Tally {
     }
 }
 
+/// Trials with and without the one thing that is suspected, made in pairs until they settle the matter.
+#[derive(Clone, Copy, Debug, Default)]
+pub struct Contrast {
+    pub suspect: Tally,
+    pub control: Tally,
+}
+
+impl Contrast {
+    const MOST_PAIRS: u64 = 24;
+
+    pub fn is_proven(self) -> bool {
+        self.suspect.exceeds(self.control, 1e-3)
+    }
+
+    /// Not proven, yet too uneven to call clean.
+    pub fn is_suggestive(self) -> bool {
+        self.control.hits == 0 && self.suspect.exceeds(self.control, 0.05)
+    }
+
+    pub fn wants_more(self) -> bool {
+        let Self { suspect, control } = self;
+        let is_background = control.hits >= 2 && suspect.rate() < 2.0 * control.rate();
+        let was_a_fluke = control.trials >= 8 && suspect.hits <= 1;
+        suspect.hits > 0 && control.trials < Self::MOST_PAIRS && !(self.is_proven() || is_background || was_a_fluke)
+    }
+}
+
 #[cfg(test)]
 mod tests {
     use super::*;

@@ -13,7 +13,7 @@ use tokio::process::{ChildStdin, ChildStdout};
 use tokio::sync::watch;
 use tokio::time::{sleep, timeout};
 
-pub use platform::{descriptor_limit, interrupted, is_out_of_descriptors, raise_descriptor_limit};
+pub use platform::{descriptor_limit, interrupted, is_out_of_descriptors, raise_descriptor_limit, write_launcher};
 pub use usage::Usage;
 
 use crate::report::Doubt;

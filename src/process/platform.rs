@@ -4,6 +4,9 @@ pub use imp::*;
 
 #[cfg(unix)]
 mod imp {
+    use std::io;
+    use std::path::{Path, PathBuf};
+
     use rustix::io::Errno;
     use rustix::process::{Pid, Resource, Rlimit, Signal, getrlimit, kill_process, kill_process_group, setrlimit};
     use tokio::signal::unix::{SignalKind, signal};
@@ -40,6 +43,14 @@ mod imp {
         })
     }
 
+    /// Writes a program that runs `executable` with one variable set, and needs no environment itself.
+    pub fn write_launcher(folder: &Path, executable: &Path, (name, value): (&str, &str)) -> io::Result<PathBuf> {
+        use std::os::unix::fs::PermissionsExt;
+        let (path, executable) = (folder.join("mcp-server"), crate::text::shell_word(&executable.to_string_lossy()));
+        std::fs::write(&path, format!("#!/bin/sh\nexport {name}={value}\nexec {executable}\n"))?;
+        std::fs::set_permissions(&path, std::fs::Permissions::from_mode(0o700)).map(|()| path)
+    }
+
     pub fn descriptor_limit() -> Option<u64> {
         getrlimit(Resource::Nofile).current
     }
@@ -60,6 +71,9 @@ mod imp {
 
 #[cfg(not(unix))]
 mod imp {
+    use std::io;
+    use std::path::{Path, PathBuf};
+
     pub fn give_own_group(_: &mut tokio::process::Command) {}
 
     pub fn terminate(leader: u32, descendants: &[u32]) {
@@ -76,6 +90,11 @@ mod imp {
         if tokio::signal::ctrl_c().await.is_err() {
             std::future::pending().await
         }
+    }
+
+    pub fn write_launcher(folder: &Path, executable: &Path, (name, value): (&str, &str)) -> io::Result<PathBuf> {
+        let path = folder.join("mcp-server.cmd");
+        std::fs::write(&path, format!("@set {name}={value}\r\n@\"{}\"\r\n", executable.display())).map(|()| path)
     }
 
     pub fn descriptor_limit() -> Option<u64> {

@@ -2,7 +2,7 @@
 
 mod badge;
 mod curl;
-mod export;
+pub(crate) mod export;
 mod figures;
 mod html;
 mod junit;
@@ -14,13 +14,15 @@ mod sheet;
 mod terminal;
 #[cfg(test)]
 pub(crate) mod tests;
+pub(crate) mod toml;
 pub(crate) mod wording;
 
 pub(crate) use figures::Plot;
 pub(crate) use sheet::Sheet;
 pub use terminal::terminal;
 
-use crate::report::Report;
+use crate::report::{Baseline, Report};
+use crate::vocabulary::Verdict;
 
 /// A file that a report can be written as.
 #[derive(Clone, Copy, Debug, PartialEq)]
@@ -32,6 +34,7 @@ pub enum Format {
     Badge,
     Curl,
     Scenario,
+    Baseline,
 }
 
 impl Format {
@@ -45,6 +48,10 @@ impl Format {
             Self::Badge => Ok(badge::render(report)),
             Self::Curl => curl::render(report),
             Self::Scenario => scenario::render(report),
+            Self::Baseline if report.verdict == Verdict::Inconclusive => {
+                Err("an inconclusive run is no baseline".into())
+            }
+            Self::Baseline => Ok(markup::json(&Baseline::of(report), true) + "\n"),
         }
     }
 }

@@ -3,7 +3,7 @@
 use serde_json::Value;
 
 use super::export::{self, Export};
-use super::markup::json;
+use super::toml::{array, inline, key, string, table_or_json};
 use crate::report::{Report, ReproductionCall, Subject};
 use crate::secrets::REDACTED;
 use crate::stats::rounds_to_catch;
@@ -62,6 +62,12 @@ fn server(target: &Subject) -> Vec<String> {
     if !target.command.is_empty() {
         lines.push(format!("command = {}", array(target.command.iter().map(&mut unexpanded))));
     }
+    lines.extend(target.cwd.iter().map(|folder| {
+        format!(
+            "# It ran in this folder; `cwd` is relative to this file.\n# cwd = {}",
+            string(&folder.to_string_lossy())
+        )
+    }));
     if !target.headers.is_empty() {
         let names: std::collections::BTreeSet<&String> = target.headers.iter().collect();
         let header = |name: &String| format!("{} = \"${{{}}}\"", key(name), export::header_variable(name));
@@ -92,42 +98,8 @@ fn call(call: &ReproductionCall) -> Vec<String> {
     }
     for (name, texts) in [("expect_text", &call.expect_text), ("ignore", &call.ignore)] {
         if !texts.is_empty() {
-            lines.push(format!("{name} = {}", array(texts.iter().map(|text| string(text)))));
+            lines.push(format!("{name} = {}", array(texts.iter().map(|text| string(&text.replace("${", "$${"))))));
         }
     }
     lines
-}
-
-fn table_or_json(value: &Value) -> String {
-    inline(value).filter(|_| value.is_object()).unwrap_or_else(|| string(&json(value, false)))
-}
-
-/// None where TOML cannot hold the value: it has no null, and no integer past 63 bits.
-fn inline(value: &Value) -> Option<String> {
-    match value {
-        Value::Null => None,
-        Value::Number(number) if number.is_u64() && !number.is_i64() => None,
-        Value::Bool(_) | Value::Number(_) => Some(value.to_string()),
-        Value::String(text) => Some(string(text)),
-        Value::Array(items) => Some(array(items.iter().map(inline).collect::<Option<Vec<_>>>()?)),
-        Value::Object(fields) if fields.is_empty() => Some("{}".to_owned()),
-        Value::Object(fields) => {
-            let field = |(name, value): (&String, &Value)| Some(format!("{} = {}", key(name), inline(value)?));
-            Some(format!("{{ {} }}", fields.iter().map(field).collect::<Option<Vec<_>>>()?.join(", ")))
-        }
-    }
-}
-
-fn array(items: impl IntoIterator<Item = String>) -> String {
-    format!("[{}]", items.into_iter().collect::<Vec<_>>().join(", "))
-}
-
-/// A JSON string is a TOML string too, once DEL is escaped.
-fn string(text: &str) -> String {
-    json(&text, false)
-}
-
-fn key(name: &str) -> String {
-    let bare = |character: char| character.is_ascii_alphanumeric() || "-_".contains(character);
-    if !name.is_empty() && name.chars().all(bare) { name.to_owned() } else { string(name) }
 }

@@ -188,6 +188,8 @@ pub(crate) struct Subject {
     pub client: bool,
     pub urls: Vec<String>,
     pub command: Vec<String>,
+    /// The folder that the command ran in, if it was not the current one.
+    pub cwd: Option<std::path::PathBuf>,
     pub transport: Option<Transport>,
     /// The name and version that it gave for itself.
     pub software: Option<String>,

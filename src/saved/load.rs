@@ -7,6 +7,7 @@ use serde_json::Value;
 
 use crate::error::{Error, Result};
 use crate::report::{Baseline, Doubt, FORMAT, Report};
+use crate::scenario::read_text;
 use crate::vocabulary::Verdict;
 
 /// No run counts this far, and sums of such counts cannot overflow.
@@ -51,19 +52,6 @@ fn read<T: DeserializeOwned>(path: &Path, noun: &str, format: u32, help: &str, f
         }
         _ => Err(refuse(format!("is not an mcp-crosstalk {noun}"))),
     }
-}
-
-fn read_text(path: &Path) -> Result<String> {
-    let bytes =
-        std::fs::read(path).map_err(|problem| Error::new(format!("cannot read {}: {problem}", path.display())))?;
-    let wide = |rest: &[u8], unit: fn([u8; 2]) -> u16| {
-        String::from_utf16_lossy(&rest.as_chunks().0.iter().copied().map(unit).collect::<Vec<_>>())
-    };
-    Ok(match bytes.as_slice() {
-        [0xff, 0xfe, rest @ ..] => wide(rest, u16::from_le_bytes),
-        [0xfe, 0xff, rest @ ..] => wide(rest, u16::from_be_bytes),
-        [0xef, 0xbb, 0xbf, rest @ ..] | rest => String::from_utf8_lossy(rest).into_owned(),
-    })
 }
 
 fn counts_add_up(report: &Report) -> bool {
@@ -135,11 +123,6 @@ mod tests {
 
     #[test]
     fn the_published_schema_is_current() {
-        let path = Path::new(env!("CARGO_MANIFEST_DIR")).join("docs/report.schema.json");
-        if std::env::var_os("UPDATE").is_some() {
-            std::fs::write(&path, format!("{:#}\n", report_schema())).unwrap();
-        }
-        let published: Value = serde_json::from_str(&read_text(&path).unwrap()).unwrap();
-        assert!(published == report_schema(), "docs/report.schema.json is stale: run `UPDATE=1 cargo test schema`");
+        crate::assert_published("docs/report.schema.json", &format!("{:#}\n", report_schema()));
     }
 }

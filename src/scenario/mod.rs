@@ -1,14 +1,30 @@
 //! What to test and how. Flags, scenario files, client configs and the library all build a [`Scenario`].
 
+mod config;
+mod file;
+mod folder;
+mod format;
+mod init;
+mod reading;
 mod target;
+mod values;
+mod variables;
 
 use std::collections::BTreeMap;
 use std::time::Duration;
 
 use serde_json::Value;
 
+pub(crate) use config::from_config;
+pub(crate) use file::{Given, is_ignored};
+pub(crate) use folder::scenario_files;
+pub(crate) use format::scenario_schema;
+pub(crate) use init::init;
+pub(crate) use reading::{read_header_file, read_text};
 pub use target::Target;
 pub(crate) use target::{Command, Header, OAuth, parse_url};
+pub(crate) use values::{parse_call, parse_duration, parse_rate};
+pub(crate) use variables::Variables;
 
 use crate::error::{Error, Place, Result};
 use crate::report::{Gates, Reproduction};
@@ -37,6 +53,8 @@ pub struct Scenario {
     pub(crate) timeout: Duration,
     pub(crate) seed: Option<u64>,
     pub(crate) gates: Gates,
+    /// When replaying a report, a revision of the era to test in.
+    pub(crate) era: Option<Revision>,
     /// The round to repeat, when replaying a report.
     pub(crate) replay: Option<Reproduction>,
 }
@@ -118,6 +136,7 @@ impl Scenario {
             timeout: Duration::from_secs(10),
             seed: None,
             gates: Gates::default(),
+            era: None,
             replay: None,
         }
     }
@@ -189,6 +208,12 @@ impl Scenario {
         }
     }
 
+    pub(crate) fn secrets(&self) -> crate::secrets::Secrets {
+        let secrets = self.target.secrets();
+        self.identities.iter().flat_map(|identity| &identity.headers).for_each(|header| secrets.add(&header.value));
+        secrets
+    }
+
     /// Refuses settings that could not test anything, before any traffic is sent.
     pub(crate) fn validate(&self) -> Result<()> {
         let refuse = |message: &str, help: &str| Err(Error::new(message).help(help));
@@ -202,6 +227,9 @@ impl Scenario {
             _ if self.rounds == Some(0) => refuse("0 rounds would test nothing", "use 1 or more, or leave it out"),
             _ if [Some(self.timeout), self.duration].iter().flatten().any(|t| t.is_zero() || *t > for_a_year) => {
                 refuse("a timeout or duration must be more than zero and less than a year", "write it like 10s or 5m")
+            }
+            _ if self.gates.assure == Some(0.0) => {
+                refuse("no number of rounds assures a rate of 0", "ask for one like 0.1%")
             }
             _ if self.checks == Checks::Named(Vec::new()) => refuse("no check is named", "name one, such as crossing"),
             _ if !self.identities.is_empty() && self.target.urls.is_empty() => {

@@ -93,6 +93,10 @@ impl Target {
             client: self.client.is_some(),
             urls: self.urls.clone(),
             command: self.command.iter().flat_map(|command| command.words.clone()).collect(),
+            cwd: self
+                .command
+                .as_ref()
+                .and_then(|command| Some(command.cwd.as_ref()?.to_string_lossy().as_ref().into())),
             transport: self.client,
             headers: self.headers.iter().map(|header| header.name.clone()).collect(),
             ..Subject::default()

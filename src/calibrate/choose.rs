@@ -1,0 +1,197 @@
+//! Which tools, resources and prompts may be called.
+
+use std::collections::BTreeMap;
+use std::sync::Arc;
+
+use serde_json::{Map, Value, json};
+
+use crate::arguments::{Generator, Style};
+use crate::error::{Error, Result};
+use crate::judge::{Probe, Source};
+use crate::marker::{self, PLACEHOLDER};
+use crate::plan::Operation;
+use crate::scenario::NamedCall;
+use crate::schema::{Problem, Schema};
+use crate::vocabulary::Method;
+use crate::wire::Catalog;
+
+pub const NOT_READ_ONLY: &str = "no readOnlyHint; name it with --tool to call it";
+/// Resource templates and prompts that join the batches, of each.
+const MOST_EXTRAS: usize = 3;
+const MOST_RESOURCES: usize = 8;
+
+/// One tool, prompt or resource.
+pub struct Candidate {
+    pub name: String,
+    pub named: bool,
+    /// Sets of probes to try in order, each with other arguments; or why it cannot be called.
+    pub attempts: Result<Vec<Vec<Probe>>, String>,
+}
+
+/// The named calls if there are any; otherwise everything on offer, with the reason for what must be left alone.
+pub fn choose(named: &[NamedCall], catalog: &Catalog, with_identities: bool) -> Result<Vec<Candidate>> {
+    if !named.is_empty() {
+        return choose_named(named, catalog);
+    }
+    let mut candidates: Vec<Candidate> = Vec::new();
+    for tool in &catalog.tools {
+        let Some(name) = tool["name"].as_str() else { continue };
+        let attempts = match () {
+            () if tool["annotations"]["readOnlyHint"] != true => Err(NOT_READ_ONLY.to_owned()),
+            () => tool_probe(tool).map(|probe| styles(&probe, tool).map(|probe| vec![probe]).collect()),
+        };
+        // Of two entries with one name, the server decides which is called, so both must be safe.
+        match candidates.iter_mut().find(|earlier| earlier.name == name) {
+            Some(earlier) if attempts.is_err() => earlier.attempts = attempts,
+            Some(_) => {}
+            None => candidates.push(Candidate { name: name.to_owned(), named: false, attempts }),
+        }
+    }
+    let extra =
+        |probe: Probe| Candidate { name: title(&probe.operation), named: false, attempts: Ok(vec![vec![probe]]) };
+    candidates.extend(extras(catalog).map(extra));
+    candidates.extend(with_identities.then(|| extra(Probe::new(Operation::list_tools(), Source::Template(json!({}))))));
+    Ok(candidates)
+}
+
+/// A tool's name, or what else it is and its name.
+pub fn title(operation: &Operation) -> String {
+    match operation.method {
+        Method::ReadResource => format!("resource {}", operation.name),
+        Method::GetPrompt => format!("prompt {}", operation.name),
+        Method::CallTool | Method::ListTools => operation.name.clone(),
+    }
+}
+
+fn choose_named(named: &[NamedCall], catalog: &Catalog) -> Result<Vec<Candidate>> {
+    let mut candidates: Vec<Candidate> = Vec::new();
+    for call in named {
+        let name = title(&operation(call.method, &call.name));
+        let variants = named_probes(call, catalog)?;
+        let Some(earlier) = candidates.iter_mut().find(|earlier| earlier.name == name) else {
+            let attempts = variants.map(|variants| variants.into_iter().map(|probe| vec![probe]).collect());
+            candidates.push(Candidate { name, named: true, attempts });
+            continue;
+        };
+        if let (Ok(attempts), Ok(variants)) = (&mut earlier.attempts, variants) {
+            attempts.iter_mut().zip(variants.iter().cycle()).for_each(|(probes, probe)| probes.push(probe.clone()));
+        }
+    }
+    Ok(candidates)
+}
+
+/// The probe for a named call, once for each style of arguments. The outer error is the user's, the inner the server's.
+pub fn named_probes(call: &NamedCall, catalog: &Catalog) -> Result<Result<Vec<Probe>, String>> {
+    let named = |probe: Probe| Probe { named: Some(Arc::new(call.clone())), ..probe };
+    let arguments = call.arguments.clone().unwrap_or_else(|| json!({}));
+    if call.method != Method::CallTool {
+        return Ok(Ok(vec![named(Probe::new(operation(call.method, &call.name), Source::Template(arguments)))]));
+    }
+    let tool = catalog.tools.iter().find(|tool| tool["name"] == call.name.as_str()).ok_or_else(|| {
+        let names = catalog.tools.iter().filter_map(|tool| tool["name"].as_str());
+        Error::new(format!("the server has no tool named `{}`", call.name))
+            .suggest(&call.name, names)
+            .at(call.name_place.clone())
+    })?;
+    if call.arguments.is_some() {
+        check_arguments(call, &arguments, &tool["inputSchema"])?;
+    }
+    Ok(tool_probe(tool).map(named).map(|probe| match call.arguments {
+        Some(_) => vec![Probe { source: Source::Template(arguments), ..probe }],
+        None => styles(&probe, tool).collect(),
+    }))
+}
+
+fn check_arguments(call: &NamedCall, arguments: &Value, schema: &Value) -> Result<()> {
+    let example = marker::replace(arguments, PLACEHOLDER, &"x".repeat(marker::LENGTH));
+    let Ok(Err(Problem::Invalid(why))) = Schema::new(schema).map(|schema| schema.check(&example)) else {
+        return Ok(());
+    };
+    let error = Error::new(format!("the arguments for `{}` break its inputSchema: {why}", call.name));
+    let known = || schema["properties"].as_object().into_iter().flat_map(Map::keys).map(String::as_str);
+    let unknown =
+        arguments.as_object().into_iter().flat_map(Map::keys).find(|name| known().all(|known| known != *name));
+    let mut rng = rand::SeedableRng::seed_from_u64(0);
+    let valid = Generator::new(schema, Style::Required).generate(&mut rng, PLACEHOLDER);
+    let error = error.help(format!("it takes arguments like {}", crate::text::shorten(&valid.to_string(), 200)));
+    Err(unknown.into_iter().fold(error, |error, name| error.suggest(name, known())).at(call.arguments_place.clone()))
+}
+
+fn operation(method: Method, name: &str) -> Arc<Operation> {
+    Arc::new(Operation { method, name: name.to_owned(), mirrored: BTreeMap::new() })
+}
+
+fn tool_probe(tool: &Value) -> Result<Probe, String> {
+    if tool["execution"]["taskSupport"] == "required" {
+        return Err("runs only as a task".into());
+    }
+    let output = tool.get("outputSchema").filter(|schema| !schema.is_null()).map(Schema::new).transpose();
+    let output = output.map_err(|why| format!("its outputSchema cannot be used: {why}"))?.map(Arc::new);
+    let mut mirrored = BTreeMap::new();
+    find_mirrored(&tool["inputSchema"], "", &mut mirrored);
+    let name = tool["name"].as_str().unwrap_or_default().to_owned();
+    let operation = Arc::new(Operation { method: Method::CallTool, name, mirrored });
+    Ok(Probe { output, ..Probe::new(operation, Source::Template(json!({}))) })
+}
+
+fn find_mirrored(schema: &Value, pointer: &str, found: &mut BTreeMap<String, String>) {
+    for (name, property) in schema["properties"].as_object().into_iter().flatten() {
+        let pointer = format!("{pointer}/{}", name.replace('~', "~0").replace('/', "~1"));
+        let is_token = |suffix: &&str| reqwest::header::HeaderName::from_bytes(suffix.as_bytes()).is_ok();
+        if let Some(suffix) = property["x-mcp-header"].as_str().filter(is_token) {
+            found.insert(suffix.to_owned(), pointer.clone());
+        }
+        find_mirrored(property, &pointer, found);
+    }
+}
+
+/// The probe with each style of generated arguments that makes a difference for this tool.
+fn styles(probe: &Probe, tool: &Value) -> impl Iterator<Item = Probe> {
+    let mut seen = Vec::new();
+    [Style::Required, Style::WithOptional, Style::Examples].into_iter().filter_map(move |style| {
+        let generator = Generator::new(&tool["inputSchema"], style);
+        let sample = generator.generate(&mut rand::SeedableRng::seed_from_u64(0), "xt000000000000");
+        let is_new = !seen.contains(&sample);
+        seen.push(sample);
+        is_new.then(|| Probe { source: Source::Generated(Arc::new(generator)), ..probe.clone() })
+    })
+}
+
+/// Reading a resource or getting a prompt changes nothing, by the protocol's definition.
+fn extras(catalog: &Catalog) -> impl Iterator<Item = Probe> {
+    let uris = catalog.resources.iter().filter_map(|resource| resource["uri"].as_str()).take(MOST_RESOURCES);
+    let uris: Vec<Value> = uris.map(|uri| json!({"uri": uri})).collect();
+    let listed = (uris.len() > 1).then(|| Probe::new(operation(Method::ReadResource, "list"), Source::OneOf(uris)));
+    let templates = catalog.resource_templates.iter().filter_map(|template| {
+        let pattern = template["uriTemplate"].as_str()?;
+        let source = Source::Template(json!({"uri": fill_uri(pattern)?}));
+        Some(Probe::new(operation(Method::ReadResource, pattern), source))
+    });
+    let prompts = catalog.prompts.iter().filter_map(|prompt| {
+        let all = prompt["arguments"].as_array()?;
+        let wanted =
+            all.iter().filter(|argument| argument["required"] == true || all.iter().all(|a| a["required"] != true));
+        let arguments: Map<_, _> =
+            wanted.filter_map(|argument| Some((argument["name"].as_str()?.to_owned(), PLACEHOLDER.into()))).collect();
+        let probe =
+            Probe::new(operation(Method::GetPrompt, prompt["name"].as_str()?), Source::Template(arguments.into()));
+        (!all.is_empty()).then_some(probe)
+    });
+    listed.into_iter().chain(templates.take(MOST_EXTRAS)).chain(prompts.take(MOST_EXTRAS))
+}
+
+/// A URI template with the marker for each path variable and no query. None for one that leads onto the web.
+fn fill_uri(template: &str) -> Option<String> {
+    let mut parts = template.split('{');
+    let mut uri = parts.next().filter(|start| !start.is_empty() && !start.starts_with("http"))?.to_owned();
+    for part in parts {
+        let (expression, rest) = part.split_once('}')?;
+        match expression.chars().next()? {
+            '?' | '&' | '#' | ';' => {}
+            separator @ ('/' | '.') => uri.extend([separator.to_string(), PLACEHOLDER.to_owned()]),
+            _ => uri.push_str(PLACEHOLDER),
+        }
+        uri.push_str(rest);
+    }
+    uri.contains(PLACEHOLDER).then_some(uri)
+}

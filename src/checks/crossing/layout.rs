@@ -1,0 +1,162 @@
+//! Runs the rounds of one layout.
+
+use std::sync::Arc;
+use std::time::{Duration, Instant};
+
+use tokio::task::JoinHandle;
+
+use super::budget::{Budget, Outlook};
+use super::planner::Planner;
+use super::score::Score;
+use super::{Batch, Observed};
+use crate::calibrate::sample_again;
+use crate::checks::Unable;
+use crate::history::{End, Round};
+use crate::judge::{Judgement, Sign};
+use crate::lab::{Lab, back_off};
+use crate::report::Doubt;
+use crate::run::Run;
+use crate::vocabulary::{Ids, Release, Sessions};
+
+/// After this many uneventful rounds in a row, each is judged while the next is already in flight.
+const QUIET_ROUNDS: u64 = 20;
+/// How much longer a layout may run to settle whether a symptom needs overlap.
+const OVERTIME: Duration = Duration::from_secs(8);
+const MOST_DEATHS: usize = 24;
+
+type Judging = JoinHandle<(Batch, Arc<Round>, Judgement)>;
+
+pub async fn run(
+    run: &mut Run<'_>,
+    lab: &mut Lab,
+    sessions: Sessions,
+    layouts: usize,
+    observed: &mut Observed,
+) -> Result<(), Unable> {
+    let scenario = run.scenario;
+    run.progress.stage(format!("crossing: {sessions} sessions, {}", lab.endpoint().revision));
+    let mut planner = Planner::new(scenario, sessions, run.report.seed);
+    let budget = Budget::new(scenario, layouts, lab.probes().len(), planner.schedules(lab));
+    let mut score = Score::new(run, lab, sessions, observed);
+    let (mut judging, mut previous): (Option<Judging>, Option<Arc<Round>>) = (None, None);
+    let (started, mut fault_since, mut ended_at, mut deaths) = (Instant::now(), None, None, 0);
+
+    // Some faults need two sessions and no overlap, and are plainest without it.
+    let control = (sessions == Sessions::Separate && scenario.replay.is_none()).then(|| planner.next(lab));
+    let mut next =
+        control.map(|batch| Batch { ids: Ids::Equal, release: Release::Serial, ..batch.only(|index| index < 2) });
+    loop {
+        let batch = next.take().unwrap_or_else(|| planner.next(lab));
+        let hangs = score.observed.signs.contains(&Sign::Hang);
+        lab.engine.patience = if hangs { lab.short_patience(batch.members.len()) } else { scenario.timeout };
+        let plan = batch.plan(lab);
+        let round = Arc::new(lab.engine.run(plan).await);
+        lab.engine.patience = scenario.timeout;
+        if let Some(judging) = judging.take() {
+            let (batch, round, judgement) = judging.await.expect("judging does not panic");
+            score.add(run, lab, &batch, &round, judgement).await?;
+        }
+        let death =
+            match round.exchanges.iter().any(|one| matches!(one.reply.end, End::Gone(_) | End::Broken(_) | End::Empty))
+            {
+                true => run.death(lab, &format!("with {} calls in flight", batch.members.len())).await,
+                false => None,
+            };
+        if let Some(doubt) = &death {
+            deaths += 1;
+            run.report.doubt(doubt.clone());
+            if !run.can_restart() || deaths > MOST_DEATHS {
+                return Err(Unable::Undecided(doubt.clone()));
+            }
+            run.restart(lab).await?;
+        }
+        back_off(&round).await;
+
+        let outlook = match (run.report.has_fault(), hangs) {
+            (false, _) => Outlook::Clean,
+            (true, false) => Outlook::Faulty(fault_since.get_or_insert_with(Instant::now).elapsed()),
+            (true, true) => Outlook::Hanging(fault_since.get_or_insert_with(Instant::now).elapsed()),
+        };
+        let elapsed = if budget.is_flexible() {
+            started.elapsed() - score.time_on_controls().min(OVERTIME) / 2
+        } else {
+            started.elapsed()
+        };
+        let is_nearly_over = scenario.rounds.is_some_and(|all| score.layout(run).crossing.rounds + 2 >= all);
+        let (oracle, before) = (Arc::clone(&lab.oracle), previous.replace(Arc::clone(&round)));
+        let is_quiet = score.quiet_rounds >= QUIET_ROUNDS && round.all_answered() && !is_nearly_over;
+        let judge = move || {
+            let judgement = oracle.judge(&round, before.as_deref());
+            (batch, round, judgement)
+        };
+        if is_quiet && budget.used(score.layout(run), elapsed, outlook) < 1.0 {
+            judging = Some(in_background(judge));
+        } else {
+            let (batch, round, mut judgement) = judge();
+            if death.is_some() {
+                blame_death(&round, &mut judgement);
+            }
+            score.add(run, lab, &batch, &round, judgement).await?;
+            relearn(lab, &batch).await;
+            next =
+                (score.has_open_question() && budget.used(score.layout(run), elapsed, outlook) >= 1.0).then_some(batch);
+        }
+
+        let used = budget.used(score.layout(run), elapsed, outlook);
+        run.progress.advance_to(used);
+        if judging.is_none() && scenario.fail_fast && run.report.has_fault() {
+            break;
+        }
+        if judging.is_some() || used < 1.0 {
+            continue;
+        }
+        // The planned rounds are done. Go on only while controls, or more rounds, could still prove something.
+        let overtime_left = |ended_at: Instant| ended_at.elapsed() < OVERTIME + lab.slowest_latency() * 100;
+        let is_wanted = !run.report.has_fault() || scenario.gates.may_accept();
+        let ended_at = *ended_at.get_or_insert_with(Instant::now);
+        let Some(like) = next.take().filter(|_| is_wanted && overtime_left(ended_at)) else { break };
+        let deadline = ended_at + OVERTIME + lab.slowest_latency() * 100;
+        while score.wants_control(!budget.is_flexible()) && Instant::now() < deadline {
+            let like = if scenario.replay.is_some() { like.again(lab) } else { planner.next(lab) };
+            score.control(run, lab, &like).await;
+        }
+        if !budget.is_flexible() || !score.has_open_question() {
+            break;
+        }
+    }
+    score.finish(run);
+    if score.layout(run).crossing.rounds == 0 && !run.report.has_fault() {
+        return Err(Doubt::new(
+            format!("no round could be judged on {sessions} sessions"),
+            "give it more time with --duration",
+        )
+        .into());
+    }
+    Ok(())
+}
+
+/// On another core if there is one; otherwise on this one, while the next round waits for the server.
+fn in_background<T: Send + 'static>(work: impl FnOnce() -> T + Send + 'static) -> JoinHandle<T> {
+    static HAS_SECOND_CORE: std::sync::LazyLock<bool> =
+        std::sync::LazyLock::new(|| std::thread::available_parallelism().is_ok_and(|cores| cores.get() > 1));
+    if *HAS_SECOND_CORE { tokio::task::spawn_blocking(work) } else { tokio::spawn(async { work() }) }
+}
+
+/// Streams that a dying server cut off are errors to weigh against calls made alone, not lost replies.
+fn blame_death(round: &Round, judgement: &mut Judgement) {
+    let cut_off = |symptom: &mut crate::judge::Symptom| matches!(symptom.sign, Sign::EmptyStream | Sign::Garbled);
+    let victims: Vec<usize> = judgement.symptoms.extract_if(.., cut_off).filter_map(|symptom| symptom.victim).collect();
+    judgement.errors.extend(victims.into_iter().filter(|&victim| victim < round.exchanges.len()));
+}
+
+/// Calibrates again any tool all of whose telling fields have drifted.
+async fn relearn(lab: &mut Lab, batch: &Batch) {
+    for index in 0..lab.probes().len() {
+        let probe = &lab.probes()[index];
+        if probe.drifts && !probe.profile.tells_calls_apart() && probe.expectations().is_none() && probe.relearnt < 100
+        {
+            lab.probes_mut()[index].relearnt += 1;
+            sample_again(lab, index, batch.alone()).await;
+        }
+    }
+}

@@ -1,0 +1,175 @@
+//! Chooses each round's calls and schedule.
+
+use std::sync::Arc;
+use std::time::{Duration, Instant};
+
+use rand::prelude::*;
+
+use super::batch::{Batch, Member};
+use crate::engine::LAST_BYTE_PAUSE;
+use crate::lab::Lab;
+use crate::plan::Ask;
+use crate::report::Reproduction;
+use crate::scenario::Scenario;
+use crate::vocabulary::{Ids, Release, Sessions};
+
+/// Equal ids are what real clients send, and what most transport faults need; distinct ones give the contrast.
+const CYCLE: [(Ids, Release); 9] = [
+    (Ids::Equal, Release::Barrier),
+    (Ids::Equal, Release::LastByte),
+    (Ids::Distinct, Release::Barrier),
+    (Ids::Equal, Release::Stagger),
+    (Ids::Equal, Release::Barrier),
+    (Ids::Distinct, Release::LastByte),
+    (Ids::Equal, Release::Barrier),
+    (Ids::Distinct, Release::Stagger),
+    (Ids::Equal, Release::LastByte),
+];
+/// Schedules that pause may always take this long, before their share of the run starts to count.
+const FREE_PAUSES: Duration = Duration::from_millis(60);
+
+pub struct Planner<'a> {
+    sessions: Sessions,
+    scenario: &'a Scenario,
+    /// The share of the run that may go on pauses; None to use every schedule equally often.
+    pause_share: Option<f64>,
+    planned: usize,
+    started: Instant,
+    paused: Duration,
+    timing: SmallRng,
+}
+
+impl<'a> Planner<'a> {
+    pub fn new(scenario: &'a Scenario, sessions: Sessions, seed: u64) -> Self {
+        let is_long = scenario.rounds.is_some() || scenario.duration.is_some();
+        let pause_share = scenario.gates.assure.is_none().then_some(if is_long { 0.03 } else { 0.3 });
+        let timing = SmallRng::seed_from_u64(seed);
+        Self { sessions, scenario, pause_share, planned: 0, started: Instant::now(), paused: Duration::ZERO, timing }
+    }
+
+    /// The schedules that make a difference in this layout. A pipe has no last byte to hold.
+    pub fn schedules(&self, lab: &Lab) -> Vec<(Ids, Release)> {
+        let mut schedules: Vec<_> = CYCLE.iter().map(|&schedule| self.fit(lab, schedule)).collect();
+        schedules.sort_unstable();
+        schedules.dedup();
+        self.scenario.replay.as_ref().map_or(schedules, |replay| vec![(replay.ids, replay.release)])
+    }
+
+    fn fit(&self, lab: &Lab, (ids, release): (Ids, Release)) -> (Ids, Release) {
+        let ids = if self.sessions == Sessions::Shared { Ids::Distinct } else { ids };
+        (ids, if lab.is_stdio() && release == Release::LastByte { Release::Barrier } else { release })
+    }
+
+    pub fn next(&mut self, lab: &mut Lab) -> Batch {
+        let turn = self.planned;
+        self.planned += 1;
+        lab.next_round();
+        if let Some(replay) = &self.scenario.replay {
+            return self.repeat(lab, replay, turn);
+        }
+        let (ids, release) = match self.pause_share {
+            None => *self.schedules(lab).iter().cycle().nth(turn % 36).expect("there is always a schedule"),
+            Some(share) if self.paused > FREE_PAUSES + self.started.elapsed().mul_f64(share) => {
+                self.fit(lab, (CYCLE[turn % CYCLE.len()].0, Release::Barrier))
+            }
+            Some(_) => self.fit(lab, CYCLE[turn % CYCLE.len()]),
+        };
+        let mut members = self.members(lab, turn);
+        members.shuffle(&mut lab.rng);
+        match release {
+            Release::LastByte => self.paused += LAST_BYTE_PAUSE + Duration::from_millis(1),
+            Release::Stagger => self.paused = self.stagger(lab, &mut members) + self.paused,
+            Release::Barrier | Release::Serial => {}
+        }
+        Batch { sessions: self.sessions, ids, release, members, idle: Some(self.scenario.batch) }
+    }
+
+    /// Spreads the calls over part of the quickest one's duration, so that they still overlap.
+    fn stagger(&mut self, lab: &Lab, members: &mut [Member]) -> Duration {
+        let quickest = members.iter().map(|member| lab.probes()[member.ask.probe].latency).min().unwrap_or_default();
+        let span = quickest.mul_f64(self.timing.random_range(0.1..0.7)).max(Duration::from_millis(1));
+        let gaps = members.len().max(2) as u32 - 1;
+        members.iter_mut().zip(0..).for_each(|(member, place)| member.after = span * place / gaps);
+        span + Duration::from_millis(1)
+    }
+
+    /// Rounds alternate between one tool and all of them, and between the pool and never-seen arguments,
+    /// since a cache hides a race from arguments that it has seen.
+    fn members(&mut self, lab: &mut Lab, turn: usize) -> Vec<Member> {
+        let count = lab.probes().len();
+        let mut order: Vec<usize> = (0..count).collect();
+        order.shuffle(&mut lab.rng);
+        let focus = (turn % 2 == 1).then_some(turn / 2 % count);
+        let never_seen = lab.rng.random_range(0..5);
+        let twins = lab.identities > 1 && lab.rng.random_bool(0.5);
+        let mut unused: Vec<Vec<Arc<Ask>>> = Vec::with_capacity(count);
+        for probe in 0..count {
+            unused.push(lab.probes()[probe].profile.pool.iter().map(|entry| Arc::clone(&entry.ask)).collect());
+            unused[probe].shuffle(&mut lab.rng);
+        }
+        let mut members: Vec<Member> = Vec::with_capacity(self.scenario.batch);
+        for caller in 0..self.scenario.batch {
+            let identity = caller % lab.identities;
+            // Callers of different identities go through the probes in step, so that they meet in the same tool.
+            let step = caller / lab.identities;
+            let in_order = || order.iter().copied().cycle().skip(step % count).take(count);
+            let oracle = Arc::clone(&lab.oracle);
+            let usable =
+                |probe: &usize| oracle.probes[*probe].profile.pool.iter().any(|entry| entry.ask.identity == identity);
+            let focused =
+                |probe: &usize| focus.is_some_and(|focus| oracle.probes[*probe].is_same_tool(&oracle.probes[focus]));
+            let draw = |index: usize| {
+                let probe = &oracle.probes[index];
+                let echoes = probe.profile.echoes();
+                let has_pooled = unused[index].iter().rposition(|ask| ask.identity == identity);
+                let prefers_new = never_seen < if echoes { 3 } else { 1 } || (echoes && has_pooled.is_none());
+                match members
+                    .last()
+                    .filter(|last| twins && identity > 0 && last.ask.pooled.is_none() && usable(&last.ask.probe))
+                {
+                    Some(last) => Some(Arc::new(Ask { identity, ..Ask::clone(&last.ask) })),
+                    None if (probe.renewable && prefers_new) || !probe.repeatable => {
+                        Some(Arc::new(lab.fresh(index, identity)))
+                    }
+                    None => has_pooled.map(|place| unused[index].swap_remove(place)),
+                }
+            };
+            let drawn = in_order().filter(focused).chain(in_order()).filter(usable).find_map(draw);
+            // With every distinct call already in the round, some are repeated.
+            let ask =
+                drawn.unwrap_or_else(|| lab.judgeable(in_order().find(usable).unwrap_or(0), identity, step / count));
+            members.push(Member { caller, ask, after: Duration::ZERO });
+        }
+        members
+    }
+
+    /// The reproduction's round.
+    fn repeat(&self, lab: &mut Lab, replay: &Reproduction, turn: usize) -> Batch {
+        let mut members: Vec<Member> = Vec::new();
+        for (place, call) in replay.calls.iter().enumerate() {
+            let probe = crate::explain::cast(call, lab).unwrap_or(0);
+            let identity = self
+                .scenario
+                .identities
+                .iter()
+                .position(|known| Some(&known.name) == call.identity.as_ref())
+                .unwrap_or(0);
+            let caller = call.session.saturating_sub(1).min(replay.calls.len() - 1);
+            let pool = lab.probes()[probe].profile.pool.iter().filter(|entry| entry.ask.identity == identity);
+            let pooled =
+                pool.cycle().nth(turn % 64 + place).filter(|_| !call.never_seen).map(|entry| Arc::clone(&entry.ask));
+            let twin = members.last().filter(|last| {
+                call.never_seen && last.ask.probe == probe && last.ask.identity != identity && turn % 2 == 0
+            });
+            let ask = match (pooled, twin) {
+                (Some(pooled), _) => pooled,
+                (None, Some(twin)) => Arc::new(Ask { identity, ..Ask::clone(&twin.ask) }),
+                (None, None) => Arc::new(lab.fresh(probe, identity)),
+            };
+            let after =
+                Duration::try_from_secs_f64(call.after_ms / 1e3).unwrap_or_default().min(lab.endpoint().wire.timeout);
+            members.push(Member { caller, ask, after });
+        }
+        Batch { sessions: self.sessions, ids: replay.ids, release: replay.release, idle: Some(members.len()), members }
+    }
+}

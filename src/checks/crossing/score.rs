@@ -1,0 +1,255 @@
+//! Folds one layout's judged rounds into the report: counts, and an example of each kind of fault.
+
+use std::collections::BTreeMap;
+use std::time::Duration;
+
+use super::weigh::{Scales, unproven};
+use super::{Batch, Lead, NAME, Observed};
+use crate::checks::Unable;
+use crate::history::Round;
+use crate::judge::{Judgement, Proof, Sign, Symptom};
+use crate::lab::Lab;
+use crate::report::{Doubt, Finding, Layout};
+use crate::run::{Occasion, Run};
+use crate::stats::Tally;
+use crate::text::count;
+use crate::vocabulary::{Ids, Kind, Release, Sessions};
+
+/// Rounds in a row that prove nothing, before the layout is given up.
+const MOST_WASTED: u64 = 40;
+
+pub struct Score<'a> {
+    pub observed: &'a mut Observed,
+    /// Rounds in a row with nothing to weigh.
+    pub quiet_rounds: u64,
+    index: usize,
+    scales: Scales,
+    /// Kinds that have shown but are not yet established.
+    pending: BTreeMap<Kind, Pending>,
+    wasted: u64,
+}
+
+struct Pending {
+    finding: Finding,
+    lead: Lead,
+    /// The counted rounds that showed it and no established fault, by schedule.
+    rounds: BTreeMap<(Ids, Release), u64>,
+}
+
+impl<'a> Score<'a> {
+    pub fn new(run: &mut Run<'_>, lab: &Lab, sessions: Sessions, observed: &'a mut Observed) -> Self {
+        run.report.layouts.push(Layout::new(sessions, lab.endpoint().revision));
+        let index = run.report.layouts.len() - 1;
+        Self { observed, quiet_rounds: 0, index, scales: Scales::new(), pending: BTreeMap::new(), wasted: 0 }
+    }
+
+    pub fn layout<'r>(&self, run: &'r Run<'_>) -> &'r Layout {
+        &run.report.layouts[self.index]
+    }
+
+    pub fn time_on_controls(&self) -> Duration {
+        self.scales.spent()
+    }
+
+    pub async fn add(
+        &mut self,
+        run: &mut Run<'_>,
+        lab: &mut Lab,
+        batch: &Batch,
+        round: &Round,
+        judgement: Judgement,
+    ) -> Result<(), Unable> {
+        run.report.refused += judgement.refused;
+        judgement.notes.iter().for_each(|note| run.report.note(note));
+        // Once calls are known to hang they are cut short, which must not be taken for slowness.
+        if let Some(doubt) = judgement.doubts.first().filter(|_| !self.observed.signs.contains(&Sign::Hang)) {
+            return Err(Unable::Undecided(doubt.clone()));
+        }
+        let is_known =
+            |run: &Run<'_>, kind| run.report.findings.iter().any(|known| known.kind == kind && known.check == NAME);
+        let mut faults: Vec<Symptom> = judgement.certain().cloned().collect();
+        let mut doubtful = Vec::new();
+        // Beside crossings, an answer that is nobody's is most likely one whose owner is not known.
+        let crosses = run.report.findings.iter().any(|known| known.kind.is_crossing())
+            || judgement.symptoms.iter().any(|one| one.kind.is_crossing());
+        for symptom in
+            unproven(round, &judgement).into_iter().filter(|symptom| !crosses || symptom.kind != Kind::WrongResult)
+        {
+            let is_established = is_known(run, symptom.kind) || faults.iter().any(|fault| fault.kind == symptom.kind);
+            if is_established && !lab.probes()[round.exchanges[symptom.victim.unwrap_or(0)].call.ask.probe].drifts {
+                faults.push(symptom);
+            } else {
+                doubtful.push(symptom);
+            }
+        }
+        self.quiet_rounds = if doubtful.is_empty() { self.quiet_rounds + 1 } else { 0 };
+        let standing = self.scales.weigh(run, lab, batch, round, doubtful).await;
+        let (strong, weak): (Vec<_>, Vec<_>) =
+            standing.into_iter().partition(|one| one.proof == Proof::Strong || is_known(run, one.kind));
+        faults.splice(0..0, strong);
+
+        let is_control = batch.release == Release::Serial && run.scenario.replay.is_none();
+        let overlapped = round.exchanges.len() as u64 - judgement.refused >= 2;
+        let counts = !is_control && (!faults.is_empty() || !weak.is_empty() || (overlapped && judgement.judged > 0));
+        let number = if counts { self.layout(run).crossing.rounds + 1 } else { 0 };
+        let occasion = Occasion { round: number, sessions: batch.sessions, schedule: Some((batch.ids, batch.release)) };
+        let lead = |symptom: &Symptom| Lead { batch: batch.clone(), symptom: symptom.clone(), rate: Tally::default() };
+        if counts {
+            let crossed = faults.iter().any(|fault| fault.kind.is_crossing());
+            let layout = &mut run.report.layouts[self.index];
+            layout.crossing.count(crossed);
+            layout.schedule(batch.ids, batch.release).count(crossed);
+            layout.failed_rounds += u64::from(!faults.is_empty());
+            run.report.calls += judgement.judged;
+            run.time_overlapped(round);
+        }
+        for (place, fault) in faults.iter().enumerate() {
+            if faults[..place].iter().all(|earlier| earlier.kind != fault.kind) {
+                if !is_known(run, fault.kind) {
+                    run.add(run.finding(
+                        NAME,
+                        &lab.oracle,
+                        round,
+                        &marked(round, &judgement, &faults),
+                        fault,
+                        occasion,
+                    ));
+                    self.observed.leads.insert(fault.kind, lead(fault));
+                }
+                run.report
+                    .finding_mut(NAME, fault.kind)
+                    .into_iter()
+                    .for_each(|known| known.failed_rounds += u64::from(counts));
+            }
+            self.observed.signs.insert(fault.sign);
+            self.observed.settings.extend(counts.then_some((batch.sessions, batch.ids)));
+            if let (true, Some(victim), Some(owner)) =
+                (fault.kind.is_crossing() && names_its_victim(round, fault), fault.victim, fault.owner)
+            {
+                let (caller, owner) = (run.party(&round.exchanges[victim]), run.party(&round.exchanges[owner]));
+                run.report.count_crossing(&caller, &owner, 1);
+            }
+        }
+        for symptom in &weak {
+            let pending = self.pending.entry(symptom.kind).or_insert_with(|| Pending {
+                finding: run.finding(NAME, &lab.oracle, round, &marked(round, &judgement, &[]), symptom, occasion),
+                lead: lead(symptom),
+                rounds: BTreeMap::new(),
+            });
+            pending.finding.failed_rounds += u64::from(counts);
+            *pending.rounds.entry((batch.ids, batch.release)).or_default() += u64::from(counts && faults.is_empty());
+        }
+        if !weak.is_empty() || !faults.is_empty() {
+            self.promote(run);
+        }
+        self.wasted = if counts || is_control { 0 } else { self.wasted + 1 };
+        if self.wasted >= MOST_WASTED {
+            return Err(Unable::Undecided(why_wasted(round, &judgement)));
+        }
+        Ok(())
+    }
+
+    /// Turns what the scales have proven into findings, and counts the rounds that showed it.
+    fn promote(&mut self, run: &mut Run<'_>) {
+        let is_proven =
+            |kind: &Kind, _: &mut Pending| self.scales.is_proven(*kind) || self.observed.leads.contains_key(kind);
+        let proven: Vec<(Kind, Pending)> = self.pending.extract_if(.., is_proven).collect();
+        for (kind, Pending { finding, lead, rounds }) in proven {
+            let layout = &mut run.report.layouts[self.index];
+            for ((ids, release), rounds) in rounds.into_iter().filter(|(_, rounds)| *rounds > 0) {
+                let crossed = if kind.is_crossing() { rounds } else { 0 };
+                layout.schedule(ids, release).crossed_rounds += crossed;
+                layout.crossing.crossed_rounds = (layout.crossing.crossed_rounds + crossed).min(layout.crossing.rounds);
+                layout.failed_rounds = (layout.failed_rounds + rounds).min(layout.crossing.rounds);
+                self.observed.settings.insert((layout.sessions, ids));
+            }
+            self.observed.signs.insert(lead.symptom.sign);
+            self.observed.leads.entry(kind).or_insert(lead);
+            match run.report.finding_mut(NAME, kind) {
+                Some(known) => known.failed_rounds += finding.failed_rounds,
+                None => run.add(finding),
+            }
+        }
+    }
+
+    pub fn has_open_question(&self) -> bool {
+        self.pending.keys().any(|&kind| self.scales.is_open(kind))
+    }
+
+    /// With no more rounds to come, controls are all that can help, and only for a kind that showed often enough.
+    pub fn wants_control(&self, rounds_are_over: bool) -> bool {
+        let could_help =
+            |&kind: &Kind| self.scales.is_open(kind) && (!rounds_are_over || self.scales.tallies(kind).0.hits >= 3);
+        self.pending.keys().any(could_help) && (rounds_are_over || self.scales.has_fewer_controls_than_rounds())
+    }
+
+    pub async fn control(&mut self, run: &mut Run<'_>, lab: &mut Lab, like: &Batch) {
+        self.scales.control(run, lab, like).await;
+        self.promote(run);
+    }
+
+    /// Says what stayed unproven: as a doubt where a pass would not be earned, otherwise as a note.
+    pub fn finish(&mut self, run: &mut Run<'_>) {
+        let layout = self.layout(run);
+        let rate = Tally { hits: layout.failed_rounds, trials: layout.crossing.rounds };
+        self.observed.leads.values_mut().filter(|lead| lead.rate.trials == 0).for_each(|lead| lead.rate = rate);
+        for (kind, pending) in std::mem::take(&mut self.pending) {
+            let (overlapped, alone) = self.scales.tallies(kind);
+            let seen = format!(
+                "{} of {} showed what may be {kind}, and {} of {} made alone did. For example, {}",
+                overlapped.hits,
+                count(overlapped.trials, "round"),
+                alone.hits,
+                count(alone.trials, "control"),
+                pending.finding.summary,
+            );
+            let is_suggestive =
+                overlapped.exceeds(alone, if kind.is_crossing() { 0.2 } else { 0.005 }) && overlapped.hits >= 3;
+            match () {
+                () if is_suggestive && !run.report.has_fault() => {
+                    run.report.doubt(Doubt::new(seen, "raise --rounds to settle it"))
+                }
+                () if alone.hits == 0 && overlapped.hits > 0 => run.report.note(format!("Too few to tell: {seen}")),
+                () if kind == Kind::OverlapError => {
+                    run.report.note("Some calls fail whether or not they overlap; they were not judged.")
+                }
+                () => {}
+            }
+        }
+    }
+}
+
+/// Of two never-seen calls with one answer, either could be its owner until one is confirmed.
+fn names_its_victim(round: &Round, symptom: &Symptom) -> bool {
+    symptom.proof == Proof::Certain
+        || symptom.victim.is_some_and(|victim| round.exchanges[victim].call.ask.pooled.is_some())
+}
+
+/// The symptoms to mark on the other calls of a round that serves as evidence.
+fn marked(round: &Round, judgement: &Judgement, faults: &[Symptom]) -> Vec<Symptom> {
+    let is_plain = |symptom: &&Symptom| symptom.kind.is_crossing() && names_its_victim(round, symptom);
+    judgement
+        .symptoms
+        .iter()
+        .filter(is_plain)
+        .chain(faults.iter().filter(|fault| fault.proof == Proof::Certain))
+        .cloned()
+        .collect()
+}
+
+fn why_wasted(round: &Round, judgement: &Judgement) -> Doubt {
+    match judgement.errors.first() {
+        _ if judgement.refused > 0 => Doubt::new(
+            "the server refused so many calls that no two overlapped",
+            "raise its rate limit for the test, or lower --batch",
+        ),
+        Some(&error) => Doubt::new(
+            format!("calls stopped succeeding, alone too: {}", round.exchanges[error].reply.end.describe()),
+            "check the server's log, restart it, and run again",
+        ),
+        None => Doubt::new(
+            "the answers were all alike or all errors, so a crossing could not have been seen",
+            "give calls with different answers: --call 'NAME={...}' once for each, or with {{marker}} in a string",
+        ),
+    }
+}

@@ -1,0 +1,250 @@
+//! `leak`: finished sessions, or calls where there are no sessions, leave nothing behind in the server's processes.
+
+use std::sync::Arc;
+use std::time::{Duration, Instant};
+
+use super::payload::padded;
+use super::{Covered, Outcome, not_applicable};
+use crate::explain::{self, Cause};
+use crate::history::Round;
+use crate::lab::{Alone, Lab, back_off};
+use crate::plan::Step;
+use crate::process::Usage;
+use crate::report::{Doubt, Finding, Growth, Reproduction};
+use crate::run::Run;
+use crate::vocabulary::{Kind, Sessions};
+
+const NAME: &str = "leak";
+const AT_ONCE: usize = 4;
+/// A large argument makes a kept session stand out from a collector's noise.
+const PADDING: usize = 64 * 1024;
+const BUDGET: Duration = Duration::from_secs(130);
+const MOST_CYCLES: usize = 40_000;
+/// How long a suspect gets to give things back on a timer.
+const SETTLING: Duration = Duration::from_secs(6);
+const WINDOWS: usize = 4;
+const PLOTTED: usize = 200;
+
+struct Resource {
+    name: &'static str,
+    unit: &'static str,
+    read: fn(&Usage) -> f64,
+    /// Growth for each cycle below which there is no leak.
+    negligible: f64,
+    /// A leak needs this much steady growth in the second half of this many cycles, or `overwhelming` growth.
+    convincing: (f64, f64),
+    overwhelming: f64,
+}
+
+const CLEAN_CYCLES: f64 = 1000.0;
+const RESOURCES: [Resource; 4] = [
+    Resource {
+        name: "memory",
+        unit: "KiB",
+        read: |usage| usage.memory_kib,
+        negligible: 3.0,
+        convincing: (65_536.0, 2000.0),
+        overwhelming: 600_000.0,
+    },
+    Resource {
+        name: "descriptors",
+        unit: "descriptors",
+        read: |usage| usage.descriptors,
+        negligible: 0.02,
+        convincing: (50.0, 300.0),
+        overwhelming: 300.0,
+    },
+    Resource {
+        name: "threads",
+        unit: "threads",
+        read: |usage| usage.threads,
+        negligible: 0.02,
+        convincing: (50.0, 600.0),
+        overwhelming: 1000.0,
+    },
+    Resource {
+        name: "children",
+        unit: "processes",
+        read: |usage| usage.children,
+        negligible: 0.02,
+        convincing: (12.0, 48.0),
+        overwhelming: 20.0,
+    },
+];
+
+#[derive(Debug, PartialEq)]
+enum Trend {
+    Flat,
+    Leaking,
+    Unclear,
+}
+
+pub async fn check(run: &mut Run<'_>, lab: &mut Lab) -> Outcome {
+    let stdio = lab.engine.session(0).ok().and_then(|session| Some(session.process()?.pid()));
+    let Some(pid) = run.scenario.target.pid.or(stdio).or(run.server.as_ref().map(|server| server.process.pid())) else {
+        return not_applicable(
+            "it has to watch the server's process",
+            "give --pid, or let the harness start it: run URL -- COMMAND",
+        );
+    };
+    let unseen =
+        || Doubt::new(format!("the process {pid} is not running"), "check --pid, and that the server did not crash");
+    let has_sessions = lab.endpoint().has_sessions && !lab.is_stdio();
+    let unit = if has_sessions { "session" } else { "call" };
+    let padding = padding(lab).await;
+    let (started, mut samples, mut cycles, mut failures) = (Instant::now(), Vec::new(), 0, 0);
+    let mut sampled_at = started;
+    let (trends, last) = loop {
+        let round = cycle(lab, cycles, &padding, has_sessions).await;
+        if round.left_open == AT_ONCE && cycles == 0 {
+            return not_applicable(
+                "the server does not let clients end their sessions",
+                "have it accept DELETE; until then it must keep them",
+            );
+        }
+        cycles += AT_ONCE;
+        failures += round.exchanges.iter().filter(|exchange| exchange.success().is_none()).count();
+        back_off(&round).await;
+        if cycles >= 40 && 2 * failures > cycles {
+            let reason = format!("most calls of the leak check failed: {}", round.exchanges[0].reply.end.describe());
+            return Err(
+                Doubt::new(reason, "give a call that succeeds with --call, or raise the server's rate limit").into()
+            );
+        }
+        if cycles % (AT_ONCE * (1 + cycles / 200)) != 0 && sampled_at.elapsed() < Duration::from_millis(500) {
+            continue;
+        }
+        sampled_at = Instant::now();
+        samples.push((cycles as f64, Usage::of_tree(pid).ok_or_else(unseen)?));
+        run.progress.advance_to(
+            (cycles as f64 / CLEAN_CYCLES / 2.0).min(0.5) + started.elapsed().div_duration_f64(BUDGET) / 2.0,
+        );
+        let trends = RESOURCES.each_ref().map(|resource| trend(resource, &series(resource, &samples)));
+        if let Some(suspect) = trends.iter().position(|(trend, _)| *trend == Trend::Leaking) {
+            tokio::time::sleep(SETTLING).await;
+            let read = RESOURCES[suspect].read;
+            let (middle, settled) = (read(&samples[samples.len() * 2 / 3].1), Usage::of_tree(pid).ok_or_else(unseen)?);
+            if read(&settled) > middle {
+                break (trends, round);
+            }
+            samples.push((cycles as f64, settled));
+        }
+        if trends.iter().all(|(trend, _)| *trend == Trend::Flat) || started.elapsed() > BUDGET || cycles >= MOST_CYCLES
+        {
+            break (
+                trends.map(|(trend, slope)| (if trend == Trend::Flat { trend } else { Trend::Unclear }, slope)),
+                round,
+            );
+        }
+    };
+    run.report.calls += (cycles - failures) as u64;
+    run.report.growth = RESOURCES
+        .iter()
+        .zip(&trends)
+        .map(|(resource, (trend, slope))| {
+            let samples = series(resource, &samples).into_iter().step_by(samples.len().div_ceil(PLOTTED)).collect();
+            Growth { resource: resource.name.into(), per_session: *slope, leaking: *trend == Trend::Leaking, samples }
+        })
+        .collect();
+    let growth = |wanted: Trend| {
+        let (resource, (_, slope)) = RESOURCES.iter().zip(&trends).rfind(|(_, (trend, _))| *trend == wanted)?;
+        Some(format!(
+            "{} grew by {slope:.1} {} for each finished {unit}, over {cycles} {unit}s",
+            resource.name, resource.unit
+        ))
+    };
+    if let Some(growth) = growth(Trend::Leaking) {
+        let mut finding =
+            Finding::new(NAME, Kind::Leak, format!("The server's {growth}, and it gave nothing back when left idle"));
+        (finding.failed_rounds, finding.rounds) = (1, 1);
+        explain::name_cause(&mut finding, Cause::StateOutlivesSession, lab, Vec::new());
+        finding.reproduction = Some(Reproduction {
+            transcript: Vec::new(),
+            ..explain::reproduction_of_check(run, lab, &last, Sessions::PerCall)
+        });
+        run.add(finding);
+    } else if let Some(growth) = growth(Trend::Unclear) {
+        let next = "run it with a small heap limit, so that its collector runs sooner, or with a quicker --call";
+        return Err(Doubt::new(format!("the server's {growth}: neither flat nor steady enough to call"), next).into());
+    }
+    Ok(Covered { rounds: cycles as u64, detail: format!("{:.1} KiB for each {unit}", trends[0].1) })
+}
+
+/// As much padding as every tool takes.
+async fn padding(lab: &mut Lab) -> String {
+    for size in [PADDING, PADDING / 8] {
+        let padding = "p".repeat(size);
+        let asks: Vec<_> = (0..lab.probes().len()).map(|probe| Arc::new(padded(lab, probe, &padding))).collect();
+        let round = lab.alone(&asks, Alone::OnNew(0)).await;
+        if 2 * round.exchanges.iter().filter(|exchange| exchange.success().is_some()).count() > asks.len() {
+            return padding;
+        }
+    }
+    String::new()
+}
+
+async fn cycle(lab: &mut Lab, done: usize, padding: &str, has_sessions: bool) -> Round {
+    let slots: Vec<usize> = (0..if has_sessions { AT_ONCE } else { 1 }).collect();
+    let mut call = |place: usize| {
+        let ask = Arc::new(padded(lab, (done + place) % lab.probes().len(), padding));
+        lab.call(place % slots.len(), ask)
+    };
+    let calls = (0..AT_ONCE).map(&mut call).collect();
+    let open = Step::Open(slots.iter().map(|&slot| lab.opening(slot)).collect());
+    lab.engine
+        .run([open, Step::fire(calls)].into_iter().chain(has_sessions.then_some(Step::Close(slots))).collect())
+        .await
+}
+
+fn series(resource: &Resource, samples: &[(f64, Usage)]) -> Vec<[f64; 2]> {
+    samples.iter().map(|(cycles, usage)| [*cycles, (resource.read)(usage)]).collect()
+}
+
+/// The trend of the second half, and its growth for each cycle. The first half is warm-up. Only the lowest sample
+/// of each window counts, since a collector makes the rest a sawtooth.
+fn trend(resource: &Resource, samples: &[[f64; 2]]) -> (Trend, f64) {
+    let cycles = samples.last().map_or(0.0, |[cycles, _]| *cycles);
+    let width = cycles / 2.0 / WINDOWS as f64;
+    let floor = |window: usize| {
+        let start = cycles / 2.0 + width * (window as f64 - 1.0);
+        let inside = samples.iter().filter(|[at, _]| *at > start && *at <= start + width);
+        inside.map(|[_, amount]| *amount).reduce(f64::min)
+    };
+    let Some(floors) = (0..=WINDOWS).map(floor).collect::<Option<Vec<f64>>>() else { return (Trend::Unclear, 0.0) };
+    let growth = floors[WINDOWS] - floors[0];
+    let slope = growth / (cycles / 2.0);
+    let is_steady = floors.windows(2).all(|pair| pair[1] - pair[0] >= 0.6 * growth / WINDOWS as f64);
+    let (enough_growth, enough_cycles) = resource.convincing;
+    let is_convincing = (growth >= enough_growth && cycles >= enough_cycles) || growth >= resource.overwhelming;
+    let trend = match () {
+        () if slope < resource.negligible && cycles >= CLEAN_CYCLES => Trend::Flat,
+        () if slope >= resource.negligible && is_steady && is_convincing => Trend::Leaking,
+        () => Trend::Unclear,
+    };
+    (trend, slope)
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    /// The first verdict on memory, in KiB after so many sessions.
+    fn first_verdict(memory: impl Fn(f64) -> f64) -> Option<Trend> {
+        let samples: Vec<[f64; 2]> =
+            (1..500).map(|step| f64::from(step * 20)).map(|at| [at, 70_000.0 + memory(at)]).collect();
+        (1..samples.len()).map(|taken| trend(&RESOURCES[0], &samples[..taken]).0).find(|trend| *trend != Trend::Unclear)
+    }
+
+    #[test]
+    fn steady_growth_is_a_leak_even_under_a_sawtooth() {
+        assert_eq!(first_verdict(|at| 75.0 * at), Some(Trend::Leaking));
+        assert_eq!(first_verdict(|at| 75.0 * at + 400.0 * (at % 100.0)), Some(Trend::Leaking));
+    }
+
+    #[test]
+    fn a_collectors_early_growth_is_not() {
+        assert_eq!(first_verdict(|at| 75.0 * at.min(1500.0)), Some(Trend::Flat));
+        assert_eq!(first_verdict(|at| 300_000.0 * (1.0 - (-at / 600.0).exp())), Some(Trend::Flat));
+        assert_eq!(first_verdict(|at| 400.0 * (at % 100.0)), Some(Trend::Flat));
+    }
+}

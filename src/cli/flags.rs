@@ -1,0 +1,301 @@
+//! The command line's shape.
+
+use std::path::PathBuf;
+
+use clap::{Args, Parser, Subcommand, ValueEnum};
+
+const EXAMPLES: &str = "\
+Examples:
+  mcp-crosstalk demo
+  mcp-crosstalk run http://localhost:3000/mcp
+  mcp-crosstalk run -- python server.py
+  mcp-crosstalk run --scenario scenarios --junit junit.xml
+  mcp-crosstalk client -- python my_client.py
+
+Exit codes: 0 pass, 1 fail, 2 a wrong command line or file, 3 inconclusive.";
+
+const RUN_EXAMPLES: &str = r#"Examples:
+  mcp-crosstalk run http://localhost:3000/mcp                     a running server
+  mcp-crosstalk run -- python server.py                           a stdio server
+  mcp-crosstalk run 'http://127.0.0.1:${PORT}/mcp' -- npm start   start it on a free port, then stop it
+  mcp-crosstalk run URL --call 'search={"query":"{{marker}}"}' --rounds 500 --json report.json
+  mcp-crosstalk run URL --header 'Authorization: Bearer ${TOKEN}' --check all
+  mcp-crosstalk run --config .mcp.json --server geodata"#;
+
+/// Finds concurrency faults in MCP servers and clients
+#[derive(Parser)]
+#[command(name = "mcp-crosstalk", version, after_help = EXAMPLES, max_term_width = 120)]
+pub struct Cli {
+    #[command(subcommand)]
+    pub action: Action,
+}
+
+#[derive(Subcommand)]
+pub enum Action {
+    /// Test a built-in faulty server, then its fixed twin
+    Demo,
+    /// Test a server
+    #[command(after_help = RUN_EXAMPLES)]
+    Run(Box<RunFlags>),
+    /// Write a scenario from what a server offers
+    Init(Box<InitFlags>),
+    /// Run a report's smallest reproduction again
+    Replay(Box<ReplayFlags>),
+    /// Merge, compare and render saved reports
+    Report(Box<ReportFlags>),
+    /// Test an MCP client
+    Client(Box<ClientFlags>),
+    /// Print the JSON Schema of a file format
+    Schema { of: Document },
+    /// Print a script that completes this command in a shell
+    Completions { shell: clap_complete::Shell },
+}
+
+#[derive(Clone, Copy, ValueEnum)]
+pub enum Document {
+    Scenario,
+    Report,
+}
+
+#[derive(Args)]
+pub struct RunFlags {
+    #[command(flatten)]
+    pub server: ServerFlags,
+    /// Run a scenario file, or every one in a folder; flags override it
+    #[arg(long, value_name = "FILE|FOLDER", conflicts_with = "config")]
+    pub scenario: Option<PathBuf>,
+    /// List what would be called, and call nothing
+    #[arg(long)]
+    pub dry_run: bool,
+    #[command(flatten)]
+    pub calls: CallFlags,
+    #[command(flatten)]
+    pub layout: LayoutFlags,
+    #[command(flatten)]
+    pub rounds: RoundFlags,
+    #[command(flatten)]
+    pub credentials: CredentialFlags,
+    #[command(flatten)]
+    pub gates: GateFlags,
+    #[command(flatten)]
+    pub outputs: OutputFlags,
+}
+
+#[derive(Args)]
+pub struct InitFlags {
+    #[command(flatten)]
+    pub server: ServerFlags,
+    /// Where to write it; an existing file is never replaced, and - is standard output
+    #[arg(short, long, value_name = "FILE", default_value = "scenario.toml")]
+    pub output: PathBuf,
+    #[command(flatten)]
+    pub credentials: CredentialFlags,
+}
+
+#[derive(Args)]
+pub struct ReplayFlags {
+    #[arg(value_name = "REPORT.json")]
+    pub report: PathBuf,
+    /// Another server to aim it at
+    #[arg(value_name = "URL")]
+    pub urls: Vec<String>,
+    /// Another command to start
+    #[arg(last = true)]
+    pub command: Vec<String>,
+    /// Start the command that the report holds
+    #[arg(long, conflicts_with = "command")]
+    pub start: bool,
+    /// The running server's process, to replay a leak
+    #[arg(long)]
+    pub pid: Option<u32>,
+    #[command(flatten)]
+    pub rounds: RoundFlags,
+    #[command(flatten)]
+    pub credentials: CredentialFlags,
+    #[command(flatten)]
+    pub outputs: OutputFlags,
+}
+
+#[derive(Args)]
+pub struct ReportFlags {
+    /// Several are merged
+    #[arg(value_name = "REPORT.json", required_unless_present = "trend")]
+    pub reports: Vec<PathBuf>,
+    /// Compare with an earlier report
+    #[arg(long, value_name = "OLD.json")]
+    pub compare: Option<PathBuf>,
+    /// Show the rate across a folder of reports
+    #[arg(long, value_name = "FOLDER", conflicts_with_all = ["reports", "compare"])]
+    pub trend: Option<PathBuf>,
+    #[command(flatten)]
+    pub gates: GateFlags,
+    #[command(flatten)]
+    pub outputs: OutputFlags,
+}
+
+#[derive(Args)]
+pub struct ClientFlags {
+    /// The client; it gets the server as its last argument, and its calls in MCP_CALLS
+    #[arg(last = true, required = true)]
+    pub command: Vec<String>,
+    /// http or stdio
+    #[arg(long, default_value = "http")]
+    pub transport: String,
+    /// Calls in each concurrent wave [default: 8]
+    #[arg(long, value_name = "K")]
+    pub batch: Option<usize>,
+    /// Speak only this revision [default: both eras]
+    #[arg(long, value_name = "REVISION")]
+    pub protocol: Option<String>,
+    #[command(flatten)]
+    pub rounds: RoundFlags,
+    #[command(flatten)]
+    pub gates: GateFlags,
+    #[command(flatten)]
+    pub outputs: OutputFlags,
+}
+
+#[derive(Args)]
+pub struct ServerFlags {
+    /// A Streamable HTTP or HTTP+SSE endpoint; several are replicas of one server
+    #[arg(value_name = "URL")]
+    pub urls: Vec<String>,
+    /// A stdio server or, with a URL, the command that serves it
+    #[arg(last = true)]
+    pub command: Vec<String>,
+    /// Take the server from a client's config file
+    #[arg(long, value_name = "FILE")]
+    pub config: Option<PathBuf>,
+    /// Which server of the config file
+    #[arg(long, value_name = "NAME", requires = "config")]
+    pub server: Option<String>,
+}
+
+#[derive(Args)]
+#[command(next_help_heading = "What to call")]
+pub struct CallFlags {
+    /// Call this tool, whatever its annotations, with generated arguments; once one is named, no other is called
+    #[arg(long, value_name = "NAME")]
+    pub tool: Vec<String>,
+    /// The same with these arguments; {{marker}} in a string becomes a value unique to the call
+    #[arg(long, value_name = "NAME=JSON")]
+    pub call: Vec<String>,
+    /// The call that must show each round's acknowledged writes
+    #[arg(long, value_name = "NAME=JSON")]
+    pub read_back: Option<String>,
+}
+
+#[derive(Args)]
+#[command(next_help_heading = "What to check")]
+pub struct LayoutFlags {
+    /// Only these: crossing, payload, lost-update, blocking, ids, resume, teardown, cold-start, leak, or all
+    #[arg(long, value_name = "LIST", value_delimiter = ',')]
+    pub check: Vec<String>,
+    /// Any of separate, shared and per-call [default: all three; on stdio, shared]
+    #[arg(long, value_name = "LIST", value_delimiter = ',')]
+    pub sessions: Vec<String>,
+    /// Calls in each round [default: 8]
+    #[arg(long, value_name = "K")]
+    pub batch: Option<usize>,
+    /// Only this revision [default: the newest of each era that the server speaks]
+    #[arg(long, value_name = "REVISION")]
+    pub protocol: Option<String>,
+    /// The running server's process, for the leak check
+    #[arg(long)]
+    pub pid: Option<u32>,
+}
+
+#[derive(Args)]
+#[command(next_help_heading = "How long")]
+pub struct RoundFlags {
+    /// Exactly this many rounds for each layout [default: the run sizes itself]
+    #[arg(long, value_name = "N")]
+    pub rounds: Option<u64>,
+    /// Run rounds for this long in all, such as 5m
+    #[arg(long, value_name = "TIME")]
+    pub duration: Option<String>,
+    /// Stop at the first fault, without diagnosis
+    #[arg(long)]
+    pub fail_fast: bool,
+    /// The total deadline of one call [default: 10s]
+    #[arg(long, value_name = "TIME")]
+    pub timeout: Option<String>,
+    /// The seed of all generated input [default: random]
+    #[arg(long, value_name = "N")]
+    pub seed: Option<u64>,
+}
+
+#[derive(Args)]
+#[command(next_help_heading = "Credentials (${VAR} is read from the environment)")]
+pub struct CredentialFlags {
+    /// Sent with every request
+    #[arg(short = 'H', long, value_name = "Name: value")]
+    pub header: Vec<String>,
+    /// A file of such headers, one to a line
+    #[arg(long, value_name = "FILE")]
+    pub header_file: Option<PathBuf>,
+    /// One caller's credentials; two or more turn on the identity checks
+    #[arg(long, value_name = "NAME=Header: value")]
+    pub identity: Vec<String>,
+    /// Get tokens here, with OAuth client credentials
+    #[arg(long, value_name = "URL", requires_all = ["oauth_client_id", "oauth_client_secret"])]
+    pub oauth_token_url: Option<String>,
+    /// The OAuth client's id
+    #[arg(long, value_name = "ID", requires = "oauth_token_url")]
+    pub oauth_client_id: Option<String>,
+    /// Its secret, best written as '${VAR}'
+    #[arg(long, value_name = "SECRET", requires = "oauth_token_url")]
+    pub oauth_client_secret: Option<String>,
+    /// A scope to ask for
+    #[arg(long, value_name = "SCOPE", requires = "oauth_token_url")]
+    pub oauth_scope: Vec<String>,
+    /// Trust the certificates in this PEM file too
+    #[arg(long, value_name = "FILE")]
+    pub ca: Option<PathBuf>,
+}
+
+#[derive(Args)]
+#[command(next_help_heading = "Gates")]
+pub struct GateFlags {
+    /// Allow crossings in up to this share of rounds, such as 1%
+    #[arg(long, value_name = "RATE")]
+    pub max_rate: Option<String>,
+    /// Run enough rounds to bound the crossing rate here at 95%, such as 0.1%
+    #[arg(long, value_name = "RATE")]
+    pub assure: Option<String>,
+    /// Allow the findings in this file; fail on new ones and on stale entries
+    #[arg(long, value_name = "FILE")]
+    pub baseline: Option<PathBuf>,
+    /// Fail on warnings too
+    #[arg(long)]
+    pub strict: bool,
+}
+
+#[derive(Args)]
+#[command(next_help_heading = "Output (- is standard output)")]
+pub struct OutputFlags {
+    /// The whole report
+    #[arg(long, value_name = "FILE")]
+    pub json: Option<PathBuf>,
+    /// JUnit XML
+    #[arg(long, value_name = "FILE")]
+    pub junit: Option<PathBuf>,
+    /// A job summary or a comment for a pull request
+    #[arg(long, value_name = "FILE")]
+    pub markdown: Option<PathBuf>,
+    /// One self-contained page
+    #[arg(long, value_name = "FILE")]
+    pub html: Option<PathBuf>,
+    /// An SVG badge
+    #[arg(long, value_name = "FILE")]
+    pub badge: Option<PathBuf>,
+    /// The smallest reproduction as a shell script
+    #[arg(long, value_name = "FILE")]
+    pub curl: Option<PathBuf>,
+    /// The smallest reproduction as a scenario
+    #[arg(long, value_name = "FILE")]
+    pub export_scenario: Option<PathBuf>,
+    /// A baseline that allows what this run found
+    #[arg(long, value_name = "FILE")]
+    pub write_baseline: Option<PathBuf>,
+}

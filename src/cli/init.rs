@@ -1,0 +1,122 @@
+//! `init`.
+
+use std::io::Write;
+use std::path::Path;
+
+use super::flags::InitFlags;
+use super::output::{say, say_aside};
+use crate::error::{Error, Result};
+use crate::progress::Progress;
+use crate::render::export::header_variable;
+use crate::render::toml::{array, key, string};
+use crate::run::{Run, Stop};
+use crate::saved::Destination;
+use crate::secrets::REDACTED;
+use crate::text::{count, printable};
+use crate::vocabulary::Verdict;
+
+pub async fn init(flags: &InitFlags) -> Result<u8> {
+    let path = &flags.output;
+    let exists = || Error::new(format!("{} already exists", path.display())).help("give another path with --output");
+    let is_printed = Destination::prepare(path)?.is_standard_output();
+    if !is_printed && path.symlink_metadata().is_ok() {
+        return Err(exists());
+    }
+    let mut scenario = flags.server.scenario()?;
+    flags.credentials.apply(&mut scenario)?;
+    let (secrets, progress) = (scenario.secrets(), Progress::on_terminal());
+    let mut run =
+        Run::new(&scenario, &progress, &secrets).map_err(|error| error.map_text(|text| secrets.redact(text)))?;
+    let server = server_table(flags, path.parent().filter(|_| !is_printed).unwrap_or(Path::new("")));
+    let written = tokio::select! {
+        written = crate::scenario::init(&mut run, &server) => written,
+        () = crate::process::interrupted() => Err(crate::report::Doubt::new("it was interrupted", "run it again").into()),
+    };
+    run.clean_up().await;
+    progress.clear();
+    let (text, used) = match written {
+        Ok(written) => written,
+        Err(Stop::Mistake(error)) => return Err(error),
+        Err(Stop::Doubt(doubt)) => {
+            let lines = [format!("Nothing was written: {}", doubt.reason)]
+                .into_iter()
+                .chain(doubt.output)
+                .chain([format!("Next: {}", doubt.next)]);
+            lines.for_each(|line| say_aside(&(printable(&secrets.redact(&line)) + "\n")));
+            return Ok(Verdict::Inconclusive.exit_code());
+        }
+    };
+    let text = secrets.redact(&text).replace(REDACTED, "${MCP_SECRET}");
+    if is_printed {
+        say(&text);
+        return Ok(0);
+    }
+    let saved = std::fs::File::create_new(path).and_then(|mut file| file.write_all(text.as_bytes()));
+    saved.map_err(|problem| Error::new(format!("cannot write {}: {problem}", path.display())))?;
+    say(&format!("Wrote {} with {} switched on.\n", path.display(), count(used, "call")));
+    if text.contains("${MCP_") {
+        say("Credentials were not written: set the ${MCP_...} variables that stand for them.\n");
+    }
+    match used {
+        0 => say("No tool is both read-only and usable with made-up arguments. Switch one on in the file.\n"),
+        _ => say(&format!("Run it with: mcp-crosstalk run --scenario {}\n", path.display())),
+    }
+    Ok(0)
+}
+
+/// The flags as they were typed, so that their variables stay variables.
+fn server_table(flags: &InitFlags, folder: &Path) -> String {
+    let (server, credentials) = (&flags.server, &flags.credentials);
+    let relative = |path: &Path| {
+        let absolute = |path: &Path| std::path::absolute(Path::new(".").join(path)).unwrap_or_default();
+        let relative = pathdiff::diff_paths(absolute(path), absolute(folder)).unwrap_or_else(|| absolute(path));
+        string(&if relative.as_os_str().is_empty() { ".".into() } else { relative.to_string_lossy() })
+    };
+    let secret = |text: &str, variable: String| {
+        string(&if text.contains("${") { text.trim().to_owned() } else { format!("${{{variable}}}") })
+    };
+    let mut lines = vec!["[server]".to_owned()];
+    lines.extend(server.config.as_deref().map(|config| format!("config = {}", relative(config))));
+    lines.extend(server.server.as_deref().map(|name| format!("name = {}", string(name))));
+    match server.urls.as_slice() {
+        [] => {}
+        [url] => lines.push(format!("url = {}", string(url))),
+        urls => lines.push(format!("url = {}", array(urls.iter().map(|url| string(url))))),
+    }
+    if !server.command.is_empty() {
+        let unexpanded = |word: &String| string(&word.replace("${", "$${").replace("$${PORT}", "${PORT}"));
+        lines.push(format!(
+            "command = {}\ncwd = {}",
+            array(server.command.iter().map(unexpanded)),
+            relative(Path::new(""))
+        ));
+    }
+    for (name, value) in credentials.header.iter().filter_map(|header| header.split_once(':')) {
+        lines.push(format!("headers.{} = {}", key(name.trim()), secret(value, header_variable(name.trim()))));
+    }
+    lines.extend(credentials.header_file.as_deref().map(|file| format!("header_file = {}", relative(file))));
+    lines.extend(credentials.ca.as_deref().map(|file| format!("ca = {}", relative(file))));
+    if let (Some(url), Some(id), Some(text)) =
+        (&credentials.oauth_token_url, &credentials.oauth_client_id, &credentials.oauth_client_secret)
+    {
+        lines.push(format!("\n[server.oauth]\ntoken_url = {}\nclient_id = {}", string(url), string(id)));
+        lines.push(format!("client_secret = {}", secret(text, "MCP_CLIENT_SECRET".into())));
+        lines.push(format!("scopes = {}", array(credentials.oauth_scope.iter().map(|scope| string(scope)))));
+    }
+    let mut last = None;
+    for (name, (header, value)) in credentials
+        .identity
+        .iter()
+        .filter_map(|text| text.split_once('=').and_then(|(name, rest)| Some((name, rest.split_once(':')?))))
+    {
+        if last.replace(name) != Some(name) {
+            lines.push(format!("\n[[identity]]\nname = {}", string(name)));
+        }
+        lines.push(format!(
+            "headers.{} = {}",
+            key(header.trim()),
+            secret(value, crate::render::export::identity_variable(name))
+        ));
+    }
+    lines.join("\n")
+}

@@ -1,0 +1,119 @@
+//! `replay`.
+
+use super::flags::ReplayFlags;
+use crate::error::{Error, Result};
+use crate::explain::named_calls;
+use crate::render::export::{header_variable, identity_variable};
+use crate::report::{Finding, Report};
+use crate::run::Mode;
+use crate::scenario::{Checks, Command, Given, Scenario, Target, Variables};
+use crate::secrets::REDACTED;
+use crate::text::shell_line;
+use crate::vocabulary::{Check, Kind, Release};
+
+pub async fn replay(flags: &ReplayFlags) -> Result<u8> {
+    let saved = crate::saved::load(&flags.report)?;
+    let parts = if saved.scenarios.is_empty() { std::slice::from_ref(&saved) } else { &saved.scenarios };
+    let mut scenarios = Vec::new();
+    for report in parts {
+        let mut checks: Vec<&str> = Vec::new();
+        for finding in report.findings.iter().filter(|finding| finding.reproduction.is_some() || report.target.client) {
+            // One run of a client, or of a check other than `crossing`, shows all that it found.
+            let check = if report.target.client { "client" } else { finding.check.as_str() };
+            if !checks.contains(&check) {
+                checks.push(check);
+                scenarios.push(scenario(flags, report, finding)?);
+            }
+        }
+    }
+    if scenarios.is_empty() {
+        let message = format!("{} holds no reproduction; its verdict is {}", flags.report.display(), saved.verdict);
+        return Err(Error::new(message).help("give a report with a finding"));
+    }
+    let outputs = flags.outputs.prepare()?;
+    outputs.deliver(&super::test::in_turn(&scenarios, Mode::Test, false).await?)
+}
+
+fn scenario(flags: &ReplayFlags, report: &Report, finding: &Finding) -> Result<Scenario> {
+    let mut scenario = Scenario::new(target(flags, report)?);
+    scenario.name = report.scenario.clone();
+    scenario.batch = report.batch.max(2);
+    // A warning that remains must fail too, or a replay could not say that it does.
+    scenario.gates.strict = !finding.is_fault();
+    if let Some(reproduction) = &finding.reproduction {
+        scenario.calls = named_calls(&reproduction.calls);
+        scenario.read_back = named_calls(reproduction.read_back.as_slice()).pop();
+        let check = finding.check.parse().unwrap_or(Check::Crossing);
+        scenario.checks = Checks::Named(vec![check]);
+        scenario.sessions = vec![reproduction.sessions];
+        scenario.era = Some(reproduction.protocol);
+        if finding.check == Check::Crossing.as_str()
+            && reproduction.calls.len() >= 2
+            && finding.failed_rounds + u64::from(reproduction.release == Release::Serial) > 0
+        {
+            scenario.batch = reproduction.calls.len().max(report.target.identities.len());
+            scenario.replay = Some(reproduction.clone());
+        } else if matches!(finding.kind, Kind::StaleIdentity | Kind::ReplicaBound) {
+            scenario.rounds = Some(10);
+        }
+    }
+    flags.rounds.apply(&mut scenario)?;
+    flags.credentials.apply(&mut scenario)?;
+    from_environment(&mut scenario, report)?;
+    scenario.validate().map(|()| scenario)
+}
+
+fn target(flags: &ReplayFlags, report: &Report) -> Result<Target> {
+    let saved = &report.target;
+    let (has_url, has_command) = (!flags.urls.is_empty(), !flags.command.is_empty());
+    let mut target = Target {
+        urls: saved.urls.clone(),
+        pid: flags.pid,
+        client: saved.transport.filter(|_| saved.client),
+        ..Target::default()
+    };
+    if flags.start && saved.command.is_empty() {
+        return Err(
+            Error::new("the report holds no command to start").help("leave --start out, or give a command after `--`")
+        );
+    }
+    if !flags.start && !has_url && !has_command && saved.urls.is_empty() {
+        let message = format!(
+            "the report is of a command, which is started only when you say so: {}",
+            shell_line(&saved.command)
+        );
+        return Err(Error::new(message).help("if you trust it, add --start; or give another after `--`"));
+    }
+    let command = if flags.start { &saved.command } else { &flags.command };
+    Given { urls: flags.urls.clone(), command: command.clone() }.replace(&mut target, &mut Variables::default())?;
+    if let Some(Command { cwd, .. }) = target.command.as_mut().filter(|_| flags.start) {
+        cwd.clone_from(&saved.cwd);
+    }
+    if target.urls.iter().chain(command).any(|text| text.contains(REDACTED)) {
+        return Err(Error::new("the report's URL or command held a credential, which was not saved")
+            .help("give the URL or the command again"));
+    }
+    Ok(target)
+}
+
+/// Credentials that the run had and the flags do not give come from variables named after them.
+fn from_environment(scenario: &mut Scenario, report: &Report) -> Result<()> {
+    let mut variables = Variables::default();
+    for name in &report.target.headers {
+        let is_given = scenario.target.headers.iter().any(|header| header.name.eq_ignore_ascii_case(name));
+        if !is_given && std::env::var_os(header_variable(name)).is_some() {
+            scenario.target.headers.push(variables.header_of(name, &format!("${{{}}}", header_variable(name)))?);
+        }
+    }
+    for name in &report.target.identities {
+        if scenario.identities.iter().all(|identity| identity.name != *name) {
+            let variable = identity_variable(name);
+            let header = variables.header_of("Authorization", &format!("${{{variable}}}")).map_err(|_| {
+                Error::new(format!("the report was made with the identity `{name}`, whose credential is not saved"))
+                    .help(format!("give --identity '{name}=Header: value', or set {variable}"))
+            })?;
+            scenario.add_identity(name.clone(), header);
+        }
+    }
+    Ok(())
+}

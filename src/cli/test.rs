@@ -1,0 +1,76 @@
+//! `run` and `client`.
+
+use futures_util::FutureExt;
+
+use super::apply::of_flag;
+use super::flags::{ClientFlags, RunFlags};
+use super::output::say_aside;
+use crate::error::{Error, Result};
+use crate::progress::Progress;
+use crate::report::Report;
+use crate::run::{Mode, execute};
+use crate::scenario::{Scenario, Target, is_ignored, scenario_files};
+
+pub async fn run(flags: &RunFlags) -> Result<u8> {
+    let folder = flags.scenario.as_ref().filter(|path| path.is_dir());
+    let mut scenarios = Vec::new();
+    match (folder, &flags.scenario) {
+        (Some(folder), _) => {
+            for (name, path) in scenario_files(folder)? {
+                match is_ignored(&path) {
+                    true => say_aside(&format!("{} is marked as ignored.\n", path.display())),
+                    false => {
+                        scenarios.push(Scenario { name: Some(name), ..Scenario::load(&path, &flags.server.given())? })
+                    }
+                }
+            }
+        }
+        (None, Some(file)) => scenarios.push(Scenario::load(file, &flags.server.given())?),
+        (None, None) => scenarios.push(flags.server.scenario()?),
+    }
+    if scenarios.is_empty() {
+        return Err(Error::new("every scenario in the folder is marked as ignored")
+            .help("give one's file to run it all the same"));
+    }
+    let gates = flags.gates.gates()?;
+    for scenario in &mut scenarios {
+        flags.calls.apply(scenario)?;
+        flags.layout.apply(scenario)?;
+        flags.rounds.apply(scenario)?;
+        flags.credentials.apply(scenario)?;
+        scenario.gates = scenario.gates.overridden_by(&gates);
+        scenario.validate().map_err(|error| error.map_text(|text| scenario.secrets().redact(text)))?;
+    }
+    let outputs = flags.outputs.prepare()?;
+    let mode = if flags.dry_run { Mode::DryRun } else { Mode::Test };
+    outputs.deliver(&in_turn(&scenarios, mode, folder.is_some()).await?)
+}
+
+pub async fn client(flags: &ClientFlags) -> Result<u8> {
+    let client = of_flag("--transport", Some(&flags.transport), crate::client::parse_transport)?;
+    let mut scenario = Scenario::new(Target { client, ..Target::stdio(&flags.command) });
+    scenario.batch = flags.batch.unwrap_or(scenario.batch);
+    scenario.protocol = of_flag("--protocol", flags.protocol.as_ref(), str::parse)?;
+    scenario.gates = flags.gates.gates()?;
+    flags.rounds.apply(&mut scenario)?;
+    let outputs = flags.outputs.prepare()?;
+    outputs.deliver(&in_turn(&[scenario], Mode::Test, false).await?)
+}
+
+/// Runs scenarios one after another, until Ctrl-C. One report stands alone unless it is `of_folder`.
+pub async fn in_turn(scenarios: &[Scenario], mode: Mode, of_folder: bool) -> Result<Report> {
+    let interrupted = crate::process::interrupted().shared();
+    let mut reports = Vec::new();
+    for scenario in scenarios {
+        match execute(scenario, mode, &Progress::on_terminal(), interrupted.clone()).await {
+            Ok(report) => reports.push(report),
+            Err(error) if reports.is_empty() => return Err(error),
+            // What the earlier scenarios found is not lost to a mistake in a later one.
+            Err(error) => {
+                say_aside(&crate::render::terminal(&Report::of_scenarios(reports)));
+                return Err(error);
+            }
+        }
+    }
+    Ok(if reports.len() == 1 && !of_folder { reports.remove(0) } else { Report::of_scenarios(reports) })
+}

@@ -1,0 +1,188 @@
+//! The likely causes of faults, and their fixes.
+
+pub struct Text {
+    pub slug: &'static str,
+    pub explanation: &'static str,
+    pub fix: &'static str,
+}
+
+macro_rules! causes {
+    ($($variant:ident = $slug:literal, $explanation:literal, $fix:literal;)+) => {
+        #[derive(Clone, Copy, Debug, PartialEq)]
+        pub enum Cause {
+            $($variant,)+
+        }
+
+        impl Cause {
+            #[cfg(test)]
+            const ALL: &[Self] = &[$(Self::$variant),+];
+
+            pub fn text(self) -> Text {
+                match self {
+                    $(Self::$variant => Text { slug: $slug, explanation: $explanation, fix: $fix },)+
+                }
+            }
+        }
+    };
+}
+
+causes! {
+    RepliesBroadcast = "replies-broadcast",
+        "Each reply is offered to every session, and whichever is waiting on that request id takes it. Keeping a \
+         transport for each session does not help if a layer above sends to all of them.",
+        "Send each reply only to the transport that its request came from: one protocol server for each session. \
+         If a framework does the routing, the fault is the framework's.";
+    SharedTransport = "shared-transport",
+        "One transport serves several clients and files pending requests by id alone, so a second client's equal \
+         id takes over the first one's slot.",
+        "Create a transport and a server object for each session or, without sessions, for each request.";
+    SharedServerObject = "shared-server-object",
+        "One server object is connected to each new transport in turn, so it speaks to the newest caller and cuts \
+         off the rest.",
+        "Create the server object together with its transport, for each session or request. Share only data \
+         between them.";
+    SharedHandlerState = "shared-handler-state",
+        "A handler keeps a call's data in a variable that all calls share, and reads it back after an await, when \
+         another call has overwritten it.",
+        "Keep a call's arguments and results in local variables, or in a context made for the call. Look for \
+         module variables and fields of a shared object.";
+    SharedSessionState = "shared-session-state",
+        "A call's data is kept on its session, so calls of one session overwrite each other.",
+        "Keep it in local variables: one session runs many calls at once.";
+    SharedResponseSlot = "shared-response-slot",
+        "The server remembers one current request or response, or answers them in order of arrival, so an answer \
+         goes out on another call's connection.",
+        "Tie each answer to its own request's connection, by session and id.";
+    GlobalConnection = "global-connection",
+        "The server holds one connection or session for everyone, so a new client displaces the one before. No \
+         overlap is needed.",
+        "Keep a map from session id to transport, and look the caller's up on each request.";
+    PoisonedCache = "poisoned-cache",
+        "A lookup that misses the cache shares state with others running at the time, and the wrong answer is then \
+         cached.",
+        "Keep the key and the value in local variables from the miss until the store.";
+    SideTrafficBroadcast = "side-traffic-broadcast",
+        "Logs, progress or server requests go to every session, or to the latest, rather than to the call that \
+         caused them.",
+        "Send them through the context that the handler is given for its own request.";
+    SubscriptionsMixed = "subscriptions-mixed",
+        "Notifications are tagged with one shared subscription id.",
+        "Tag each notification with the id of the listen request on whose stream it is sent.";
+    RepeatedSend = "repeated-send",
+        "An answer is sent by more than one path, such as a retry, a timeout or a listener added for each call.",
+        "Remove a request from the pending ones as it is answered, and send only if it was still there.";
+    InterleavedWrites = "interleaved-writes",
+        "Messages are written in pieces by tasks that share one stream.",
+        "Write each whole message in one call, under a lock or from a single writer task.";
+    StuckUnderOverlap = "stuck-under-overlap",
+        "Calls that overlap wait for something that never comes: a lock, a pooled connection, or a callback that a \
+         later call replaced.",
+        "Find what a hung call awaits, and give each call its own. If it is only slow, raise --timeout.";
+    SharedResource = "shared-resource",
+        "Handlers share something that takes one user at a time, such as a connection, a cursor or a file.",
+        "Use a pool, or hold a lock for as long as it is in use. To shed load on purpose, answer 429.";
+    SharedIdentityState = "shared-identity-state",
+        "The caller's identity is kept in a variable that all requests share, so a handler can read another \
+         caller's.",
+        "Pass the identity with the request's own context, or close over it in a server object made for the \
+         request.";
+    CacheIgnoresIdentity = "cache-ignores-identity",
+        "Answers are cached by their arguments alone, so one identity gets what was computed for another.",
+        "Make the identity part of the cache key.";
+    WrongAlone = "wrong-alone",
+        "It goes wrong with no other call about, so this is not a race.",
+        "Make the tool's result agree with its outputSchema and the scenario's expectations, or correct those.";
+    IdentityFixedAtHandshake = "identity-fixed-at-handshake",
+        "Handlers see the headers of the request that opened the session, not those of the call.",
+        "Read credentials from each request, or refuse a session's requests when its credential changes.";
+    CloseEndsSharedResource = "close-ends-shared-resource",
+        "Ending one session closes something that all sessions use, often in a lifespan or close hook that runs \
+         for each session.",
+        "Open and close shared resources with the process, or count their users.";
+    CancelSpreads = "cancel-spreads",
+        "Cancelling one call reaches further than that call: it is looked up by id alone, or its exception ends a \
+         shared task.",
+        "Look up a cancellation by session and id, and contain it in that call's task. Upgrade the SDK if the \
+         fault is there.";
+    DisconnectSpreads = "disconnect-spreads",
+        "A caller's dropped connection raises an error that nothing catches, or closes something shared.",
+        "Handle a failed write and a closed socket within that request.";
+    UnguardedLazyStart = "unguarded-lazy-start",
+        "Something is set up on first use, with an await between the test and the set, so overlapping first \
+         requests each do it, or use it half done.",
+        "Set it up before serving, or store one promise or lock that every first caller awaits.";
+    StateOutlivesSession = "state-outlives-session",
+        "Something made for a session or call is still referred to after it ends: a map entry, a listener, a timer \
+         or a child process.",
+        "Release it when the session closes or the call ends, and bound any cache.";
+    UnguardedReadModifyWrite = "unguarded-read-modify-write",
+        "A write reads the whole state, changes it and stores it, and overlapping writes overwrite each other.",
+        "Make the change atomic: a lock around all three steps, a queue of writes, or a transaction.";
+    TornBytes = "torn-bytes",
+        "Bytes are decoded or parsed one read at a time, so a character or a message that spans two reads is \
+         damaged.",
+        "Buffer bytes until a message is whole, or use a streaming decoder, with one buffer for each stream.";
+    BlockedEventLoop = "blocked-event-loop",
+        "A handler blocks the thread that serves everyone, or all requests wait on one lock.",
+        "Await non-blocking calls, or move the work to a thread.";
+    IdsCoerced = "ids-coerced",
+        "Pending requests are filed under the id as text, or tested for truth, so 7 meets \"7\" or 0 is taken for \
+         none.",
+        "File them by the id's type and value, and test for presence.";
+    RepeatedIdAccepted = "repeated-id-accepted",
+        "A request whose id is already in flight in its session replaces the earlier one. The client is at fault, \
+         but real ones do it.",
+        "Refuse the second request with an error.";
+    ReplayIgnoresStream = "replay-ignores-stream",
+        "The event store replays everything after an event id, whichever stream or session it was for.",
+        "Record each event's session and stream, and replay only that stream's.";
+    SessionInOneReplica = "session-in-one-replica",
+        "A session lives in the memory of the replica that opened it.",
+        "Route by Mcp-Session-Id, share the session store, or serve without sessions.";
+    StateInOneReplica = "state-in-one-replica",
+        "The call needs something that only some replicas have: data, configuration or a newer version.",
+        "Deploy the replicas alike, and keep state that calls need in a shared store.";
+    FirstFinisherCloses = "first-finisher-closes",
+        "Callers share one session, and each closes it when it is done.",
+        "Let one owner close the session after all callers, count its users, or give each caller its own.";
+    StartNotShared = "start-not-shared",
+        "The client tests whether it has started and connects later, with no lock held between the two.",
+        "Hold the lock until the connection is ready, or store one start task that every caller awaits.";
+    CallersRunAhead = "callers-run-ahead",
+        "Callers that find the client starting go on without waiting for it.",
+        "Have them await the start that is under way.";
+    CacheLockNotShared = "cache-lock-not-shared",
+        "Every caller that finds the tools cache empty fetches the list.",
+        "Keep one lock, or one fetch task, with the cache.";
+    RepliesMatchedByOrder = "replies-matched-by-order",
+        "The client hands replies to callers by their order, or through shared state, rather than by id.",
+        "Keep a map from request id to waiting caller, and draw ids from one counter.";
+    ReplyDropped = "reply-dropped",
+        "The client loses a reply that comes out of order or while it is busy with another.",
+        "Register each caller under its id before sending, and keep reading until all are answered.";
+    CallResent = "call-resent",
+        "The client sends a call again while the first is still running, so the tool runs twice.",
+        "Do not retry a call that may have arrived, unless the tool is idempotent.";
+    IdsReused = "ids-reused",
+        "The client draws request ids in a way that lets concurrent calls get the same one.",
+        "Draw ids from one atomic counter for each session.";
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn the_page_of_causes_is_current() {
+        let row = |cause: &Cause| {
+            let Text { slug, explanation, fix } = cause.text();
+            format!("| `{slug}` | {explanation} | {fix} |\n")
+        };
+        let head = "# Causes\n\nA finding's `cause` is one of these, or null. It is the likely cause: \
+                    [checks.md](checks.md#diagnosis) says how it is chosen.\n\n| Cause | What happens | Fix |\n|---|---|---|\n";
+        crate::assert_published(
+            "docs/causes.md",
+            &Cause::ALL.iter().map(row).fold(head.to_owned(), |page, row| page + &row),
+        );
+    }
+}

@@ -1,0 +1,181 @@
+//! Diagnosis by experiment: repeat a failing round with one thing changed at a time, and read the pattern.
+
+use std::collections::BTreeSet;
+use std::time::{Duration, Instant};
+
+use super::Cause;
+use crate::checks::crossing::{Batch, Lead, Member, Observed};
+use crate::history::Round;
+use crate::judge::{Sign, Symptom};
+use crate::lab::{Lab, back_off};
+use crate::report::Experiment;
+use crate::stats::{Tally, rounds_to_catch};
+use crate::vocabulary::{Ids, Kind, Release, Sessions};
+
+const TIME_FOR_EACH: Duration = Duration::from_millis(900);
+const MOST_CALLS: usize = 8;
+
+#[derive(Clone, Copy, PartialEq)]
+enum Setting {
+    EqualIds,
+    DistinctIds,
+    OneSession,
+    NoOverlap,
+    OneTool,
+    TwoTools,
+}
+
+pub struct Findings<'a> {
+    observed: &'a Observed,
+    lead: &'a Lead,
+    rows: Vec<(Setting, Tally)>,
+    /// Every kind that showed in the experiments.
+    pub kinds: BTreeSet<Kind>,
+}
+
+/// Runs a batch again with new arguments, and returns the round and what it showed.
+pub async fn attempt(lab: &mut Lab, batch: &Batch) -> (Round, Vec<Symptom>) {
+    let plan = batch.again(lab).plan(lab);
+    lab.engine.patience = lab.short_patience(batch.members.len());
+    let round = lab.engine.run(plan).await;
+    back_off(&round).await;
+    let judgement = lab.oracle.judge(&round, None);
+    let errors = judgement.errors.iter().map(|&index| Symptom::error(Kind::OverlapError, &round, index));
+    let symptoms = judgement.symptoms.iter().cloned().chain(errors).collect();
+    (round, symptoms)
+}
+
+impl<'a> Findings<'a> {
+    pub fn new(observed: &'a Observed, lead: &'a Lead) -> Self {
+        Self { observed, lead, rows: Vec::new(), kinds: BTreeSet::new() }
+    }
+
+    pub async fn gather(&mut self, lab: &mut Lab) {
+        let Lead { batch, symptom, rate } = self.lead;
+        let involved = |index| [symptom.victim, symptom.owner].contains(&Some(index));
+        let mut base =
+            batch.only(|index| index < MOST_CALLS - 2 || involved(index) || batch.members.len() <= MOST_CALLS);
+        if base.release == Release::Serial {
+            base.release = Release::Barrier;
+        }
+        let several = if base.sessions == Sessions::Shared { Sessions::Separate } else { base.sessions };
+        let apart = |ids| Batch { sessions: several, ids, ..base.clone() };
+        let mut variants = Vec::new();
+        if !lab.is_stdio() {
+            variants.extend([(Setting::EqualIds, apart(Ids::Equal)), (Setting::DistinctIds, apart(Ids::Distinct))]);
+        }
+        variants.push((Setting::OneSession, Batch { sessions: Sessions::Shared, ids: Ids::Distinct, ..base.clone() }));
+        let few = batch.only(|index| index < 2 || involved(index));
+        variants.push((Setting::NoOverlap, Batch { release: Release::Serial, ..few }));
+        let first = symptom.victim.map_or(0, |victim| batch.members[victim].ask.probe);
+        if let Some(second) =
+            (0..lab.probes().len()).find(|&other| !lab.probes()[other].is_same_tool(&lab.probes()[first]))
+        {
+            variants.push((Setting::OneTool, with_tools(lab, &base, [first, first])));
+            variants.push((Setting::TwoTools, with_tools(lab, &base, [first, second])));
+        }
+        let enough = rounds_to_catch(rate.rate().max(0.01) / 2.0, 0.02).max(12);
+        for (setting, variant) in variants {
+            self.rows.push((setting, Tally::default()));
+            let (started, mut hung) = (Instant::now(), false);
+            while let Some((_, tally)) = self.rows.last_mut().filter(|(_, tally)| {
+                let is_plain = tally.hits >= if hung { 2 } else { 10 };
+                tally.trials < enough && !is_plain && (tally.trials < 2 || started.elapsed() < TIME_FOR_EACH)
+            }) {
+                let (_, symptoms) = attempt(lab, &variant).await;
+                let failed = symptoms.iter().any(|found| found.kind == symptom.kind);
+                hung |= symptoms.iter().any(|found| found.sign == Sign::Hang);
+                tally.add(failed);
+                self.kinds.extend(symptoms.iter().map(|found| found.kind).filter(|_| failed));
+            }
+            lab.rest().await;
+        }
+    }
+
+    pub fn table(&self) -> Vec<Experiment> {
+        let row = |(setting, tally): &(Setting, Tally)| {
+            let setting = match setting {
+                Setting::EqualIds => "several sessions, equal ids",
+                Setting::DistinctIds => "several sessions, distinct ids",
+                Setting::OneSession => "one session",
+                Setting::NoOverlap => "no overlap",
+                Setting::OneTool => "one tool",
+                Setting::TwoTools => "two tools",
+            };
+            Experiment { setting: setting.into(), failed_rounds: tally.hits, rounds: tally.trials }
+        };
+        self.rows.iter().filter(|(_, tally)| tally.trials > 0).map(row).collect()
+    }
+
+    fn tally(&self, setting: Setting) -> Tally {
+        self.rows.iter().find(|(tried, _)| *tried == setting).map(|(_, tally)| *tally).unwrap_or_default()
+    }
+
+    /// Whether the fault showed in this setting, in an experiment or in the rounds before.
+    fn fails(&self, setting: Setting) -> bool {
+        let in_rounds = |&(sessions, ids): &(Sessions, Ids)| match setting {
+            Setting::EqualIds => ids == Ids::Equal,
+            Setting::DistinctIds => ids == Ids::Distinct && sessions != Sessions::Shared,
+            Setting::OneSession => sessions == Sessions::Shared,
+            _ => false,
+        };
+        let is_only_kind =
+            self.observed.leads.keys().all(|kind| self.kinds.contains(kind) || *kind == self.lead.symptom.kind);
+        self.tally(setting).hits > 0 || (is_only_kind && self.observed.settings.iter().any(in_rounds))
+    }
+
+    /// Whether it stayed away for long enough that it would have shown, at the best rate that was seen.
+    fn is_clean(&self, setting: Setting) -> bool {
+        let best = self.rows.iter().map(|(_, tally)| tally.rate()).fold(self.lead.rate.rate(), f64::max);
+        !self.fails(setting) && self.tally(setting).trials >= rounds_to_catch(best.min(0.8), 0.1)
+    }
+
+    pub fn cause(&self, symptom: &Symptom) -> Option<Cause> {
+        use Setting::*;
+        let saw = |sign| self.observed.signs.contains(&sign);
+        let needs_no_overlap = self.tally(NoOverlap).rate() >= 0.5;
+        let needs_equal_ids = self.fails(EqualIds) && self.is_clean(DistinctIds) && !self.fails(OneSession);
+        let whatever_the_ids = self.fails(DistinctIds) || self.fails(OneSession);
+        let needs_one_session = self.fails(OneSession) && self.is_clean(EqualIds) && self.is_clean(DistinctIds);
+        let is_identity = symptom.kind == Kind::CrossedIdentity;
+        Some(match symptom.sign {
+            Sign::Subscription => Cause::SubscriptionsMixed,
+            Sign::Garbled => Cause::InterleavedWrites,
+            Sign::Replay => Cause::ReplayIgnoresStream,
+            Sign::Cached if is_identity => Cause::CacheIgnoresIdentity,
+            Sign::Cached => Cause::PoisonedCache,
+            Sign::Progress | Sign::ServerRequest | Sign::Log if needs_equal_ids => Cause::SharedServerObject,
+            Sign::Progress | Sign::ServerRequest | Sign::Log => Cause::SideTrafficBroadcast,
+            _ if needs_equal_ids && (saw(Sign::Hang) || saw(Sign::EmptyStream)) => Cause::SharedTransport,
+            _ if needs_equal_ids => Cause::RepliesBroadcast,
+            Sign::Content if is_identity && (whatever_the_ids || needs_no_overlap) => Cause::SharedIdentityState,
+            // With no caller left waiting, every session had its own answer besides the others'.
+            Sign::Repeat | Sign::ForeignId
+                if !saw(Sign::Hang) && symptom.kind != Kind::CrossedReply && self.is_clean(OneSession) =>
+            {
+                Cause::RepliesBroadcast
+            }
+            Sign::Repeat => Cause::RepeatedSend,
+            _ if needs_no_overlap && self.is_clean(OneSession) => Cause::GlobalConnection,
+            _ if needs_no_overlap || !whatever_the_ids => return None,
+            Sign::Content | Sign::Schema if needs_one_session => Cause::SharedSessionState,
+            Sign::Content | Sign::Schema => Cause::SharedHandlerState,
+            Sign::ForeignId | Sign::ResponseOnGet => Cause::SharedResponseSlot,
+            Sign::EmptyStream => Cause::SharedServerObject,
+            Sign::Hang => Cause::StuckUnderOverlap,
+            Sign::Error => Cause::SharedResource,
+            Sign::SessionGone => return None,
+        })
+    }
+}
+
+/// The same round with its calls taken in turn from these probes.
+fn with_tools(lab: &mut Lab, batch: &Batch, probes: [usize; 2]) -> Batch {
+    let members = batch.members.iter().enumerate().map(|(place, member)| {
+        let (probe, identity) = (probes[place % 2], member.ask.identity);
+        let never_seen = member.ask.pooled.is_none() && lab.probes()[probe].renewable;
+        let ask = if never_seen { lab.fresh(probe, identity).into() } else { lab.judgeable(probe, identity, place) };
+        Member { ask, ..member.clone() }
+    });
+    Batch { members: members.collect(), ..*batch }
+}

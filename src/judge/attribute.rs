@@ -1,0 +1,260 @@
+//! Whose answer is this? A crossed reply usually has the right id and a valid schema, so only its content can tell.
+
+use super::fields::{Field, Key, Reading, value_at};
+use super::profile::Role;
+use super::{Oracle, Probe, Proof, Sign, Symptom, expectation};
+use crate::history::{Exchange, Round};
+use crate::plan::Ask;
+use crate::vocabulary::Kind;
+
+/// Matched characters from which chance is no explanation.
+const STRONG_WEIGHT: u32 = 6;
+/// Shorter values are shared by different inputs too often to be worth a second look.
+const COLLISION_WEIGHT: u32 = 4;
+
+struct Case<'a> {
+    oracle: &'a Oracle,
+    round: &'a Round,
+    readings: &'a [Option<Reading>],
+    index: usize,
+    ask: &'a Ask,
+    probe: &'a Probe,
+    reading: &'a Reading,
+    reference: &'a [Field],
+}
+
+struct Match {
+    owner: Option<usize>,
+    key: Key,
+    weight: u32,
+    proof: Proof,
+}
+
+/// Ok(true) if the answer is the call's own and could have been told from a peer's; Ok(false) if it proves nothing.
+pub fn attribute(oracle: &Oracle, round: &Round, readings: &[Option<Reading>], index: usize) -> Result<bool, Symptom> {
+    let exchange = &round.exchanges[index];
+    let (ask, probe) = (&*exchange.call.ask, oracle.probe_of(exchange));
+    let Some(reading) = &readings[index] else { return Ok(false) };
+    let case = Case { oracle, round, readings, index, ask, probe, reading, reference: probe.profile.reference(ask) };
+
+    if let Some(found) = case.foreign_marker() {
+        return Err(case.crossing(found));
+    }
+    let missed = case.missed_expectation(exchange);
+    let changed: Vec<&Field> = case.reference.iter().filter(|field| !reading.has(field)).collect();
+    let found = missed.as_ref().and_then(|_| case.meets_peers_expectation());
+    let found = found.or_else(|| case.best_peer(&changed)).or_else(|| case.other_identity(&changed));
+    if let Some(found) = found.or_else(|| case.other_shape()).or_else(|| case.collision()) {
+        // What the user expects does not drift, so a miss needs no confirming.
+        return Err(
+            case.crossing(Match { proof: if missed.is_some() { Proof::Certain } else { found.proof }, ..found })
+        );
+    }
+    if let Some((_, how)) = missed {
+        return Err(Symptom::certain(
+            Kind::WrongResult,
+            Sign::Content,
+            Some(index),
+            format!("got a wrong result: {how}"),
+        ));
+    }
+    // A field that is the same for every call may follow the load, as a count of running calls does.
+    let telling = changed.iter().find(|field| probe.profile.role(field.key).is_some());
+    match telling.or(changed.first().filter(|_| changed.len() == case.reference.len() && ask.pooled.is_some())) {
+        Some(field) => {
+            let detail = "got an answer that is neither its own nor another call's";
+            let symptom = Symptom::certain(Kind::WrongResult, Sign::Content, Some(index), detail);
+            Err(Symptom { proof: Proof::Weak, key: Some(field.key), ..symptom })
+        }
+        None => Ok(!probe.only_errors && case.peers().any(|(_, peer)| case.can_tell_from(peer))),
+    }
+}
+
+impl Case<'_> {
+    fn peers(&self) -> impl Iterator<Item = (usize, &Exchange)> {
+        let is_peer =
+            |(index, peer): &(usize, &Exchange)| *index != self.index && !peer.call.ask.same_question(self.ask);
+        self.round.exchanges.iter().enumerate().filter(is_peer)
+    }
+
+    fn reference_of(&self, peer: &Exchange) -> &[Field] {
+        self.oracle.probe_of(peer).profile.reference(&peer.call.ask)
+    }
+
+    fn can_tell_from(&self, peer: &Exchange) -> bool {
+        let (profile, theirs) = (&self.probe.profile, self.reference_of(peer));
+        let differs = |field: &Field| match profile.role(field.key) {
+            Some(Role::Echo) => peer.call.ask.marker != self.ask.marker,
+            _ => value_at(theirs, field.key).is_some_and(|their| their != field),
+        };
+        let other = self.oracle.probe_of(peer);
+        self.reference.iter().any(differs)
+            || (self.ask.pooled.is_none() && !profile.unique.is_empty())
+            || (!other.is_same_tool(self.probe) && !self.reference.is_empty() && self.reference != theirs)
+            || self.probe.expectations().is_some_and(|ours| {
+                let is_marked =
+                    || format!("{:?}{:?}", ours.expect, ours.expect_text).contains(crate::marker::PLACEHOLDER);
+                let same = |theirs: &crate::scenario::NamedCall| {
+                    (&ours.expect, &ours.expect_text) == (&theirs.expect, &theirs.expect_text)
+                };
+                !other.expectations().is_some_and(same) || is_marked()
+            })
+    }
+
+    fn crossing(&self, found: Match) -> Symptom {
+        let owner = found.owner.map(|owner| &self.round.exchanges[owner].call.ask);
+        let by_identity = self.probe.profile.role(found.key) == Some(Role::Identity);
+        let (kind, detail) = match owner {
+            Some(owner) if owner.identity != self.ask.identity => {
+                (Kind::CrossedIdentity, "got another identity's answer")
+            }
+            None if by_identity => (Kind::CrossedIdentity, "got another identity's answer"),
+            Some(_) => (Kind::CrossedReply, "got another call's answer"),
+            None => (Kind::CrossedReply, "got the answer to a call of an earlier round"),
+        };
+        let symptom = Symptom::certain(kind, Sign::Content, Some(self.index), detail).from(found.owner);
+        Symptom { proof: found.proof, key: Some(found.key), ..symptom }
+    }
+
+    /// Another call's marker where this tool, or that call's tool, echoes its caller's.
+    fn foreign_marker(&self) -> Option<Match> {
+        let profile = &self.probe.profile;
+        let found = self.reading.foreign.iter().filter_map(|&(key, marker)| {
+            let owner = self.round.exchanges.iter().position(|peer| peer.call.ask.marker == marker);
+            let echoes = |probe: &Probe| probe.profile.role(key) == Some(Role::Echo);
+            let is_theirs = owner.is_some_and(|owner| echoes(self.oracle.probe_of(&self.round.exchanges[owner])));
+            let lacks_own = || self.reference.iter().any(|field| !self.reading.has(field)) || self.reference.is_empty();
+            let is_misplaced = echoes(self.probe) || (is_theirs && !profile.shows_others_at(key) && lacks_own());
+            // A search may also find what earlier rounds wrote, beside its own; only a peer's is proof by itself.
+            let is_beside_own = owner.is_none() && self.reading.value(key).is_some();
+            (is_misplaced && !is_beside_own).then_some(Match { owner, key, weight: 0, proof: Proof::Certain })
+        });
+        // The first of several, with a peer of this round before a call of an earlier one.
+        found.min_by_key(|found| (found.owner.is_none(), self.is_in_text(found.key)))
+    }
+
+    fn is_in_text(&self, key: Key) -> bool {
+        self.probe.profile.path(key).is_none_or(|path| path.starts_with("text"))
+    }
+
+    fn missed_expectation(&self, asker: &Exchange) -> Option<(String, String)> {
+        let expected = self.oracle.probe_of(asker).expectations()?;
+        let result = self.round.exchanges[self.index].success()?;
+        expectation::miss(expected, &self.oracle.markers.text(asker.call.ask.marker), result)
+    }
+
+    fn meets_peers_expectation(&self) -> Option<Match> {
+        let is_met = |peer: &Exchange| {
+            self.oracle.probe_of(peer).expectations().is_some() && self.missed_expectation(peer).is_none()
+        };
+        let (owner, _) = self.peers().find(|(_, peer)| is_met(peer))?;
+        Some(Match { owner: Some(owner), key: 0, weight: 0, proof: Proof::Certain })
+    }
+
+    /// The peer whose lone answer explains most of what changed: any field of the same tool, or all of another's.
+    fn best_peer(&self, changed: &[&Field]) -> Option<Match> {
+        if changed.is_empty() {
+            return None;
+        }
+        let matches = self.peers().filter_map(|(owner, peer)| {
+            let (other, theirs) = (self.oracle.probe_of(peer), self.reference_of(peer));
+            let same_tool = other.is_same_tool(self.probe);
+            let is_telling = |field: &Field| other.profile.role(field.key).is_some_and(|role| role != Role::Echo);
+            let is_evidence = |field: &&Field| match same_tool {
+                true => is_telling(field) && changed.iter().any(|ours| ours.key == field.key),
+                false => value_at(self.reference, field.key) != Some(field),
+            };
+            if !same_tool && !theirs.iter().all(|field| self.reading.has(field)) {
+                return None;
+            }
+            let matched: Vec<&Field> =
+                theirs.iter().filter(|field| self.reading.has(field)).filter(is_evidence).collect();
+            let is_rare = |field: &&&Field| other.profile.role(field.key) != Some(Role::Varying);
+            let weight = distinct_weight(matched.iter().filter(is_rare).map(|field| **field));
+            let is_sure = self.ask.pooled.is_some() && !self.probe.drifts;
+            let key = matched.iter().min_by_key(|field| (self.is_in_text(field.key), u32::MAX - field.weight))?.key;
+            Some(Match {
+                owner: Some(owner),
+                key,
+                weight: weight + matched.len() as u32,
+                proof: proof(weight, is_sure),
+            })
+        });
+        matches.max_by_key(|found| found.weight)
+    }
+
+    /// Another identity's value, though no call of that identity with a known answer is in the round.
+    fn other_identity(&self, changed: &[&Field]) -> Option<Match> {
+        let profile = &self.probe.profile;
+        let mirrors = profile.pool.iter().filter(|entry| entry.ask.arguments == self.ask.arguments);
+        let mirrors = mirrors.map(|entry| (entry.ask.identity, entry.fields.as_slice()));
+        let constants = profile.pool.iter().map(|entry| (entry.ask.identity, profile.constants_of(entry.ask.identity)));
+        changed.iter().filter(|field| profile.role(field.key).is_some()).find_map(|field| {
+            let mut others =
+                mirrors.clone().chain(constants.clone()).filter(|(identity, _)| *identity != self.ask.identity);
+            let (identity, theirs) =
+                others.find(|(_, theirs)| value_at(theirs, field.key).is_some_and(|f| self.reading.has(f)))?;
+            let owner = self.peers().find(|(_, peer)| peer.call.ask.identity == identity).map(|(owner, _)| owner);
+            let weight = value_at(theirs, field.key)?.weight;
+            Some(Match {
+                owner,
+                key: field.key,
+                weight,
+                proof: proof(weight, self.ask.pooled.is_some() && !self.probe.drifts),
+            })
+        })
+    }
+
+    /// An answer with another tool's fields and without this one's, which would otherwise pass for a schema error.
+    fn other_shape(&self) -> Option<Match> {
+        let has = |key: &Key| self.reading.value(*key).is_some();
+        let shape = &self.probe.profile.shape;
+        if shape.iter().all(has) {
+            return None;
+        }
+        let found = self.peers().filter_map(|(owner, peer)| {
+            let theirs = &self.oracle.probe_of(peer).profile.shape;
+            let key = *theirs.iter().find(|key| !shape.contains(key)).filter(|_| theirs.iter().all(has))?;
+            let same_answer =
+                self.readings[owner].as_ref().is_some_and(|their| their.value(key) == self.reading.value(key));
+            Some(Match { owner: Some(owner), key, weight: same_answer.into(), proof: Proof::Strong })
+        });
+        found.max_by_key(|found| found.weight)
+    }
+
+    /// Never-seen arguments have no known answer, but where every input has its own value, two must not share one.
+    fn collision(&self) -> Option<Match> {
+        let unique = &self.probe.profile.unique;
+        if self.ask.pooled.is_some() || unique.is_empty() {
+            return None;
+        }
+        let ours = || unique.iter().filter_map(|&key| value_at(&self.reading.fields, key));
+        let asks_otherwise = |peer: &Exchange| peer.call.ask.arguments != self.ask.arguments;
+        let peers = self
+            .peers()
+            .filter(|(_, peer)| self.oracle.probe_of(peer).is_same_tool(self.probe) && asks_otherwise(peer));
+        let found = peers.filter_map(|(owner, _)| {
+            let theirs = self.readings[owner].as_ref()?;
+            let longest = ours()
+                .filter(|field| theirs.has(field))
+                .max_by_key(|field| (field.weight, !self.is_in_text(field.key)))?;
+            let weight = distinct_weight(ours().filter(|field| theirs.has(field)).copied());
+            let found =
+                Match { owner: Some(owner), key: longest.key, weight, proof: proof(weight, !self.probe.drifts) };
+            (weight >= COLLISION_WEIGHT).then_some(found)
+        });
+        found.max_by_key(|found| found.weight)
+    }
+}
+
+/// A result usually says everything twice, as structure and as text, which is no more evidence than once.
+fn distinct_weight(fields: impl Iterator<Item = Field>) -> u32 {
+    let mut values: Vec<(u64, u32)> = fields.map(|field| (field.value, field.weight)).collect();
+    values.sort_unstable();
+    values.dedup();
+    values.iter().map(|(_, weight)| weight).sum()
+}
+
+fn proof(weight: u32, reference_is_sure: bool) -> Proof {
+    if weight >= STRONG_WEIGHT && reference_is_sure { Proof::Strong } else { Proof::Weak }
+}

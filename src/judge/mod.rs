@@ -1,0 +1,177 @@
+//! Judges a round's history. Nothing here has a clock, randomness or I/O.
+
+mod attribute;
+mod delivery;
+mod expectation;
+mod fields;
+mod probe;
+mod profile;
+#[cfg(test)]
+mod tests;
+
+pub use fields::{Field, Key, Labels, Reading};
+pub use probe::{Probe, Source};
+pub use profile::{Profile, Role, Sampled};
+
+use crate::history::{End, Exchange, Round};
+use crate::marker::Markers;
+use crate::report::Doubt;
+use crate::schema::Problem;
+use crate::vocabulary::{Kind, Revision};
+
+/// All that is known about what a server should answer.
+#[derive(Clone)]
+pub struct Oracle {
+    pub markers: Markers,
+    pub revision: Revision,
+    /// Whether the server can know that two requests come from one client.
+    pub has_sessions: bool,
+    pub probes: Vec<Probe>,
+}
+
+#[derive(Debug, Default)]
+pub struct Judgement {
+    pub symptoms: Vec<Symptom>,
+    /// Calls that ended in an error, which means something only beside their rate alone.
+    pub errors: Vec<usize>,
+    /// Calls whose answer could be told from a peer's, or that showed a fault.
+    pub judged: u64,
+    pub refused: u64,
+    /// Why some calls prove nothing either way.
+    pub doubts: Vec<Doubt>,
+    pub notes: Vec<String>,
+}
+
+/// Something wrong with one call or one message.
+#[derive(Clone, Debug)]
+pub struct Symptom {
+    pub kind: Kind,
+    pub sign: Sign,
+    pub proof: Proof,
+    /// The call that was wronged, and the one whose answer or message it got: indexes into the round.
+    pub victim: Option<usize>,
+    pub owner: Option<usize>,
+    /// The field that gave it away.
+    pub key: Option<Key>,
+    pub detail: String,
+}
+
+/// How a symptom showed, which diagnosis goes by.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub enum Sign {
+    /// A response with the right id and the wrong content.
+    Content,
+    /// The same, and the call gets that content again alone.
+    Cached,
+    /// A response with an id that the caller did not send.
+    ForeignId,
+    /// A response on the stream that must carry none.
+    ResponseOnGet,
+    Progress,
+    Log,
+    ServerRequest,
+    Subscription,
+    Replay,
+    Repeat,
+    Hang,
+    EmptyStream,
+    Garbled,
+    Schema,
+    Error,
+    SessionGone,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub enum Proof {
+    /// Nothing but a fault explains it.
+    Certain,
+    /// A match too long for chance. It stands once the call, made alone again, gives its old answer.
+    Strong,
+    /// It stands once it shows clearly more often than in calls made alone.
+    Weak,
+}
+
+impl Symptom {
+    pub fn certain(kind: Kind, sign: Sign, victim: Option<usize>, detail: impl Into<String>) -> Self {
+        Self { kind, sign, proof: Proof::Certain, victim, owner: None, key: None, detail: detail.into() }
+    }
+
+    pub fn from(self, owner: Option<usize>) -> Self {
+        Self { owner, ..self }
+    }
+
+    pub fn error(kind: Kind, round: &Round, index: usize) -> Self {
+        let end = &round.exchanges[index].reply.end;
+        let sign = if matches!(end, End::Status(404, _)) { Sign::SessionGone } else { Sign::Error };
+        Self { proof: Proof::Weak, ..Self::certain(kind, sign, Some(index), format!("failed: {}", end.describe())) }
+    }
+}
+
+impl Judgement {
+    pub fn certain(&self) -> impl Iterator<Item = &Symptom> {
+        self.symptoms.iter().filter(|symptom| symptom.proof == Proof::Certain)
+    }
+}
+
+impl Oracle {
+    /// `previous` is the round before on the same sessions, whose late messages may turn up in this one.
+    pub fn judge(&self, round: &Round, previous: Option<&Round>) -> Judgement {
+        let mut judgement = Judgement::default();
+        delivery::judge(self, round, previous, &mut judgement);
+        let readings: Vec<Option<Reading>> = round.exchanges.iter().map(|exchange| self.read(exchange)).collect();
+        for (index, exchange) in round.exchanges.iter().enumerate() {
+            let attributed = readings[index].as_ref().map(|_| attribute::attribute(self, round, &readings, index));
+            let is_crossed = matches!(&attributed, Some(Err(symptom)) if symptom.kind.is_crossing());
+            let violated = !is_crossed && self.validate(exchange, index, &mut judgement);
+            match (attributed, &exchange.reply.end) {
+                (Some(Ok(told_apart)), _) => judgement.judged += u64::from(told_apart || violated),
+                (Some(Err(symptom)), _) => {
+                    judgement.judged += 1;
+                    judgement.symptoms.extend((!violated).then_some(symptom));
+                }
+                _ if exchange.walked_away() => {}
+                (None, End::Refused(_)) => judgement.refused += 1,
+                (None, End::OverLimit(what)) => {
+                    judgement.doubts.push(Doubt::new(what, "fix the server, which sent more than any real one does"));
+                }
+                (None, End::Overloaded(what)) => judgement.doubts.push(crate::lab::overloaded(what)),
+                (None, End::Answered(_) | End::Status(..) | End::Broken(_) | End::Gone(_)) => {
+                    judgement.errors.push(index)
+                }
+                (None, End::Empty | End::TimedOut(_) | End::Left) => {}
+            }
+        }
+        judgement.symptoms.sort_by_key(|symptom| (symptom.kind, symptom.owner.is_none()));
+        judgement
+    }
+
+    /// The fields of a call's answer, if it got one that can be judged.
+    pub fn read(&self, exchange: &Exchange) -> Option<Reading> {
+        let End::Answered(response) = &exchange.reply.end else { return None };
+        let is_usable = exchange.success().is_some() || self.probe_of(exchange).only_errors;
+        is_usable.then(|| Reading::of(response, self.markers, exchange.call.ask.marker, None))
+    }
+
+    pub fn probe_of(&self, exchange: &Exchange) -> &Probe {
+        &self.probes[exchange.call.ask.probe]
+    }
+
+    /// Checks a result against the `outputSchema` of the tool that was called. True if it breaks it.
+    fn validate(&self, exchange: &Exchange, index: usize, judgement: &mut Judgement) -> bool {
+        let probe = self.probe_of(exchange);
+        let (Some(schema), Some(result)) = (&probe.output, exchange.success()) else { return false };
+        let detail = match result.get("structuredContent").map(|content| schema.check(content)) {
+            Some(Ok(())) => return false,
+            None if self.revision < Revision::Jun2025 => return false,
+            None => "got a result with no structuredContent, though the tool has an outputSchema".to_owned(),
+            Some(Err(Problem::Invalid(why))) => format!("got a result that breaks the tool's outputSchema: {why}"),
+            Some(Err(Problem::TooCostly)) => {
+                let reason = format!("the outputSchema of {} costs too much to check", probe.operation.name);
+                judgement.doubts.push(Doubt::new(reason, "simplify its references or patterns, or name other tools"));
+                return false;
+            }
+        };
+        judgement.symptoms.push(Symptom::certain(Kind::SchemaViolation, Sign::Schema, Some(index), detail));
+        true
+    }
+}

@@ -1,0 +1,94 @@
+//! A probe is one kind of call that rounds can make: what it asks, and what is known of its answers.
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use rand::prelude::*;
+use serde_json::Value;
+
+use super::profile::Profile;
+use crate::arguments::Generator;
+use crate::marker::{self, Marker, Markers, PLACEHOLDER};
+use crate::plan::{Ask, Operation};
+use crate::scenario::NamedCall;
+use crate::schema::Schema;
+
+#[derive(Clone)]
+pub struct Probe {
+    pub operation: Arc<Operation>,
+    pub source: Source,
+    /// What the user said of it, if they named it.
+    pub named: Option<Arc<NamedCall>>,
+    pub output: Option<Arc<Schema>>,
+    pub profile: Profile,
+    /// The usual duration of a call made alone.
+    pub latency: Duration,
+    /// Whether there is no end of arguments that the server has never seen.
+    pub renewable: bool,
+    /// False when a call fails if it is made twice, as creating something does.
+    pub repeatable: bool,
+    /// Its errors stand in for answers: they can show a crossing, but never earn a pass.
+    pub only_errors: bool,
+    /// Whether one of its fields has moved by itself since calibration.
+    pub drifts: bool,
+    /// How often it has been calibrated again because of that.
+    pub relearnt: u32,
+}
+
+#[derive(Clone)]
+pub enum Source {
+    Generated(Arc<Generator>),
+    /// Arguments in which the marker's placeholder is filled, if they have one.
+    Template(Value),
+    OneOf(Vec<Value>),
+}
+
+impl Probe {
+    pub fn new(operation: Arc<Operation>, source: Source) -> Self {
+        Self {
+            operation,
+            source,
+            named: None,
+            output: None,
+            profile: Profile::default(),
+            latency: Duration::ZERO,
+            renewable: false,
+            repeatable: true,
+            only_errors: false,
+            drifts: false,
+            relearnt: 0,
+        }
+    }
+
+    /// New arguments. `index` is this probe's place among all probes.
+    pub fn ask(&self, index: usize, identity: usize, (markers, marker): (Markers, Marker), rng: &mut SmallRng) -> Ask {
+        let arguments = match &self.source {
+            Source::Generated(generator) => generator.generate(rng, &markers.text(marker)),
+            Source::Template(template) => marker::replace(template, PLACEHOLDER, &markers.text(marker)),
+            Source::OneOf(choices) => choices.choose(rng).cloned().unwrap_or_default(),
+        };
+        Ask { operation: Arc::clone(&self.operation), arguments, marker, identity, probe: index, pooled: None }
+    }
+
+    pub fn is_same_tool(&self, other: &Self) -> bool {
+        (self.operation.method, &self.operation.name) == (other.operation.method, &other.operation.name)
+    }
+
+    /// What the user expects of its results, if anything.
+    pub fn expectations(&self) -> Option<&NamedCall> {
+        self.named.as_deref().filter(|named| !named.expect.is_empty() || !named.expect_text.is_empty())
+    }
+
+    /// Whether the user named a field's path, or one above it, as one to ignore.
+    pub fn ignores(&self, path: &str) -> bool {
+        let covers = |ignored: &String| {
+            let any_index = |step: &str| if step.parse::<usize>().is_ok() { "*".to_owned() } else { step.to_owned() };
+            let wild = ignored.split('/').map(any_index).collect::<Vec<_>>().join("/");
+            let is_under = |path: &str, above: &str| {
+                path.strip_prefix(above).is_some_and(|rest| rest.is_empty() || rest.starts_with(['/', ' ', ':']))
+            };
+            [path, path.trim_start_matches("text:")].iter().any(|path| is_under(path, ignored) || is_under(path, &wild))
+        };
+        self.named.as_ref().is_some_and(|named| named.ignore.iter().any(covers))
+    }
+}

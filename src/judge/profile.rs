@@ -1,0 +1,182 @@
+//! What a probe's answers look like when each call is made alone, and which of their fields tell calls apart.
+
+use std::sync::Arc;
+
+use foldhash::{HashMap, HashSet};
+
+use super::fields::{Field, Key, Labels, Reading, value_at};
+use crate::plan::Ask;
+
+/// One call made alone several times.
+pub struct Sampled {
+    pub ask: Arc<Ask>,
+    pub readings: Vec<Reading>,
+    /// Its answer, for a person.
+    pub shown: String,
+}
+
+#[derive(Clone, Default)]
+pub struct Profile {
+    pub pool: Vec<Entry>,
+    /// For each identity, the steady fields that do not depend on the arguments.
+    constants: Vec<Vec<Field>>,
+    /// Fields that set one call of this tool apart from another.
+    roles: HashMap<Key, Role>,
+    /// Places that showed other calls' markers even alone.
+    shared: HashSet<Key>,
+    /// The JSON fields that every answer has.
+    pub shape: Vec<Key>,
+    /// The keys whose role is `Unique`.
+    pub unique: Vec<Key>,
+    pub labels: Labels,
+}
+
+#[derive(Clone)]
+pub struct Entry {
+    pub ask: Arc<Ask>,
+    /// Its steady fields, sorted by key.
+    pub fields: Vec<Field>,
+    pub shown: String,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub enum Role {
+    /// Holds the call's own marker, and never another's.
+    Echo,
+    /// The same for all calls of one identity, and not for all identities.
+    Identity,
+    /// No two calls of the pool share a value.
+    Unique,
+    /// Some calls of the pool share a value.
+    Varying,
+}
+
+impl Profile {
+    /// Learns the profiles of all probes of one tool together: a field that is unsteady for any of them is ignored,
+    /// and one that differs between any two is telling. `ignored` says which paths the user wants left alone.
+    pub fn learn(
+        probes: Vec<Vec<Sampled>>,
+        labels: &Labels,
+        identities: usize,
+        ignored: impl Fn(&str) -> bool,
+    ) -> Vec<Self> {
+        let sampled = || probes.iter().flatten();
+        let shared: HashSet<Key> =
+            sampled().flat_map(|one| &one.readings).flat_map(|r| &r.foreign).map(|m| m.0).collect();
+        let mut unsteady = shared.clone();
+        unsteady.extend(labels.iter().filter(|(_, label)| ignored(&label.path)).map(|(key, _)| key));
+        for Sampled { readings, .. } in sampled() {
+            let all = readings.iter().flat_map(|reading| &reading.fields);
+            unsteady.extend(all.filter(|field| !readings.iter().all(|other| other.has(field))).map(|field| field.key));
+        }
+        let entry = |one: &Sampled| {
+            // One answer shows nothing about steadiness, though a marker in it still names its owner.
+            let is_proven = |field: &Field| one.readings.len() > 1 || labels[&field.key].is_mention;
+            let fields = one.readings.iter().take(1).flat_map(|reading| reading.fields.iter().copied());
+            let fields = fields.filter(|field| !unsteady.contains(&field.key) && is_proven(field)).collect();
+            Entry { ask: Arc::clone(&one.ask), fields, shown: one.shown.clone() }
+        };
+        let pools: Vec<Vec<Entry>> = probes.iter().map(|probe| probe.iter().map(entry).collect()).collect();
+        let roles = roles(&pools.iter().flatten().collect::<Vec<_>>(), labels);
+        let profile = |(pool, sampled): (Vec<Entry>, &Vec<Sampled>)| {
+            let readings = || sampled.iter().flat_map(|one| &one.readings);
+            let always = |key: &Key| readings().all(|reading| reading.value(*key).is_some());
+            let is_json = |key: &Key| !labels[key].is_word && !labels[key].is_mention;
+            let keys = readings().take(1).flat_map(|reading| reading.fields.iter().map(|field| field.key));
+            let of_identity = |identity| common(pool.iter().filter(move |entry| entry.ask.identity == identity));
+            let is_unique = |key: &Key| roles[key] == Role::Unique && !labels[key].looks_like_time;
+            Self {
+                constants: (0..identities).map(of_identity).collect(),
+                shape: keys.filter(is_json).filter(always).collect(),
+                unique: roles.keys().copied().filter(is_unique).collect(),
+                roles: roles.clone(),
+                shared: shared.clone(),
+                labels: labels.clone(),
+                pool,
+            }
+        };
+        pools.into_iter().zip(&probes).map(profile).collect()
+    }
+
+    /// The fields that this call's answer is known to have.
+    pub fn reference(&self, ask: &Ask) -> &[Field] {
+        match self.entry(ask) {
+            Some(entry) => &entry.fields,
+            None => self.constants_of(ask.identity),
+        }
+    }
+
+    pub fn constants_of(&self, identity: usize) -> &[Field] {
+        self.constants.get(identity).map_or(&[], Vec::as_slice)
+    }
+
+    /// The pool may have been calibrated again since the call was made, so its place there is checked.
+    pub fn entry(&self, ask: &Ask) -> Option<&Entry> {
+        let is_same = |entry: &&Entry| entry.ask.marker == ask.marker && entry.ask.identity == ask.identity;
+        self.pool.get(ask.pooled?).filter(is_same).or_else(|| self.pool.iter().find(is_same))
+    }
+
+    pub fn role(&self, key: Key) -> Option<Role> {
+        self.roles.get(&key).copied()
+    }
+
+    pub fn has_role(&self, role: Role) -> bool {
+        self.roles.values().any(|&known| known == role)
+    }
+
+    /// Whether never-seen arguments come back in the answer.
+    pub fn echoes(&self) -> bool {
+        self.constants.iter().flatten().any(|field| self.role(field.key) == Some(Role::Echo))
+    }
+
+    pub fn tells_calls_apart(&self) -> bool {
+        !self.roles.is_empty()
+    }
+
+    /// Whether some field depends on who asks.
+    pub fn tells_identities_apart(&self) -> bool {
+        let mirror = |a: &Entry, b: &Entry| a.ask.arguments == b.ask.arguments && a.fields != b.fields;
+        self.has_role(Role::Identity) || self.pool.iter().any(|a| self.pool.iter().any(|b| mirror(a, b)))
+    }
+
+    pub fn shows_others_at(&self, key: Key) -> bool {
+        self.shared.contains(&key)
+    }
+
+    pub fn path(&self, key: Key) -> Option<&str> {
+        self.labels.get(&key).map(|label| label.path.trim_end_matches(':')).filter(|path| !path.is_empty())
+    }
+
+    /// Stops using a field whose value has moved by itself.
+    pub fn forget(&mut self, key: Key) {
+        self.roles.remove(&key);
+        self.unique.retain(|&known| known != key);
+        let all = self.pool.iter_mut().map(|entry| &mut entry.fields).chain(&mut self.constants);
+        all.for_each(|fields| fields.retain(|field| field.key != key));
+    }
+}
+
+fn common<'a>(mut entries: impl Iterator<Item = &'a Entry>) -> Vec<Field> {
+    let mut common = entries.next().map(|entry| entry.fields.clone()).unwrap_or_default();
+    entries.for_each(|entry| common.retain(|field| value_at(&entry.fields, field.key) == Some(field)));
+    common
+}
+
+fn roles(entries: &[&Entry], labels: &Labels) -> HashMap<Key, Role> {
+    let keys: HashSet<Key> = entries.iter().flat_map(|entry| &entry.fields).map(|field| field.key).collect();
+    let role = |key: Key| {
+        let value = |entry: &Entry| value_at(&entry.fields, key).map(|field| field.value);
+        let values: HashSet<Option<u64>> = entries.iter().map(|entry| value(entry)).collect();
+        let by_identity: HashSet<_> = entries.iter().map(|entry| (entry.ask.identity, value(entry))).collect();
+        let identities: HashSet<usize> = entries.iter().map(|entry| entry.ask.identity).collect();
+        let questions: HashSet<String> = entries.iter().map(|entry| entry.ask.arguments.to_string()).collect();
+        match () {
+            () if labels[&key].is_mention => Some(Role::Echo),
+            () if values.len() == 1 => None,
+            () if by_identity.len() == identities.len() => Some(Role::Identity),
+            () if values.len() >= questions.len() && !values.contains(&None) => Some(Role::Unique),
+            () => Some(Role::Varying),
+        }
+    };
+    keys.into_iter().filter_map(|key| Some((key, role(key)?))).collect()
+}

@@ -1,0 +1,123 @@
+//! Turns a symptom and its round into a finding that a person can read.
+
+use super::Run;
+use crate::calibrate::title;
+use crate::history::{Exchange, Round};
+use crate::judge::{Oracle, Symptom};
+use crate::marker::map_values;
+use crate::report::{CallRecord, Evidence, Finding};
+use crate::text::{milliseconds, shorten};
+use crate::vocabulary::{Ids, Release, Sessions};
+
+const MOST_CALLS: usize = 16;
+
+/// Where in a run a round took place.
+#[derive(Clone, Copy)]
+pub struct Occasion {
+    pub round: u64,
+    pub sessions: Sessions,
+    pub schedule: Option<(Ids, Release)>,
+}
+
+impl Occasion {
+    pub fn alone() -> Self {
+        Self::new(0, Sessions::Shared)
+    }
+
+    pub fn new(round: u64, sessions: Sessions) -> Self {
+        Self { round, sessions, schedule: None }
+    }
+}
+
+impl Run<'_> {
+    /// `example` is the symptom to tell of; the round's other `symptoms` are marked on their calls.
+    pub fn finding(
+        &self,
+        check: &str,
+        oracle: &Oracle,
+        round: &Round,
+        symptoms: &[Symptom],
+        example: &Symptom,
+        occasion: Occasion,
+    ) -> Finding {
+        let involved = |index: &usize| [example.victim, example.owner].contains(&Some(*index));
+        let (mut shown, others): (Vec<usize>, Vec<usize>) = (0..round.exchanges.len()).partition(involved);
+        shown.extend(others.into_iter().take(MOST_CALLS - shown.len()));
+        shown.sort_unstable();
+        let place = |index: Option<usize>| shown.iter().position(|&shown| Some(shown) == index);
+        let start = shown.iter().map(|&index| round.exchanges[index].sent).min();
+        let record = |&index: &usize| {
+            let exchange = &round.exchanges[index];
+            let (ask, since) = (&exchange.call.ask, |at| start.map_or(0.0, |start| milliseconds(at - start)));
+            let symptom = std::iter::once(example).chain(symptoms).find(|symptom| symptom.victim == Some(index));
+            CallRecord {
+                session: exchange.call.slot + 1,
+                identity: self.identity_name(ask.identity),
+                id: exchange.call.id.to_json(),
+                method: ask.operation.method,
+                name: ask.operation.name.clone(),
+                arguments: map_values(&ask.arguments, &|text| shorten(text, 200)),
+                sent_ms: since(exchange.sent),
+                ended_ms: since(exchange.ended),
+                outcome: outcome(exchange),
+                alone: oracle.probes.get(ask.probe).and_then(|probe| Some(probe.profile.entry(ask)?.shown.clone())),
+                fault: symptom.map(|symptom| symptom.kind),
+                got_from: symptom.and_then(|symptom| place(symptom.owner)),
+            }
+        };
+        let path = |index: Option<usize>| {
+            let probe = oracle.probes.get(round.exchanges[index?].call.ask.probe)?;
+            probe.profile.path(example.key?).map(str::to_owned)
+        };
+        let who = example
+            .victim
+            .map_or("a session with no call in flight".to_owned(), |victim| self.caller(&round.exchanges[victim]));
+        let whose = example.owner.map(|owner| format!(" (meant for {})", self.caller(&round.exchanges[owner])));
+        let mut finding =
+            Finding::new(check, example.kind, format!("{who} {}{}", example.detail, whose.unwrap_or_default()));
+        finding.evidence = Some(Evidence {
+            round: occasion.round,
+            sessions: occasion.sessions,
+            protocol: oracle.revision,
+            ids: occasion.schedule.map(|(ids, _)| ids),
+            release: occasion.schedule.map(|(_, release)| release),
+            victim: place(example.victim),
+            owner: place(example.owner),
+            field: path(example.victim).or(path(example.owner)),
+            calls: shown.iter().map(record).collect(),
+        });
+        finding
+    }
+
+    pub fn identity_name(&self, identity: usize) -> Option<String> {
+        self.scenario.identities.get(identity).map(|identity| identity.name.clone())
+    }
+
+    /// A call's tool, after its identity if there are any.
+    pub fn party(&self, exchange: &Exchange) -> String {
+        let tool = title(&exchange.call.ask.operation);
+        self.identity_name(exchange.call.ask.identity).map_or(tool.clone(), |identity| format!("{identity}: {tool}"))
+    }
+
+    fn caller(&self, exchange: &Exchange) -> String {
+        let identity = self.identity_name(exchange.call.ask.identity).map(|name| format!(" as {name}"));
+        format!(
+            "{} on session {}{}",
+            title(&exchange.call.ask.operation),
+            exchange.call.slot + 1,
+            identity.unwrap_or_default()
+        )
+    }
+}
+
+/// The answer or, failing that, whatever response came in its place.
+fn outcome(exchange: &Exchange) -> String {
+    use crate::history::{End, describe_response, is_response};
+    let instead = exchange.reply.side.messages().find(|message| is_response(message));
+    match (&exchange.reply.end, instead) {
+        (End::Empty | End::TimedOut(_), Some(response)) => {
+            format!("with id {}: {}", response["id"], describe_response(response))
+        }
+        (end, _) => end.describe(),
+    }
+}

@@ -1,0 +1,398 @@
+//! Turns a scenario file into a [`Scenario`]. Every mistake points at its line.
+
+use std::collections::BTreeMap;
+use std::ops::Range;
+use std::path::{Path, PathBuf};
+
+use serde_json::{Map, Value as Json, json};
+use toml::{Spanned, Value};
+
+use super::format::{self, Case, FORMAT, File};
+use super::{Checks, Command, Header, NamedCall, OAuth, Scenario, Target, Variables};
+use super::{from_config, parse_duration, parse_rate, parse_url, read_header_file, read_text};
+use crate::error::{Error, Place, Result};
+use crate::vocabulary::{Method, Transport};
+
+/// A server named on the command line, which takes the place of the file's.
+#[derive(Default)]
+pub struct Given {
+    pub urls: Vec<String>,
+    pub command: Vec<String>,
+}
+
+struct Reader<'a> {
+    path: &'a Path,
+    text: &'a str,
+    variables: Variables,
+}
+
+impl Scenario {
+    /// Reads a TOML scenario. Paths in it are relative to the file.
+    ///
+    /// # Errors
+    /// If it cannot be read or holds a mistake; the error points at the line.
+    pub fn from_file(path: impl AsRef<Path>) -> Result<Self> {
+        Self::load(path.as_ref(), &Given::default())
+    }
+
+    pub(crate) fn load(path: &Path, given: &Given) -> Result<Self> {
+        let text = read_text(path)?;
+        let mut reader = Reader { path, text: &text, variables: Variables::default() };
+        let file = reader.parse()?;
+        let mut scenario = reader.scenario(file, given)?;
+        scenario.target.hidden.append(&mut reader.variables.hidden);
+        Ok(scenario)
+    }
+}
+
+/// Whether a file says to leave it out. One that cannot be read is not, so that its mistake shows.
+pub fn is_ignored(path: &Path) -> bool {
+    read_text(path).ok().and_then(|text| toml::from_str::<File>(&text).ok()).is_some_and(|file| file.ignored)
+}
+
+impl Given {
+    /// Makes these the target's URLs and command. A URL alone means a server that is already running.
+    pub fn replace(&self, target: &mut Target, variables: &mut Variables) -> Result<()> {
+        let will_start = !self.command.is_empty();
+        if !self.urls.is_empty() {
+            will_start.then(|| variables.choose_port());
+            target.urls = self.urls.iter().map(|url| variables.expand(url)).collect::<Result<_>>()?;
+            target.command.take_if(|_| !will_start);
+        }
+        if will_start {
+            // The shell has had its turn at these words, so only a port that the harness chose is filled in.
+            let port = variables.expand("${PORT}").unwrap_or_else(|_| "${PORT}".into());
+            let words = self.command.iter().map(|word| word.replace("${PORT}", &port)).collect();
+            target.command = Some(Command { words, cwd: None, ..target.command.take().unwrap_or_default() });
+        }
+        Ok(())
+    }
+}
+
+impl Reader<'_> {
+    fn place(&self, span: Range<usize>) -> Place {
+        Place::new(self.path, self.text, span.start)
+    }
+
+    /// Reads one value, and points any error at it.
+    fn at<V, T>(&mut self, value: &Spanned<V>, read: impl FnOnce(&mut Self, &V) -> Result<T>) -> Result<T> {
+        read(self, value.get_ref()).map_err(|error| error.at(self.place(value.span())))
+    }
+
+    fn maybe<V, T>(
+        &mut self,
+        value: &Option<Spanned<V>>,
+        read: impl FnOnce(&mut Self, &V) -> Result<T>,
+    ) -> Result<Option<T>> {
+        value.as_ref().map(|value| self.at(value, read)).transpose()
+    }
+
+    fn parse(&self) -> Result<File> {
+        // A newer format may have keys that this version does not know, so its number is read first.
+        let format = toml::from_str::<toml::Table>(self.text).ok().and_then(|table| table.get("format")?.as_integer());
+        if let Some(format) = format.filter(|&format| format > FORMAT.into()) {
+            let message = format!(
+                "{} is in scenario format {format}, and this version reads up to {FORMAT}",
+                self.path.display()
+            );
+            return Err(Error::new(message).help("upgrade mcp-crosstalk"));
+        }
+        toml::from_str(self.text).map_err(|problem| {
+            let place = self.place(problem.span().unwrap_or_default());
+            let (message, quoted) =
+                (problem.message().trim(), problem.message().split('`').skip(1).step_by(2).collect::<Vec<_>>());
+            let error = match (quoted.split_first(), message.split_once(", expected ")) {
+                (Some((key, known)), _) if message.starts_with("unknown field") => {
+                    let error = Error::new(format!("`{key}` is not a key here")).suggest(key, known.iter().copied());
+                    let belongs_on_top = super::scenario_schema()["properties"].get(key).is_some();
+                    if belongs_on_top { error.help("move it above the first [table]") } else { error }
+                }
+                (_, Some((found, expected))) if message.starts_with("invalid ") => {
+                    let found = if place.may_hold_a_credential() { "this has the wrong type" } else { found };
+                    Error::new(found).help(format!("write {}", in_plain_words(expected)))
+                }
+                _ => Error::new(message).help("docs/scenarios.md shows the format"),
+            };
+            error.at(place)
+        })
+    }
+
+    fn scenario(&mut self, file: File, given: &Given) -> Result<Scenario> {
+        let mut target = match (&file.server, &file.client) {
+            (Some(_), Some(client)) => {
+                return Err(Error::new("a scenario tests a server or a client, not both").at(self.place(client.span())));
+            }
+            (_, Some(client)) => self.client(client.get_ref())?,
+            (server, None) => self.server(server.as_ref().unwrap_or(&format::Server::default()), given)?,
+        };
+        given.replace(&mut target, &mut self.variables)?;
+        if target.urls.is_empty() && target.command.is_none() {
+            return Err(Error::new(format!("{} names no server", self.path.display()))
+                .help("add `url` or `command` under [server]"));
+        }
+        let mut scenario = Scenario::new(target);
+        scenario.name = self.path.file_stem().map(|stem| stem.to_string_lossy().into_owned());
+        (scenario.fail_fast, scenario.seed, scenario.gates.strict) = (file.fail_fast, file.seed, file.strict);
+        // Each number is tried by itself, so that a wrong one is pointed at.
+        let sound = Scenario::new(Target::url("http://localhost"));
+        self.maybe(
+            &file.format,
+            |_, &format| if format == 0 { Err(Error::new("formats start at 1")) } else { Ok(()) },
+        )?;
+        scenario.rounds =
+            self.maybe(&file.rounds, |_, &rounds| sound.clone().rounds(rounds).validate().map(|()| rounds))?;
+        scenario.batch = self
+            .maybe(&file.batch, |_, &batch| sound.clone().batch(batch).validate().map(|()| batch))?
+            .unwrap_or(scenario.batch);
+        let duration = |reader: &mut Self, value: &Value| {
+            let duration = parse_duration(&reader.scalar(value)?)?;
+            sound.clone().timeout(duration).validate().map(|()| duration)
+        };
+        scenario.timeout = self.maybe(&file.timeout, duration)?.unwrap_or(scenario.timeout);
+        scenario.duration = self.maybe(&file.duration, duration)?;
+        scenario.protocol = self.maybe(&file.protocol, |reader, value| reader.scalar(value)?.parse())?;
+        scenario.sessions = self.maybe(&file.sessions, Self::names)?.unwrap_or_default();
+        let checks = |reader: &mut Self, value: &Value| Checks::parse(reader.list(value)?.iter().map(String::as_str));
+        scenario.checks = self.maybe(&file.check, checks)?.unwrap_or_default();
+        scenario.gates.expected = self.maybe(&file.expect_findings, Self::names)?.unwrap_or_default();
+        scenario.gates.max_rate = self.maybe(&file.max_rate, |reader, value| parse_rate(&reader.scalar(value)?))?;
+        scenario.gates.assure = self.maybe(&file.assure, |reader, value| parse_rate(&reader.scalar(value)?))?;
+        scenario.gates.baseline =
+            self.maybe(&file.baseline, |reader, path| crate::saved::load_baseline(&reader.path_of(path)?))?;
+
+        let name_place = file.tool.as_ref().map(|tools| self.place(tools.span()));
+        let tools = self.maybe(&file.tool, Self::list)?.unwrap_or_default();
+        scenario.calls.extend(
+            tools.into_iter().map(|tool| NamedCall { name_place: name_place.clone(), ..NamedCall::tool(tool, None) }),
+        );
+        for call in &file.call {
+            scenario.calls.extend(self.at(call, Self::calls)?);
+        }
+        if let Some(read) = &file.read_back {
+            scenario.read_back = Some(NamedCall {
+                name_place: Some(self.place(read.tool.span())),
+                arguments_place: read.arguments.as_ref().map(|arguments| self.place(arguments.span())),
+                ..NamedCall::tool(
+                    read.tool.get_ref(),
+                    Some(self.maybe(&read.arguments, Self::object)?.unwrap_or_default().into()),
+                )
+            });
+        }
+        for identity in &file.identity {
+            let name = self.at(&identity.name, |reader, name| reader.variables.expand(name))?;
+            scenario.identities.push(super::Identity { name, headers: self.headers(&identity.headers)? });
+        }
+        Ok(scenario)
+    }
+
+    fn server(&mut self, server: &format::Server, given: &Given) -> Result<Target> {
+        let name = server.name.as_deref();
+        let mut target =
+            self.maybe(&server.config, |reader, path| from_config(&reader.path_of(path)?, name))?.unwrap_or_default();
+        if server.command.is_some() || !given.command.is_empty() {
+            self.variables.choose_port();
+        }
+        // What the command line replaces is not read, so its variables need not be set.
+        if given.urls.is_empty() {
+            let urls = |reader: &mut Self, value: &Value| {
+                reader.list(value)?.into_iter().map(|url| parse_url(&url).map(|_| url)).collect()
+            };
+            target.urls = self.maybe(&server.url, urls)?.unwrap_or(target.urls);
+        }
+        if given.urls.is_empty() || !given.command.is_empty() {
+            let own = server.command.as_ref().filter(|_| given.command.is_empty());
+            let command = self.command(own, &server.env, &server.cwd)?;
+            match &mut target.command {
+                Some(configured) if own.is_none() => configured.env.extend(command.env),
+                _ => target.command = (own.is_some() || !given.command.is_empty()).then_some(command),
+            }
+        }
+        let from_file =
+            |reader: &mut Self, path: &String| read_header_file(&reader.path_of(path)?, &mut reader.variables);
+        target.headers.extend(self.maybe(&server.header_file, from_file)?.into_iter().flatten());
+        target.headers.extend(self.headers(&server.headers)?);
+        target.ca = self.maybe(&server.ca, |reader, path| reader.path_of(path))?;
+        target.pid = self.maybe(&server.pid, |reader, pid| {
+            reader.scalar(pid)?.parse().map_err(|_| Error::new("this is not a process id"))
+        })?;
+        if let Some(oauth) = &server.oauth {
+            let mut text = |value| self.at(value, |reader, text: &String| reader.variables.expand(text));
+            let (token_url, client_id, client_secret) =
+                (text(&oauth.token_url)?, text(&oauth.client_id)?, text(&oauth.client_secret)?);
+            target.oauth = Some(OAuth { token_url, client_id, client_secret, scopes: oauth.scopes.clone() });
+        }
+        Ok(target)
+    }
+
+    fn client(&mut self, client: &format::Client) -> Result<Target> {
+        let transport = self.maybe(&client.transport, |_, name| crate::client::parse_transport(name))?;
+        let command = Some(self.command(Some(&client.command), &client.env, &client.cwd)?);
+        Ok(Target { command, client: transport.or(Some(Transport::StreamableHttp)), ..Target::default() })
+    }
+
+    fn command(
+        &mut self,
+        words: Option<&Spanned<Vec<String>>>,
+        env: &BTreeMap<String, Spanned<Value>>,
+        cwd: &Option<Spanned<String>>,
+    ) -> Result<Command> {
+        let expand = |reader: &mut Self, words: &Vec<String>| match words.is_empty() {
+            true => Err(Error::new("the command is empty").help(r#"write it like ["node", "server.js"]"#)),
+            false => words.iter().map(|word| reader.variables.expand(word)).collect(),
+        };
+        let words = words.map(|words| self.at(words, expand)).transpose()?.unwrap_or_default();
+        let env =
+            env.iter().map(|(name, value)| Ok((name.clone(), self.at(value, Self::scalar)?))).collect::<Result<_>>()?;
+        let folder = |reader: &mut Self, path: &String| match reader.path_of(path)? {
+            folder if folder.is_dir() => Ok(folder),
+            folder => Err(Error::new(format!("the folder {} does not exist", folder.display()))
+                .help("it is relative to this file")),
+        };
+        let own_folder = self.path.parent().filter(|folder| !folder.as_os_str().is_empty()).map(Path::to_owned);
+        Ok(Command { words, env, cwd: self.maybe(cwd, folder)?.or(own_folder) })
+    }
+
+    fn headers(&mut self, headers: &BTreeMap<String, Spanned<Value>>) -> Result<Vec<Header>> {
+        let header = |(name, value): (&String, _)| {
+            self.at(value, |reader, value| reader.variables.header_of(name, &written(value)?))
+        };
+        headers.iter().map(header).collect()
+    }
+
+    fn calls(&mut self, call: &format::Call) -> Result<Vec<NamedCall>> {
+        let (method, name) = match (&call.tool, &call.prompt, &call.resource) {
+            (Some(name), None, None) => (Method::CallTool, name),
+            (None, Some(name), None) => (Method::GetPrompt, name),
+            (None, None, Some(name)) => (Method::ReadResource, name),
+            _ => {
+                return Err(Error::new("a call needs exactly one of `tool`, `prompt` and `resource`")
+                    .help(r#"add tool = "NAME""#));
+            }
+        };
+        let common = Case {
+            arguments: call.arguments.clone(),
+            expect: call.expect.clone(),
+            expect_text: call.expect_text.clone(),
+        };
+        let ignore = self.maybe(&call.ignore, |reader, value| {
+            reader.list(value)?.into_iter().map(|path| pointer(path, "text")).collect()
+        })?;
+        let uri = (method == Method::ReadResource).then(|| json!({"uri": name.get_ref()}));
+        let mut first =
+            NamedCall { method, name_place: Some(self.place(name.span())), ..NamedCall::tool(name.get_ref(), uri) };
+        first.ignore = ignore.unwrap_or_default();
+        let first = self.with_case(first, &common)?;
+        if call.cases.is_empty() {
+            return Ok(vec![first]);
+        }
+        call.cases.iter().map(|case| self.with_case(first.clone(), case)).collect()
+    }
+
+    fn with_case(&mut self, mut call: NamedCall, case: &Case) -> Result<NamedCall> {
+        if let Some(arguments) = &case.arguments {
+            let mut all = call.arguments.and_then(|earlier| earlier.as_object().cloned()).unwrap_or_default();
+            all.extend(self.at(arguments, Self::object)?);
+            (call.arguments, call.arguments_place) = (Some(all.into()), Some(self.place(arguments.span())));
+        }
+        let expectations = |reader: &mut Self, value: &Value| -> Result<Vec<_>> {
+            reader.object(value)?.into_iter().map(|(path, value)| Ok((pointer(path, "")?, value))).collect()
+        };
+        call.expect.extend(self.maybe(&case.expect, expectations)?.into_iter().flatten());
+        call.expect_text.extend(self.maybe(&case.expect_text, Self::list)?.into_iter().flatten());
+        Ok(call)
+    }
+
+    fn path_of(&mut self, path: &str) -> Result<PathBuf> {
+        Ok(self.path.parent().unwrap_or(Path::new("")).join(self.variables.expand(path)?))
+    }
+
+    fn scalar(&mut self, value: &Value) -> Result<String> {
+        self.variables.expand(&written(value)?)
+    }
+
+    fn list(&mut self, value: &Value) -> Result<Vec<String>> {
+        value
+            .as_array()
+            .map_or(std::slice::from_ref(value), Vec::as_slice)
+            .iter()
+            .map(|item| self.scalar(item))
+            .collect()
+    }
+
+    /// Names as a list, or with commas as the flags take them.
+    fn names<T: std::str::FromStr<Err = Error>>(&mut self, value: &Value) -> Result<Vec<T>> {
+        self.list(value)?.iter().flat_map(|names| names.split(',')).map(str::parse).collect()
+    }
+
+    fn object(&mut self, value: &Value) -> Result<Map<String, Json>> {
+        let help = r#"write a table like { key = "value" }, or a JSON object in a string"#;
+        let json = match value {
+            Value::String(text) => serde_json::from_str(text)
+                .map_err(|problem| Error::new(format!("this is not JSON: {problem}")).help(help))?,
+            other => to_json(other)?,
+        };
+        match self.expand_json(json)? {
+            Json::Object(object) => Ok(object),
+            _ => Err(Error::new("this is not a table").help(help)),
+        }
+    }
+
+    fn expand_json(&mut self, json: Json) -> Result<Json> {
+        Ok(match json {
+            Json::String(text) => self.variables.expand(&text)?.into(),
+            Json::Array(items) => items.into_iter().map(|item| self.expand_json(item)).collect::<Result<_>>()?,
+            Json::Object(fields) => {
+                fields.into_iter().map(|(key, field)| Ok((key, self.expand_json(field)?))).collect::<Result<_>>()?
+            }
+            other => other,
+        })
+    }
+}
+
+/// A single value as text, so that a port or a revision works without quotes.
+fn written(value: &Value) -> Result<String> {
+    match value {
+        Value::String(text) => Ok(text.clone()),
+        Value::Array(_) | Value::Table(_) => {
+            Err(Error::new(format!("this is a {}", value.type_str())).help("write one value"))
+        }
+        Value::Datetime(date) => Ok(date.to_string()),
+        other => Ok(other.to_string()),
+    }
+}
+
+fn to_json(value: &Value) -> Result<Json> {
+    Ok(match value {
+        Value::String(text) => text.as_str().into(),
+        Value::Integer(number) => (*number).into(),
+        Value::Float(number) if !number.is_finite() => {
+            return Err(Error::new("JSON has no inf or nan").help("write a finite number"));
+        }
+        Value::Float(number) => (*number).into(),
+        Value::Boolean(truth) => (*truth).into(),
+        Value::Datetime(date) => date.to_string().into(),
+        Value::Array(items) => items.iter().map(to_json).collect::<Result<_>>()?,
+        Value::Table(fields) => {
+            fields.iter().map(|(key, field)| Ok((key.clone(), to_json(field)?))).collect::<Result<_>>()?
+        }
+    })
+}
+
+fn pointer(path: String, also_allowed: &str) -> Result<String> {
+    if path.starts_with('/') || path == also_allowed {
+        return Ok(path);
+    }
+    Err(Error::new(format!("`{path}` is not a JSON Pointer"))
+        .help(format!("did you mean \"/{}\"?", path.replace('.', "/"))))
+}
+
+fn in_plain_words(expected: &str) -> &str {
+    match expected {
+        "u32" | "u64" | "usize" => "a whole number, without quotes",
+        "a sequence" => "a list in square brackets, or [[name]] for a list of tables",
+        "a boolean" => "true or false",
+        "a map" => "a table, like { name = \"value\" }",
+        _ if expected.starts_with("struct") => "a table",
+        _ => expected,
+    }
+}

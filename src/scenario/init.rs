@@ -1,0 +1,82 @@
+//! `init`: a commented scenario from what a live server offers. Its tools are tried first, so that it runs as it stands.
+
+use std::fmt::Write;
+
+use serde_json::Value;
+
+use super::Scenario;
+use crate::arguments::{Generator, Style};
+use crate::calibrate::{calibrate, choose};
+use crate::judge::Source;
+use crate::lab::Lab;
+use crate::marker::{self, PLACEHOLDER};
+use crate::render::toml;
+use crate::run::{Run, Stop};
+use crate::text::{printable, shorten};
+
+const HEAD: &str = r#"# An mcp-crosstalk scenario. Run it with: mcp-crosstalk run --scenario FILE
+# Keys mirror the flags, paths are relative to this file, and ${VAR} is read from the environment.
+format = 1
+
+# rounds = 200                # for each layout; without it the run sizes itself
+# batch = 8                   # calls in each round
+# sessions = ["separate", "shared", "per-call"]
+# check = ["crossing", "payload", "ids"]
+"#;
+
+/// The scenario's text, and how many of its calls are switched on. `server` is its `[server]` table.
+pub async fn init(run: &mut Run<'_>, server: &str) -> Result<(String, usize), Stop> {
+    let scenario: &Scenario = run.scenario;
+    let endpoint = run.reach().await?.remove(0);
+    let mut lab = Lab::new(endpoint, scenario.identities.len(), run.report.seed);
+    let mut catalog = run.list(&mut lab).await?;
+    (catalog.resources, catalog.resource_templates, catalog.prompts) = Default::default();
+    // Tools that cannot be used are written as comments, with the reason.
+    let _ = calibrate(run, &mut lab, &choose(&scenario.calls, &catalog, false)?).await;
+
+    let (mut text, mut used) = (format!("{HEAD}\n{server}\n"), 0);
+    for tool in &catalog.tools {
+        let Some(name) = tool["name"].as_str() else { continue };
+        let probe = lab.probes().iter().find(|probe| probe.operation.name == name && !probe.only_errors);
+        let word = lab.oracle.markers.text(marker::Marker::new(0, 0));
+        let example = match probe {
+            Some(probe) => {
+                probe.ask(0, 0, (lab.oracle.markers, marker::Marker::new(0, 0)), &mut lab.rng.clone()).arguments
+            }
+            None => Generator::new(&tool["inputSchema"], Style::Required).generate(&mut lab.rng.clone(), &word),
+        };
+        let example = marker::replace(&example, &word, PLACEHOLDER);
+        let is_fixed = probe.is_some_and(|probe| matches!(probe.source, Source::Template(_)));
+        let skipped = run.report.tools.iter().find(|listed| listed.name == name && !listed.used);
+        let off = if probe.is_some() { "" } else { "# " };
+        used += usize::from(probe.is_some());
+
+        text.push('\n');
+        if let Some(line) = tool["description"].as_str().and_then(|description| description.trim().lines().next()) {
+            let _ = writeln!(text, "# {}", printable(&shorten(line, 110)));
+        }
+        if probe.is_none() {
+            let reason = skipped.map_or("not named", |listed| listed.reason.split(';').next().unwrap_or_default());
+            let _ = writeln!(
+                text,
+                "# Switched off ({}). Switch it on only if it is safe to call many times.",
+                printable(reason)
+            );
+        }
+        let _ = writeln!(text, "{off}[[call]]\n{off}tool = {}", toml::string(name));
+        if marker::has_placeholder(&example) || is_fixed || probe.is_none() {
+            let _ = writeln!(text, "{off}arguments = {}", toml::table_or_json(&example));
+        } else {
+            let _ = writeln!(
+                text,
+                "# Without arguments, different ones are generated for each call.\n# arguments = {}",
+                toml::table_or_json(&example)
+            );
+        }
+        if let Some(field) = tool["outputSchema"]["properties"].as_object().and_then(|fields| fields.keys().next()) {
+            let example = Value::from_iter([(format!("/{field}"), "the value that it must have")]);
+            let _ = writeln!(text, "# expect = {}", toml::table_or_json(&example));
+        }
+    }
+    Ok((text, used))
+}
