@@ -1,1 +1,185 @@
+//! Handwritten and generated histories.
 
+use std::sync::Arc;
+use std::time::{Duration, Instant};
+
+use proptest::prelude::*;
+use serde_json::{Value, json};
+
+use super::*;
+use crate::history::Overheard;
+use crate::marker::Marker;
+use crate::plan::{Ask, Call, Operation};
+use crate::schema::Schema;
+use crate::vocabulary::Method;
+
+const POOL: usize = 8;
+
+/// A tool's answer to call number `n`, given that call's marker and how many calls the server has had.
+type Tool = fn(usize, &str, usize) -> Value;
+
+const POSITION: Tool = |n, _, served| json!({"lon": 1000.5 + n as f64 * 37.25, "served": served});
+const ECHO: Tool = |_, marker, served| json!({"said": format!("Parcel {marker} at {served}")});
+const LAYERS: Tool = |n, _, _| json!({"layers": [format!("layer-{}", n * 7919)]});
+
+fn response(id: usize, structured: Value) -> Value {
+    json!({"id": id, "result": {"content": [{"type": "text", "text": structured.to_string()}], "structuredContent": structured}})
+}
+
+fn markers() -> Markers {
+    Markers::new(1)
+}
+
+fn answer(tools: &[Tool], probe: usize, n: usize, served: usize) -> Value {
+    tools[probe](n, &markers().text(Marker::new(probe as u64, n)), served)
+}
+
+fn calibrated(tools: &[Tool]) -> Oracle {
+    let probe = |index: usize| {
+        let operation = Arc::new(Operation {
+            method: Method::CallTool,
+            name: format!("tool{index}"),
+            mirrored: Default::default(),
+        });
+        let mut labels = Labels::default();
+        let mut sample = |n: usize| {
+            let marker = Marker::new(index as u64, n);
+            let ask = Ask {
+                operation: Arc::clone(&operation),
+                arguments: json!({"n": n}),
+                marker,
+                identity: 0,
+                probe: index,
+                pooled: Some(n),
+            };
+            let read = |pass| {
+                Reading::of(
+                    &response(0, answer(tools, index, n, pass * POOL + n)),
+                    markers(),
+                    marker,
+                    Some(&mut labels),
+                )
+            };
+            Sampled { readings: (0..3).map(read).collect(), ask: Arc::new(ask), shown: String::new() }
+        };
+        let sampled = (0..POOL).map(&mut sample).collect();
+        let required: Vec<String> = answer(tools, index, 0, 0).as_object().unwrap().keys().cloned().collect();
+        Probe {
+            profile: Profile::learn(vec![sampled], &labels, 1, |_| false).remove(0),
+            output: Some(Arc::new(Schema::new(&json!({"required": required})).unwrap())),
+            ..Probe::new(operation, Source::Template(Value::Null))
+        }
+    };
+    Oracle {
+        markers: markers(),
+        revision: Revision::Nov2025,
+        has_sessions: true,
+        probes: (0..tools.len()).map(probe).collect(),
+    }
+}
+
+/// Call `n` on session `n + 1`, with id `n`.
+fn exchange(oracle: &Oracle, probe: usize, n: usize, end: End) -> Exchange {
+    let call = Call::new(n, n as i64, Arc::clone(&oracle.probes[probe].profile.pool[n].ask));
+    Exchange { session: n as u64 + 1, ..Exchange::unsent(call, end, Instant::now()) }
+}
+
+fn pair(oracle: &Oracle, first: End) -> Round {
+    let second = End::Answered(response(1, answer(&[POSITION], 0, 1, 99)));
+    Round { exchanges: vec![exchange(oracle, 0, 0, first), exchange(oracle, 0, 1, second)], ..Round::default() }
+}
+
+fn own_answer() -> End {
+    End::Answered(response(0, answer(&[POSITION], 0, 0, 99)))
+}
+
+fn kinds(oracle: &Oracle, round: &Round) -> Vec<Kind> {
+    oracle.judge(round, None).symptoms.iter().map(|symptom| symptom.kind).collect()
+}
+
+proptest! {
+    #![proptest_config(crate::seeded_cases())]
+
+    #[test]
+    fn every_misdelivered_answer_is_traced_to_its_owner_and_no_other_is_accused(
+        probes in prop::collection::vec(0..3_usize, POOL),
+        owners in prop::collection::vec(prop::option::weighted(0.3, 0..POOL), POOL),
+    ) {
+        let tools = [POSITION, ECHO, LAYERS];
+        let (oracle, owner) = (calibrated(&tools), |n: usize| owners[n].unwrap_or(n));
+        let delivered = |n: usize| End::Answered(response(n, answer(&tools, probes[owner(n)], owner(n), 500 + n)));
+        let exchanges = (0..POOL).map(|n| exchange(&oracle, probes[n], n, delivered(n))).collect();
+        let judgement = oracle.judge(&Round { exchanges, ..Round::default() }, None);
+        let found: Vec<_> = judgement.symptoms.iter().map(|symptom| (symptom.kind, symptom.victim, symptom.owner)).collect();
+        let crossed = (0..POOL).filter(|&n| owner(n) != n).map(|n| (Kind::CrossedReply, Some(n), Some(owner(n))));
+        prop_assert_eq!((found, judgement.judged), (crossed.collect(), POOL as u64));
+    }
+}
+
+#[test]
+fn answers_that_are_all_alike_are_not_counted_as_judged() {
+    let oracle = calibrated(&[|_, _, _| json!({"status": "covered"})]);
+    let same = |n| exchange(&oracle, 0, n, End::Answered(response(n, json!({"status": "covered"}))));
+    let judgement = oracle.judge(&Round { exchanges: vec![same(0), same(1)], ..Round::default() }, None);
+    assert_eq!((judgement.judged, judgement.symptoms.len()), (0, 0));
+}
+
+#[test]
+fn nobodys_answer_is_weak_evidence_and_a_broken_schema_is_certain() {
+    let oracle = calibrated(&[POSITION]);
+    let judged = |content| oracle.judge(&pair(&oracle, End::Answered(response(0, content))), None).symptoms.remove(0);
+    let (wrong, invalid) = (judged(json!({"lon": 1.5, "served": 1})), judged(json!({"served": 1})));
+    assert_eq!(
+        [(wrong.kind, wrong.proof), (invalid.kind, invalid.proof)],
+        [(Kind::WrongResult, Proof::Weak), (Kind::SchemaViolation, Proof::Certain)]
+    );
+}
+
+#[test]
+fn a_missing_answer_is_lost_or_corrupt_unless_the_server_was_only_queueing() {
+    let oracle = calibrated(&[POSITION]);
+    let mut round = pair(&oracle, End::Empty);
+    assert_eq!(kinds(&oracle, &round), [Kind::LostReply]);
+    round.exchanges[0].reply.side.push(Err("{\"jsonrpc\":".into()), 0);
+    assert_eq!(kinds(&oracle, &round), [Kind::CorruptFrame]);
+
+    let mut slow = pair(&oracle, End::TimedOut(Duration::from_secs(10)));
+    slow.exchanges[0].ended += Duration::from_secs(10);
+    slow.exchanges[1].ended += Duration::from_secs(1);
+    assert_eq!(kinds(&oracle, &slow), [Kind::LostReply]);
+    slow.exchanges[1].ended += Duration::from_secs(8);
+    let judgement = oracle.judge(&slow, None);
+    assert_eq!((judgement.symptoms.len(), judgement.doubts.len()), (0, 1));
+}
+
+#[test]
+fn a_message_is_stray_only_where_its_receiver_has_no_claim_to_it() {
+    let oracle = calibrated(&[POSITION]);
+    let progress = |token| json!({"method": "notifications/progress", "params": {"progressToken": token}});
+    for (message, expected) in [
+        (progress("crosstalk-1-0"), vec![]),
+        (progress("crosstalk-2-0"), vec![Kind::StrayMessage]),
+        (json!({"method": "notifications/message", "params": {"data": "starting"}}), vec![]),
+        (json!({"id": 1, "method": "ping"}), vec![]),
+        (json!({"id": null, "result": {}}), vec![]),
+        (response(1, json!({})), vec![Kind::StrayMessage]),
+        (response(0, json!({})), vec![Kind::DuplicateReply]),
+    ] {
+        let (mut on_own_stream, mut on_session) = (pair(&oracle, own_answer()), pair(&oracle, own_answer()));
+        on_own_stream.exchanges[0].reply.side.push(Ok(message.clone()), 0);
+        let frame = on_own_stream.exchanges[0].reply.side.kept[0].clone();
+        on_session.overheard.push(Overheard { slot: 0, session: 1, subscription: None, frame });
+        assert_eq!(
+            [kinds(&oracle, &on_own_stream), kinds(&oracle, &on_session)],
+            [expected.clone(), expected],
+            "{message}"
+        );
+    }
+}
+
+#[test]
+fn the_harnesss_own_overload_is_never_the_servers_fault() {
+    let oracle = calibrated(&[POSITION]);
+    let judgement = oracle.judge(&pair(&oracle, End::Overloaded("no descriptors".into())), None);
+    assert_eq!((judgement.symptoms.len(), judgement.errors.len(), judgement.doubts.len()), (0, 0, 1));
+}

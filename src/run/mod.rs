@@ -32,6 +32,9 @@ pub async fn run(scenario: &Scenario) -> Result<Report> {
     execute(scenario, Mode::Test, &Progress::default(), std::future::pending()).await
 }
 
+// Users spawn a run, so losing `Send` would break their programs.
+const _: fn(&'static Scenario) -> Box<dyn Send> = |scenario| Box::new(run(scenario));
+
 #[derive(Clone, Copy, PartialEq)]
 pub(crate) enum Mode {
     Test,

@@ -3,6 +3,7 @@
 use std::sync::Arc;
 use std::time::Instant;
 
+use futures_util::FutureExt;
 use serde_json::{Value, json};
 
 use super::Session;
@@ -27,7 +28,7 @@ impl Catalog {
             Err(End::Answered(_) | End::Status(404, _)) if !endpoint.offers("tools") => {}
             Err(end) => return Err(end),
         }
-        let first_page = async |method, key| list(session, method, key, 0).await.unwrap_or_default();
+        let first_page = |method, key| list(session, method, key, 0).map(Result::unwrap_or_default);
         if beyond_tools && endpoint.offers("resources") {
             catalog.resources = first_page("resources/list", "resources").await;
             catalog.resource_templates = first_page("resources/templates/list", "resourceTemplates").await;

@@ -1,14 +1,12 @@
 //! The GitHub Action's script, run as a runner would run it.
-#![cfg(unix)]
 
 use std::fs;
 use std::os::unix::fs::PermissionsExt;
-use std::path::Path;
 use std::process::Command;
 
 use tempfile::TempDir;
 
-const BINARY: &str = env!("CARGO_BIN_EXE_mcp-crosstalk");
+use crate::support::{BINARY, TWIN};
 
 /// A runner's workspace.
 struct Job(TempDir);
@@ -16,9 +14,7 @@ struct Job(TempDir);
 impl Job {
     fn new() -> Self {
         let job = Self(tempfile::tempdir().unwrap());
-        let twin = Path::new(BINARY).with_file_name("examples").join("twin");
-        assert!(twin.exists(), "run `cargo build --example twin` first");
-        std::os::unix::fs::symlink(twin, job.0.path().join("the twin")).unwrap();
+        std::os::unix::fs::symlink(&*TWIN, job.0.path().join("the twin")).unwrap();
         job
     }
 
