@@ -103,7 +103,8 @@ pub async fn check(run: &mut Run<'_>, lab: &mut Lab) -> Outcome {
 async fn choose(lab: &mut Lab, count: usize) -> Option<(Vec<Large>, usize)> {
     let mut probes: Vec<usize> = (0..lab.probes().len()).filter(|&probe| lab.probes()[probe].renewable).collect();
     probes.sort_by_key(|&probe| !lab.probes()[probe].profile.echoes());
-    let tries: Vec<(usize, usize)> = SIZES.into_iter().flat_map(|size| probes.iter().take(3).map(move |&probe| (size, probe))).collect();
+    let tries: Vec<(usize, usize)> =
+        SIZES.into_iter().flat_map(|size| probes.iter().take(3).map(move |&probe| (size, probe))).collect();
     for (size, probe) in tries {
         let mut calls = Vec::new();
         while let Some(call) = learn(lab, probe, size, calls.len()).await {

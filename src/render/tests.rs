@@ -129,7 +129,8 @@ fn hostile_text_survives_json_and_toml_unchanged() {
         assert_eq!(json["notes"], json!(report.notes));
         let scenario: Value = toml::from_str(&Format::Scenario.render(&report).unwrap()).unwrap();
         let call = &report.findings[0].reproduction.as_ref().unwrap().calls[0];
-        assert_eq!(scenario["call"][0]["arguments"], call.arguments);
+        let escaped = crate::marker::map_values(&call.arguments, &|text| text.replace("${", "$${"));
+        assert_eq!(scenario["call"][0]["arguments"], escaped);
         assert_eq!(scenario["server"]["url"], report.target.urls[0].replace("${", "$${"));
     }
 }

@@ -3,7 +3,7 @@
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
-use serde_json::Value;
+use serde_json::{Value, json};
 
 use super::{Endpoint, STARTUP, Session, Wire};
 use crate::history::End;
@@ -111,6 +111,10 @@ async fn greet_replica(candidate: &mut Endpoint, replica: usize, patience: Durat
             Ok(greeting) => Ok((greeting, session.is_multiplexed() || session.id.get().is_some())),
             Err(end) => Err(Failure { doubt: unreachable(&endpoint, Some(&session), replica, &end).await, end }),
         };
+        if outcome.is_ok() && session.id.get().is_some() {
+            // Some servers crash if a session ends while they are still taking in its handshake.
+            let _ = session.request("ping", json!({}), Duration::from_millis(500)).await;
+        }
         session.close().await;
         match outcome.as_ref().err().map(|failure| &failure.end) {
             Some(End::Status(301 | 302 | 307 | 308, location)) if redirects < REDIRECTS => {
@@ -146,6 +150,7 @@ pub async fn unreachable(endpoint: &Endpoint, session: Option<&Session>, replica
         End::Gone(_) => "start the server and check the port, or let the harness start it: run URL -- COMMAND",
         End::Status(401 | 403, _) => "give credentials that it accepts: --header 'Authorization: Bearer ${TOKEN}'",
         End::Status(300..=399, _) => "redirects to another origin are never followed; if you trust it, give that URL",
+        End::Status(500..=599, _) => "look in the server's own log for why it fails",
         End::Refused(_) => "wait until it takes requests, or check that it accepts the credentials",
         End::TimedOut(_) => "check that it is an MCP endpoint and is not stuck, or raise --timeout",
         End::OverLimit(_) => "fix the server, which sent more than any real one does",

@@ -28,8 +28,8 @@ fn a_planted_rate_is_measured_and_gated() {
     let (folder, server) = (Folder::new(), Server::start(Command::new(&*TWIN).arg("planted").env("RATE", "0.2")));
     let run = format!("run {} --rounds 400 --batch 2 --sessions separate", server.url());
     let report = folder.report(0, &format!("{run} --max-rate 50%"));
-    // At most one call in a round meets the other, and on a busy machine not always.
-    assert!((0.02..0.32).contains(&report["crossing"]["rate"].as_f64().unwrap()), "{}", report["crossing"]);
+    // Either call may cross, so 36% of rounds do; fewer on a busy machine, where they do not always meet.
+    assert!((0.05..0.47).contains(&report["crossing"]["rate"].as_f64().unwrap()), "{}", report["crossing"]);
     assert_eq!(report["findings"][0]["accepted"], true);
     let report = folder.report(1, &format!("{run} --fail-fast"));
     assert!(report["crossing"]["crossed_rounds"].as_u64() <= Some(3) && report["findings"][0]["diagnosis"].is_null());

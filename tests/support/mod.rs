@@ -165,3 +165,9 @@ pub fn assert_says(text: &str, phrases: &[&str]) {
 pub fn kinds(report: &Value) -> Vec<&str> {
     report["findings"].as_array().unwrap().iter().map(|finding| finding["kind"].as_str().unwrap()).collect()
 }
+
+/// Sorts the values too.
+pub fn median(values: &mut [f64]) -> f64 {
+    values.sort_by(f64::total_cmp);
+    values[values.len() / 2]
+}

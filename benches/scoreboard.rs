@@ -1,0 +1,75 @@
+//! Writes reports/ again from the real SDKs, servers and clients. Run it with `cargo bench --bench scoreboard`.
+
+#[path = "../tests/support/mod.rs"]
+mod support;
+
+use std::collections::HashSet;
+use std::fmt::Write;
+
+use support::catalog::{Entry, Mode, entries};
+use support::{Folder, ROOT, kinds};
+
+/// Its full report is kept, as an example of each format.
+const EXAMPLE: &str = "geodata";
+const GROUPS: [(&str, &str); 4] =
+    [("crossing", "Crossing"), ("isolation", "Isolation"), ("lifecycle", "Lifecycle"), ("clients", "Clients")];
+const METHOD: &str = "\
+Each row is one run of a server or client in [servers-under-test](../servers-under-test), on the published package
+that it names, with default flags except those in its catalogue entry. **A fail is not always the package's:** many
+rows plant a fault in application code, and each row says where its fault is. The rate is the worst layout's, with its
+exact 95% interval. [geodata.md](geodata.md) is the first row's full report, also as [HTML](geodata.html) and
+[JSON](geodata.json).";
+
+fn main() {
+    let (mut tables, mut started, mut version) = (String::new(), String::new(), String::new());
+    // A sound twin may stand beside several faulty ones, and is run once.
+    let mut seen = HashSet::new();
+    let is_new = |entry: &Entry| seen.insert((entry.env.clone(), entry.run.clone(), entry.flags.clone()));
+    let real: Vec<Entry> = entries().into_iter().filter(|entry| entry.software.is_some()).filter(is_new).collect();
+    for (group, title) in GROUPS {
+        let _ = writeln!(
+            tables,
+            "\n## {title}\n\n| Name | Package | What it is | Verdict | Found | Crossed rounds | Seconds |\n|---|---|---|---|---|--:|--:|"
+        );
+        for entry in real.iter().filter(|entry| entry.group == group) {
+            let outcome = entry.test(&[]);
+            assert_eq!(entry.mistake(&outcome), None, "{}\n{}", entry.name, outcome.screen);
+            let (report, text) = (&outcome.report, |key: &str| outcome.report[key].as_str().unwrap().to_owned());
+            let crossing = &report["crossing"];
+            let percent = |end: usize| crossing["interval"][end].as_f64().map(|share| 100.0 * share);
+            let rate = percent(0).zip(percent(1)).map(|(low, high)| {
+                format!("{} of {} ({low:.1} to {high:.1}%)", crossing["crossed_rounds"], crossing["rounds"])
+            });
+            let cause = report["findings"][0]["cause"].as_str().map(|cause| format!(" (`{cause}`)"));
+            let found = kinds(report).join(", ") + &cause.unwrap_or_default();
+            let about =
+                if entry.mode == Mode::Stdio { format!("{} On stdio.", entry.about) } else { entry.about.clone() };
+            let seconds = format!("{:.0}", report["seconds"].as_f64().unwrap());
+            let cells = [
+                entry.name.clone(),
+                entry.software.clone().unwrap(),
+                about,
+                text("verdict"),
+                found,
+                rate.unwrap_or_default(),
+                seconds,
+            ];
+            eprintln!("{}: {} in {} s", entry.name, cells[3], cells[6]);
+            let _ = writeln!(tables, "| {} |", cells.join(" | "));
+            (started, version) = (text("started"), text("version"));
+            if entry.name == EXAMPLE {
+                let (folder, kept) = (Folder::new(), format!("{ROOT}/reports/{EXAMPLE}"));
+                folder.write("report.json", report.to_string());
+                folder.expect(1, &format!("report report.json --json '{kept}.json' --html '{kept}.html' --markdown '{kept}.md' --badge '{kept}.svg'"));
+            }
+        }
+    }
+    let cores = std::thread::available_parallelism().unwrap();
+    let machine = format!("{} {} with {cores} cores", std::env::consts::ARCH, std::env::consts::OS);
+    let head = format!(
+        "Made on {} by `cargo bench --bench scoreboard`, with mcp-crosstalk {version} on {machine}.",
+        &started[..10]
+    );
+    std::fs::write(format!("{ROOT}/reports/README.md"), format!("# Scoreboard\n\n{head}\n\n{METHOD}\n{tables}"))
+        .unwrap();
+}
