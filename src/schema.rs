@@ -75,21 +75,23 @@ impl Schema {
 }
 
 /// What a reference within `root` points to: a JSON Pointer, an anchor or an embedded `$id`.
-pub fn resolve<'a>(root: &'a Value, reference: &Value) -> Option<&'a Value> {
+/// Searching for one of the last two uses up `steps`.
+pub fn resolve<'a>(root: &'a Value, reference: &Value, steps: &mut u32) -> Option<&'a Value> {
     let (resource, fragment) = reference.as_str().map(|text| text.split_once('#').unwrap_or((text, "")))?;
     let fragment = percent_encoding::percent_decode_str(fragment).decode_utf8().ok()?;
     let is_resource =
         |schema: &Value| schema["$id"].as_str().is_some_and(|id| id.trim_end_matches('#').ends_with(resource));
-    let base = if resource.is_empty() { root } else { find(root, &is_resource)? };
+    let base = if resource.is_empty() { root } else { find(root, &is_resource, steps)? };
     let is_anchor = |schema: &Value| ["$anchor", "$dynamicAnchor"].iter().any(|keyword| schema[keyword] == *fragment);
-    base.pointer(&fragment).or_else(|| find(base, &is_anchor))
+    base.pointer(&fragment).or_else(|| find(base, &is_anchor, steps))
 }
 
-fn find<'a>(value: &'a Value, wanted: &impl Fn(&Value) -> bool) -> Option<&'a Value> {
+fn find<'a>(value: &'a Value, wanted: &impl Fn(&Value) -> bool, steps: &mut u32) -> Option<&'a Value> {
+    *steps = steps.checked_sub(1)?;
     match value {
         Value::Object(_) if wanted(value) => Some(value),
-        Value::Object(fields) => fields.values().find_map(|field| find(field, wanted)),
-        Value::Array(items) => items.iter().find_map(|item| find(item, wanted)),
+        Value::Object(fields) => fields.values().find_map(|field| find(field, wanted, steps)),
+        Value::Array(items) => items.iter().find_map(|item| find(item, wanted, steps)),
         _ => None,
     }
 }
@@ -100,18 +102,19 @@ fn is_affordable(root: &Value, value: &Value) -> bool {
 
 /// Visits every subschema that validation could apply to each part of `value`. None when `steps` run out.
 fn walk(root: &Value, schema: &Value, value: &Value, in_place: usize, steps: &mut u32) -> Option<()> {
-    *steps = steps.checked_sub(1).filter(|_| in_place < IN_PLACE_DEPTH)?;
+    let keywords = schema.as_object().map_or(0, |keywords| keywords.len()) as u32;
+    *steps = steps.checked_sub(1 + keywords / 8).filter(|_| in_place < IN_PLACE_DEPTH)?;
     let members = || value.as_object().into_iter().flatten();
     let items = || value.as_array().into_iter().flatten();
     for (keyword, argument) in schema.as_object().into_iter().flatten() {
+        let is_reference = matches!(keyword.as_str(), "$ref" | "$dynamicRef" | "$recursiveRef");
+        let target = is_reference.then(|| resolve(root, argument, steps)).flatten();
         let listed = || argument.as_array().into_iter().flatten();
         let named = || argument.as_object().into_iter().flat_map(|fields| fields.values());
         let mut apply =
             |schema, part| walk(root, schema, part, if std::ptr::eq(part, value) { in_place + 1 } else { 0 }, steps);
         match keyword.as_str() {
-            "$ref" | "$dynamicRef" | "$recursiveRef" => {
-                resolve(root, argument).map_or(Some(()), |to| apply(to, value))?
-            }
+            _ if is_reference => apply(target.unwrap_or(&Value::Null), value)?,
             "allOf" | "anyOf" | "oneOf" => listed().try_for_each(|branch| apply(branch, value))?,
             "not" | "if" | "then" | "else" => apply(argument, value)?,
             "dependentSchemas" | "dependencies" => named().try_for_each(|branch| apply(branch, value))?,
@@ -157,6 +160,15 @@ mod tests {
         let branch = json!({"type": "array", "items": {"$ref": "#"}});
         assert_eq!(Schema::new(&json!({"anyOf": [branch, {"const": 1}]})).unwrap().check(&deep), Ok(()));
         assert_eq!(Schema::new(&json!({"anyOf": [branch, branch]})).unwrap().check(&deep), Err(Problem::TooCostly));
+    }
+
+    #[test]
+    fn searching_for_anchors_counts_towards_the_cost() {
+        let level =
+            |n: usize| json!({"$anchor": format!("a{n}"), "allOf": vec![json!({"$ref": format!("#a{}", n + 1)}); 2]});
+        let filler = (0..3000).map(|n| (format!("filler{n}"), json!({})));
+        let all: Value = filler.chain((0..15).map(|n| (format!("level{n}"), level(n)))).collect();
+        assert!(Schema::new(&json!({"$defs": all, "$ref": "#a0"})).err().unwrap().contains("costs too much"));
     }
 
     #[test]

@@ -15,7 +15,10 @@ const SHORTEST_PREFIX: usize = 6;
 
 /// The credentials of one run. Clones share them, so a token fetched later is hidden too.
 #[derive(Clone, Default)]
-pub struct Secrets(Arc<Mutex<Vec<String>>>);
+pub struct Secrets(Arc<Mutex<Vec<Secret>>>);
+
+/// A spelling of a credential, and what stands in its place.
+type Secret = (String, String);
 
 /// Whether a name, or a line of a file, suggests that a credential follows.
 pub fn sounds_secret(text: &str) -> bool {
@@ -27,6 +30,15 @@ pub fn sounds_secret(text: &str) -> bool {
 impl Secrets {
     /// Hides a value and the spellings in which a server is likely to repeat it.
     pub fn add(&self, value: &str) {
+        self.add_as(value, REDACTED);
+    }
+
+    /// The same, but what is shown says whose it was, since that can be the whole evidence of a leak.
+    pub fn add_of_identity(&self, value: &str, name: &str) {
+        self.add_as(value, &format!("[redacted: {name}]"));
+    }
+
+    fn add_as(&self, value: &str, shown: &str) {
         let value = value.trim();
         let mut parts = vec![value.to_owned()];
         if let Some((scheme, token)) = value.split_once(' ') {
@@ -42,21 +54,23 @@ impl Secrets {
         for part in parts.into_iter().filter(|part| part.len() >= SHORTEST) {
             let in_url = url::form_urlencoded::byte_serialize(part.as_bytes()).collect::<String>();
             let in_base64 = BASE64_STANDARD_NO_PAD.encode(&part);
-            known.extend([
-                escaped(&escaped(&part)),
-                escaped(&part),
-                in_url.replace('+', "%20"),
-                in_url,
-                in_base64,
-                part,
-            ]);
+            let spellings =
+                [escaped(&escaped(&part)), escaped(&part), in_url.replace('+', "%20"), in_url, in_base64, part];
+            known.extend(spellings.map(|spelling| (spelling, shown.to_owned())));
         }
-        known.sort_by(|a, b| b.len().cmp(&a.len()).then_with(|| a.cmp(b)));
-        known.dedup();
+        known.sort_by_key(|(spelling, shown)| std::cmp::Reverse((spelling.len(), spelling.clone(), shown.len())));
+        known.dedup_by(|a, b| a.0 == b.0);
     }
 
     /// Hides a URL's password, and query values whose names suggest a credential.
     pub fn add_from_url(&self, url: &str) {
+        // As typed, too: decoding turns the `+` of a Base64 key into a space.
+        let typed = url
+            .split_once('?')
+            .into_iter()
+            .flat_map(|(_, query)| query.split('&'))
+            .filter_map(|pair| pair.split_once('='));
+        typed.filter(|(name, _)| sounds_secret(name)).for_each(|(_, value)| self.add(value));
         let Ok(url) = url::Url::parse(url) else { return };
         if url.password().is_some() || !url.username().is_empty() {
             self.add(url.password().unwrap_or(url.username()));
@@ -79,11 +93,11 @@ impl Secrets {
 
     pub fn redact(&self, text: &str) -> String {
         let mut text = text.to_owned();
-        for secret in self.0.lock().unwrap().iter() {
-            text = replace_ignoring_case(&text, secret);
+        for (secret, shown) in self.0.lock().unwrap().iter() {
+            text = replace_ignoring_case(&text, secret, shown);
             if text.contains('…') {
                 for end in (SHORTEST_PREFIX..secret.len()).rev().filter(|&end| secret.is_char_boundary(end)) {
-                    text = replace_ignoring_case(&text, &format!("{}…", &secret[..end]));
+                    text = replace_ignoring_case(&text, &format!("{}…", &secret[..end]), shown);
                 }
             }
         }
@@ -132,11 +146,11 @@ impl Secrets {
     }
 }
 
-fn replace_ignoring_case(text: &str, secret: &str) -> String {
+fn replace_ignoring_case(text: &str, secret: &str, shown: &str) -> String {
     let mut kept = String::new();
     let mut from = 0;
     for (start, _) in text.to_ascii_lowercase().match_indices(&secret.to_ascii_lowercase()) {
-        kept.extend([&text[from..start], REDACTED]);
+        kept.extend([&text[from..start], shown]);
         from = start + secret.len();
     }
     kept + &text[from..]
@@ -154,6 +168,13 @@ mod tests {
         for repeat in repeats {
             assert_eq!(secrets.redact(&format!("saw {repeat}.")), "saw [redacted].", "{repeat}");
         }
+    }
+
+    #[test]
+    fn a_key_in_a_url_is_hidden_as_typed() {
+        let (secrets, url) = (Secrets::default(), "http://h/mcp?page=2&token=abcd+efgh+ijk/lmn==");
+        secrets.add_from_url(url);
+        assert_eq!(secrets.redact(url), "http://h/mcp?page=2&token=[redacted]");
     }
 
     #[test]

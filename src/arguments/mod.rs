@@ -101,9 +101,11 @@ impl Filler<'_> {
     /// The schema with one `$ref`, `allOf` or choice merged into it, if it has any.
     fn flatten(&mut self, schema: &Value) -> Option<Value> {
         let keyword = ["$ref", "allOf", "oneOf", "anyOf"].into_iter().find(|keyword| schema.get(keyword).is_some())?;
+        let root = &self.generator.schema;
+        let resolve = |reference| crate::schema::resolve(root, reference, &mut { MOST_VALUES as u32 });
         let listed = schema[keyword].as_array().into_iter().flatten();
         let parts: Vec<&Value> = match keyword {
-            "$ref" => crate::schema::resolve(&self.generator.schema, &schema[keyword]).into_iter().collect(),
+            "$ref" => resolve(&schema[keyword]).into_iter().collect(),
             "allOf" => listed.collect(),
             _ => listed.filter(|choice| choice["type"] != "null").choose(self.rng).into_iter().collect(),
         };
@@ -111,7 +113,7 @@ impl Filler<'_> {
         merged.remove(keyword);
         for part in parts {
             // A part that is only a reference is resolved first, or two of them would overwrite each other.
-            let target = crate::schema::resolve(&self.generator.schema, &part["$ref"]).filter(|_| keyword == "allOf");
+            let target = resolve(&part["$ref"]).filter(|_| keyword == "allOf");
             for (key, value) in target.unwrap_or(part).as_object().into_iter().flatten() {
                 match (merged.get_mut(key), value) {
                     (Some(Value::Object(ours)), Value::Object(theirs)) => ours.extend(theirs.clone()),

@@ -30,7 +30,7 @@ pub async fn check(run: &mut Run<'_>, lab: &mut Lab) -> Outcome {
     while contrast.suspect.trials < ROUNDS || contrast.wants_more() {
         let (usual, again) = (list_beside(lab, 0).await?.1, list_beside(lab, 0).await?.1);
         let (round, beside) = list_beside(lab, SLOW_CALLS).await?;
-        run.report.calls += SLOW_CALLS as u64;
+        super::count_calls(run, &round);
         let is_stalled = |latency| latency > usual + slow / 2;
         contrast.control.add(is_stalled(again));
         contrast.suspect.add(is_stalled(beside));

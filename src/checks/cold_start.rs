@@ -77,8 +77,9 @@ pub async fn check(run: &mut Run<'_>, lab: &mut Lab) -> Outcome {
         loop {
             run.restart(lab).await?;
             let plan = burst(lab, &asks, Burst { lists_first, staggered });
-            tries.push(lab.engine.run(plan).await);
-            run.report.calls += asks.len() as u64;
+            let round = lab.engine.run(plan).await;
+            super::count_calls(run, &round);
+            tries.push(round);
             rounds += 1;
             // Judged anew each time, since a later reference may show that a field varies by itself.
             let (contrast, example) = reference.judge(lab, &asks, &tries);

@@ -88,14 +88,13 @@ async fn trial(run: &mut Run<'_>, lab: &mut Lab, pair: Pair, nth: u64) -> Option
     let round = lab.engine.run(vec![open, Step::fire(calls)]).await;
     lab.rest().await;
     back_off(&round).await;
-    let judgement = lab.oracle.judge(&round, None);
+    let judgement = super::judge_trial(run, lab, &round);
     // Refusing a repeated id is the right thing to do.
     let error = judgement
         .errors
         .first()
         .filter(|_| pair != Pair::Repeated)
         .map(|&index| Symptom::error(Kind::IdConfusion, &round, index));
-    run.report.calls += 2;
     let symptom = judgement.symptoms.into_iter().find(|symptom| symptom.kind != Kind::WrongResult).or(error)?;
     Some(Harm { round, symptom })
 }

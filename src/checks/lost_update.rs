@@ -70,14 +70,21 @@ pub async fn check(run: &mut Run<'_>, lab: &mut Lab) -> Outcome {
             .report(run, lab);
             break;
         }
+        if let Some(harm) = example {
+            return Err(lost_in_turn_too(&harm.symptom.detail).into());
+        }
     }
     match unusable.filter(|_| rounds == 0) {
-        Some(detail) => {
-            let reason = format!("even with writes made in turn, one {detail}");
-            Err(Doubt::new(reason, "give a --read-back that shows them all, or lower --batch").into())
-        }
+        Some(detail) => Err(lost_in_turn_too(&detail).into()),
         None => Ok(Covered { rounds, detail: format!("read back with {}", read_back.name) }),
     }
+}
+
+fn lost_in_turn_too(detail: &str) -> Doubt {
+    Doubt::new(
+        format!("writes go missing even when made in turn: one {detail}"),
+        "give a --read-back that shows them all, or lower --batch",
+    )
 }
 
 fn has_marker(lab: &Lab, probe: usize) -> bool {

@@ -16,8 +16,8 @@ use std::time::Duration;
 
 use crate::calibrate::{Candidate, calibrate};
 use crate::explain::{self, Cause};
-use crate::history::Round;
-use crate::judge::Symptom;
+use crate::history::{End, Round};
+use crate::judge::{Judgement, Symptom};
 use crate::lab::Lab;
 use crate::report::{CheckRun, Doubt, Experiment};
 use crate::run::{Occasion, Run, Stop};
@@ -112,7 +112,7 @@ pub async fn run_rest(run: &mut Run<'_>, labs: &mut [Lab]) -> Result<(), Stop> {
     for &check in Check::ALL {
         let name = check.as_str();
         let stops_at_a_fault =
-            run.scenario.fail_fast || (is_default && !run.scenario.gates.may_accept() && check != Check::LostUpdate);
+            run.scenario.fail_fast || (is_default && !run.scenario.exhaustive && check != Check::LostUpdate);
         let skipped = match () {
             () if !is_chosen(run, check) => Some("not asked for; add it with --check"),
             () if stops_at_a_fault && run.report.has_fault() => Some("a fault was already found"),
@@ -141,7 +141,8 @@ pub async fn run_rest(run: &mut Run<'_>, labs: &mut [Lab]) -> Result<(), Stop> {
                 run.restart(lab).await?;
             }
             let (findings, doubts) = (run.report.findings.len(), run.report.doubts.len());
-            let outcome = match check == Check::ColdStart || run.is_healthy(lab).await {
+            let (calls, refused) = (run.report.calls, run.report.refused);
+            let mut outcome = match check == Check::ColdStart || run.is_healthy(lab).await {
                 true => Box::pin(start(check, run, lab)).await,
                 false => Err(Doubt::new(
                     "the server no longer answers calls made alone",
@@ -149,6 +150,13 @@ pub async fn run_rest(run: &mut Run<'_>, labs: &mut [Lab]) -> Result<(), Stop> {
                 )
                 .into()),
             };
+            if outcome.is_ok()
+                && run.report.refused > refused
+                && run.report.refused - refused >= run.report.calls - calls
+            {
+                let reason = format!("the server refused so many calls that {name} had no overlap to judge");
+                outcome = Err(Doubt::new(reason, "raise its rate limit for the test, or leave the check out").into());
+            }
             lab.rest().await;
             if has_two_eras {
                 lab.engine.close_from(0).await;
@@ -204,6 +212,23 @@ pub fn record(run: &mut Run<'_>, name: &str, outcome: Outcome) {
     }
 }
 
+fn count_calls(run: &mut Run<'_>, round: &Round) {
+    let refused = round.exchanges.iter().filter(|exchange| matches!(exchange.reply.end, End::Refused(_))).count();
+    run.report.calls += (round.exchanges.len() - refused) as u64;
+    run.report.refused += refused as u64;
+}
+
+/// Judges a round of a check other than `crossing`, and writes down what could not be judged.
+fn judge_trial(run: &mut Run<'_>, lab: &Lab, round: &Round) -> Judgement {
+    let judgement = lab.oracle.judge(round, None);
+    count_calls(run, round);
+    // These checks cut calls short and weigh that against a control, so slowness is no doubt here.
+    if !round.exchanges.iter().any(|exchange| matches!(exchange.reply.end, End::TimedOut(_))) {
+        judgement.doubts.iter().for_each(|doubt| run.report.doubt(doubt.clone()));
+    }
+    judgement
+}
+
 /// A round that went wrong, and how.
 struct Harm {
     round: Round,
@@ -211,15 +236,11 @@ struct Harm {
 }
 
 impl Harm {
-    /// Any sure fault or error in the round, counted among the run's calls. Callers that walked away are not asked.
+    /// Any sure fault or error in the round. Callers that walked away are not asked.
     fn find(run: &mut Run<'_>, lab: &Lab, round: Round) -> Option<Self> {
-        let judgement = lab.oracle.judge(&round, None);
-        run.report.calls += round.exchanges.len() as u64 - judgement.refused;
-        run.report.refused += judgement.refused;
-        let cut_off = round
-            .exchanges
-            .iter()
-            .position(|one| matches!(one.reply.end, crate::history::End::TimedOut(_)) && !one.walked_away());
+        let judgement = judge_trial(run, lab, &round);
+        let cut_off =
+            round.exchanges.iter().position(|one| matches!(one.reply.end, End::TimedOut(_)) && !one.walked_away());
         let error = judgement
             .errors
             .first()

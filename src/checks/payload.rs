@@ -44,6 +44,15 @@ pub fn padded(lab: &mut Lab, probe: usize, padding: &str) -> Ask {
 }
 
 pub async fn check(run: &mut Run<'_>, lab: &mut Lab) -> Outcome {
+    // A scenario's expectations are of calls with no padding.
+    let calibrated = Arc::clone(&lab.oracle);
+    lab.probes_mut().iter_mut().for_each(|probe| probe.named = None);
+    let outcome = send_large_calls(run, lab).await;
+    lab.oracle = calibrated;
+    outcome
+}
+
+async fn send_large_calls(run: &mut Run<'_>, lab: &mut Lab) -> Outcome {
     let Some((calls, size)) = choose(lab, run.scenario.batch.min(MOST_CALLS)).await else {
         let next = r#"name a tool whose answer depends on a long string: --call 'NAME={"text":"{{marker}}"}'"#;
         return not_applicable("no tool takes a large string and shows it in its answer", next);

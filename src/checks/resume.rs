@@ -41,7 +41,7 @@ pub async fn check(run: &mut Run<'_>, lab: &mut Lab) -> Outcome {
         if !round.exchanges.iter().any(|exchange| was_replayed(&exchange.reply)) {
             continue;
         }
-        run.report.calls += CALLS as u64;
+        super::count_calls(run, &round);
         let is_foreign = |symptom: &crate::judge::Symptom| {
             let resumed = symptom.victim.is_some_and(|victim| round.exchanges[victim].reply.resumed);
             symptom.sign == Sign::Replay || (resumed && symptom.kind.is_crossing() && symptom.proof == Proof::Certain)

@@ -6,6 +6,7 @@ use std::time::{Duration, Instant};
 use super::{Covered, Harm, Outcome, Proven, Unable};
 use crate::calibrate::Candidate;
 use crate::explain::Cause;
+use crate::history::End;
 use crate::lab::{Lab, back_off};
 use crate::plan::{Call, Manner, Plan, Step};
 use crate::report::Doubt;
@@ -107,8 +108,11 @@ async fn investigate(
         let died = if failed { run.death(lab, "when a caller left").await } else { None };
         if died.is_some() || (failed && !run.is_healthy(lab).await) {
             (wrecked, death) = (wrecked + 1, death.or(died));
-            // A server that worked until this moment and has stayed broken since needs no statistics.
-            if before.hits + contrast.control.hits == 0 && (wrecked == 2 || !run.can_restart()) {
+            // A server that worked until this moment and has stayed broken since needs no statistics. With one
+            // life to go by, it must have broken down: a lasting refusal, such as a spent quota, may be chance.
+            let end = harm.symptom.victim.map(|victim| &harm.round.exchanges[victim].reply.end);
+            let broke_down = death.is_some() || !matches!(end, Some(End::Answered(_) | End::Status(400..=499, _)));
+            if before.hits + contrast.control.hits == 0 && if run.can_restart() { wrecked == 2 } else { broke_down } {
                 contrast.control.trials += before.trials;
                 break true;
             }

@@ -6,7 +6,7 @@ use crate::explain::named_calls;
 use crate::render::export::{header_variable, identity_variable};
 use crate::report::{Finding, Report};
 use crate::run::Mode;
-use crate::scenario::{Checks, Command, Given, Scenario, Target, Variables};
+use crate::scenario::{Checks, Command, Given, Scenario, Target, Variables, parse_url};
 use crate::secrets::REDACTED;
 use crate::text::shell_line;
 use crate::vocabulary::{Check, Kind, Release};
@@ -59,7 +59,17 @@ fn scenario(flags: &ReplayFlags, report: &Report, finding: &Finding) -> Result<S
     }
     flags.rounds.apply(&mut scenario)?;
     flags.credentials.apply(&mut scenario)?;
-    from_environment(&mut scenario, report)?;
+    // A report can come from anyone, so it does not get to choose where the environment's credentials go.
+    let is_local = |url: &String| parse_url(url).is_ok_and(|url| crate::wire::is_loopback(&url));
+    if !flags.urls.is_empty() || scenario.target.urls.iter().all(is_local) {
+        from_environment(&mut scenario, report)?;
+    } else if scenario.identities.len() < report.target.identities.len()
+        || (scenario.target.headers.is_empty() && !report.target.headers.is_empty())
+    {
+        let message =
+            format!("the run had credentials, and the report names a remote server: {}", report.target.label());
+        return Err(Error::new(message).help("give the URL to send it those in the environment, or give them as flags"));
+    }
     scenario.validate().map(|()| scenario)
 }
 

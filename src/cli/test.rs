@@ -38,6 +38,7 @@ pub async fn run(flags: &RunFlags) -> Result<u8> {
         flags.layout.apply(scenario)?;
         flags.rounds.apply(scenario)?;
         flags.credentials.apply(scenario)?;
+        scenario.exhaustive = flags.outputs.write_baseline.is_some();
         scenario.gates = scenario.gates.overridden_by(&gates);
         scenario.validate().map_err(|error| error.map_text(|text| scenario.secrets().redact(text)))?;
     }

@@ -27,8 +27,8 @@ const CROSSING: &str = "crossing";
 const DEFAULT_ROUNDS: u64 = 12;
 /// What fits in one environment variable.
 const CALLS_FOR_EACH_START: usize = 1000;
-/// A difference between cold and warm must show this many times in a row.
-const PAIRS: u64 = 2;
+/// A difference between cold and warm must show twice, in at most this many pairs of starts.
+const MOST_PAIRS: u64 = 4;
 
 pub fn parse_transport(name: &str) -> Result<Transport> {
     match name {
@@ -84,21 +84,22 @@ impl Tester<'_, '_> {
     /// A wave and then one call, against one call and then a wave. A sound client does as much work either way.
     async fn compare_starts(&mut self) -> Result<Covered, Doubt> {
         let batch = self.run.scenario.batch;
-        let mut suspected: Option<Vec<(Finding, Cause)>> = None;
-        let mut pairs = 0;
-        while pairs < PAIRS && suspected.as_ref().is_none_or(|suspected| !suspected.is_empty()) {
+        let mut suspected: Vec<(Finding, Cause)> = Vec::new();
+        let (mut pairs, mut varies) = (0, false);
+        while pairs == 0 || (pairs < MOST_PAIRS && suspected.iter().any(|(finding, _)| finding.failed_rounds == 1)) {
             pairs += 1;
             let warm = self.start("a lone call first", vec![1, batch], true).await?;
             self.insist_on_overlap(&warm)?;
-            let warm_waves = self.absorb(&warm, true, None);
+            let warm_waves = self.absorb(&warm, true, false);
             let cold = self.start("a wave first", vec![batch, 1], true).await?;
-            let mut cold_waves = self.absorb(&cold, true, Some(0));
+            let mut cold_waves = self.absorb(&cold, true, true);
             // Sessions that are closed under their calls get opened again, which would spoil the counts.
             if self.run.report.findings.iter().any(|finding| finding.kind == Kind::EarlyClose) {
                 return Ok(Covered { rounds: pairs, detail: "not compared, since it closes sessions early".into() });
             }
             let mut found = Vec::new();
             let (starts, lists) = ((cold.seen.starts, warm.seen.starts), (cold.seen.lists, warm.seen.lists));
+            varies |= starts.0 < starts.1 || lists.0 < lists.1;
             if starts.0 > starts.1 {
                 let summary = format!(
                     "The client started {} when a wave of calls came first, and {} when one call did",
@@ -123,16 +124,28 @@ impl Tester<'_, '_> {
                 finding.summary = format!("In the first wave, {}", finding.summary);
                 found.push((finding, Cause::CallersRunAhead));
             }
-            found.retain(|(new, _)| {
-                suspected.as_ref().is_none_or(|earlier| earlier.iter().any(|(old, _)| old.kind == new.kind))
-            });
-            suspected = Some(found);
+            for (finding, cause) in found {
+                match suspected.iter_mut().find(|(earlier, _)| earlier.kind == finding.kind) {
+                    Some((earlier, _)) => earlier.failed_rounds += 1,
+                    None => suspected.push((Finding { failed_rounds: 1, ..finding }, cause)),
+                }
+            }
         }
-        for (mut finding, cause) in suspected.into_iter().flatten() {
+        for (finding, cause) in suspected {
             let row =
                 |setting: &str, failed_rounds| Experiment { setting: setting.into(), failed_rounds, rounds: pairs };
-            (finding.failed_rounds, finding.rounds) = (pairs, pairs);
-            self.add(finding, Some(cause), vec![row("a wave first", pairs), row("a lone call first", 0)]);
+            let (hits, is_a_count) = (finding.failed_rounds, finding.kind != Kind::ColdStart);
+            let once = format!("In {hits} of {pairs} tries: {}", finding.summary);
+            match () {
+                // Counts that also differ the other way follow the timing, as a pool's do.
+                () if is_a_count && (varies || hits == 1) => self.run.report.note(once),
+                () if hits == 1 => self.run.report.doubt(Doubt::new(once, "run it again, with a larger --batch")),
+                () => self.add(
+                    Finding { rounds: pairs, ..finding },
+                    Some(cause),
+                    vec![row("a wave first", hits), row("a lone call first", 0)],
+                ),
+            }
         }
         Ok(Covered { rounds: pairs, detail: format!("cold against warm in {}", self.used) })
     }
@@ -152,7 +165,7 @@ impl Tester<'_, '_> {
             let rounds = ((wanted - done(&layout)) as usize).min(most).min(CALLS_FOR_EACH_START / scenario.batch);
             let trial =
                 self.start("replies out of order", [vec![1], vec![scenario.batch; rounds]].concat(), false).await?;
-            let waves = self.absorb(&trial, false, None);
+            let waves = self.absorb(&trial, false, false);
             let layout = layout.get_or_insert_with(|| Layout::new(sessions_of(&trial), self.used));
             for wave in waves.iter().skip(1) {
                 let crossed = wave.symptoms.iter().any(|symptom| symptom.kind.is_crossing());
@@ -217,12 +230,14 @@ impl Tester<'_, '_> {
         Ok(())
     }
 
-    /// Reports what each wave shows by itself. Failures in the `cold` wave are left for the comparison.
-    fn absorb(&mut self, trial: &Trial, tempting: bool, cold: Option<usize>) -> Vec<Wave> {
+    /// Reports what each wave shows by itself. Failures in a cold start's first wave are left for the comparison.
+    fn absorb(&mut self, trial: &Trial, tempting: bool, is_cold: bool) -> Vec<Wave> {
         let waves = trial.waves(self.run.wire.markers);
         let closes_early = waves.iter().flat_map(|wave| &wave.symptoms).any(|symptom| symptom.kind == Kind::EarlyClose)
             || self.run.report.findings.iter().any(|finding| finding.kind == Kind::EarlyClose);
-        for (number, wave) in waves.iter().enumerate() {
+        let began_badly =
+            is_cold && waves.iter().take(1).flat_map(|wave| &wave.symptoms).any(|one| one.kind == Kind::OverlapError);
+        for wave in &waves {
             let is_concurrent = wave.round.exchanges.len() > 1;
             self.waves += u64::from(is_concurrent);
             self.tempting_waves += u64::from(is_concurrent && tempting);
@@ -231,7 +246,7 @@ impl Tester<'_, '_> {
                 let Some(symptom) = wave.symptoms.iter().find(|symptom| symptom.kind == kind) else { continue };
                 let is_aftermath =
                     closes_early && matches!(kind, Kind::OverlapError | Kind::LostReply | Kind::DuplicateReply);
-                if is_aftermath || (kind == Kind::OverlapError && (cold.is_some_and(|cold| number >= cold))) {
+                if is_aftermath || (kind == Kind::OverlapError && began_badly) {
                     continue;
                 }
                 let check = if kind == Kind::EarlyClose { EARLY_CLOSE } else { CROSSING };

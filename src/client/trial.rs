@@ -95,6 +95,7 @@ pub async fn run(scenario: &Scenario, markers: Markers, script: &Script, rng: &m
     command.words.push(server);
     command.env.push(("MCP_CALLS".into(), Value::from_iter(listed).to_string()));
     let (process, _stdin, stdout) = Process::spawn_piped(&command)?;
+    process.watch_descendants();
     let output = Arc::new(Mutex::new(Output { calls, ..Output::default() }));
     let reading = AbortOnDropHandle::new(tokio::spawn(read_outcomes(stdout, Arc::clone(&output))));
 

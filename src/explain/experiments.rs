@@ -6,7 +6,7 @@ use std::time::{Duration, Instant};
 use super::Cause;
 use crate::checks::crossing::{Batch, Lead, Member, Observed};
 use crate::history::Round;
-use crate::judge::{Sign, Symptom};
+use crate::judge::{Proof, Sign, Symptom};
 use crate::lab::{Lab, back_off};
 use crate::report::Experiment;
 use crate::stats::{Tally, rounds_to_catch};
@@ -76,6 +76,10 @@ impl<'a> Findings<'a> {
         }
         let enough = rounds_to_catch(rate.rate().max(0.01) / 2.0, 0.02).max(12);
         for (setting, variant) in variants {
+            // With no overlap needed, it cannot matter which tools overlap.
+            if self.tally(Setting::NoOverlap).rate() == 1.0 {
+                break;
+            }
             self.rows.push((setting, Tally::default()));
             let (started, mut hung) = (Instant::now(), false);
             while let Some((_, tally)) = self.rows.last_mut().filter(|(_, tally)| {
@@ -83,7 +87,11 @@ impl<'a> Findings<'a> {
                 tally.trials < enough && !is_plain && (tally.trials < 2 || started.elapsed() < TIME_FOR_EACH)
             }) {
                 let (_, symptoms) = attempt(lab, &variant).await;
-                let failed = symptoms.iter().any(|found| found.kind == symptom.kind);
+                // A reply that goes astray is stray, lost or a duplicate, depending only on the ids.
+                let is_same_fault = |found: &Symptom| {
+                    found.kind == symptom.kind || (!symptom.kind.is_crossing() && found.proof == Proof::Certain)
+                };
+                let failed = symptoms.iter().any(is_same_fault);
                 hung |= symptoms.iter().any(|found| found.sign == Sign::Hang);
                 tally.add(failed);
                 self.kinds.extend(symptoms.iter().map(|found| found.kind).filter(|_| failed));

@@ -127,7 +127,13 @@ impl Case<'_> {
             let is_misplaced = echoes(self.probe) || (is_theirs && !profile.shows_others_at(key) && lacks_own());
             // A search may also find what earlier rounds wrote, beside its own; only a peer's is proof by itself.
             let is_beside_own = owner.is_none() && self.reading.value(key).is_some();
-            (is_misplaced && !is_beside_own).then_some(Match { owner, key, weight: 0, proof: Proof::Certain })
+            // What another tool wrote may be on show by design, which calibrating this one could not reveal.
+            let is_same_tool =
+                |owner: usize| self.oracle.probe_of(&self.round.exchanges[owner]).is_same_tool(self.probe);
+            let is_sure =
+                owner.map_or(self.oracle.probes.iter().all(|probe| probe.is_same_tool(self.probe)), is_same_tool);
+            let proof = if is_sure { Proof::Certain } else { Proof::Strong };
+            (is_misplaced && !is_beside_own).then_some(Match { owner, key, weight: 0, proof })
         });
         // The first of several, with a peer of this round before a call of an earlier one.
         found.min_by_key(|found| (found.owner.is_none(), self.is_in_text(found.key)))

@@ -147,6 +147,12 @@ impl Profile {
         self.labels.get(&key).map(|label| label.path.trim_end_matches(':')).filter(|path| !path.is_empty())
     }
 
+    /// Notes that a place has turned out to show other calls' markers even alone.
+    pub fn share(&mut self, key: Key) {
+        self.forget(key);
+        self.shared.insert(key);
+    }
+
     /// Stops using a field whose value has moved by itself.
     pub fn forget(&mut self, key: Key) {
         self.roles.remove(&key);

@@ -28,6 +28,7 @@ pub struct Process {
     pid: u32,
     exit: watch::Receiver<Option<ExitStatus>>,
     output: Arc<Mutex<VecDeque<u8>>>,
+    known: Arc<Mutex<Vec<usage::Descendant>>>,
     stopped: std::sync::atomic::AtomicBool,
 }
 
@@ -53,7 +54,7 @@ impl Process {
         let (Some(pid), Some(stdin), Some(stdout), Some(stderr)) = pipes else { unreachable!("all three are piped") };
         let (exited, exit) = watch::channel(None);
         tokio::spawn(async move { exited.send(child.wait().await.ok()) });
-        let process = Self { pid, exit, output: Arc::default(), stopped: false.into() };
+        let process = Self { pid, exit, output: Arc::default(), known: Arc::default(), stopped: false.into() };
         process.keep_output(stderr);
         Ok((process, stdin, stdout))
     }
@@ -105,9 +106,30 @@ impl Process {
         lines[lines.len().saturating_sub(12)..].iter().map(|line| shorten(line, 300)).collect()
     }
 
+    /// Keeps note of its descendants, for a command that may end by itself and orphan some outside its group.
+    pub fn watch_descendants(&self) {
+        let (pid, exit, known) = (self.pid, self.exit.clone(), Arc::clone(&self.known));
+        tokio::spawn(async move {
+            let started = std::time::Instant::now();
+            while exit.borrow().is_none() {
+                let earlier = known.lock().unwrap().clone();
+                let look = move || usage::descendants(Some(pid), &earlier);
+                let Ok(now) = tokio::task::spawn_blocking(look).await else { return };
+                *known.lock().unwrap() = now;
+                sleep((started.elapsed() / 4).clamp(Duration::from_millis(50), Duration::from_secs(1))).await;
+            }
+        });
+    }
+
+    /// Once it has ended, its id may be another process's.
+    fn descendants(&self) -> Vec<u32> {
+        let root = self.exit_status().is_none().then_some(self.pid);
+        usage::descendants(root, &self.known.lock().unwrap()).iter().map(|descendant| descendant.pid).collect()
+    }
+
     /// Gives it `grace` to end by itself, then asks its whole tree to end, then kills what is left.
     pub async fn stop(&self, grace: Duration) {
-        let tree = self.exit_status().is_none().then(|| usage::descendants(self.pid)).unwrap_or_default();
+        let tree = self.descendants();
         let _ = timeout(grace, self.exited()).await;
         platform::terminate(self.pid, &tree);
         let _ = timeout(TIME_TO_TERMINATE, self.exited()).await;
@@ -120,7 +142,7 @@ impl Process {
 impl Drop for Process {
     fn drop(&mut self) {
         if !*self.stopped.get_mut() {
-            let tree = self.exit_status().is_none().then(|| usage::descendants(self.pid)).unwrap_or_default();
+            let tree = self.descendants();
             platform::kill(self.pid, &tree);
         }
     }

@@ -13,7 +13,8 @@ pub struct Usage {
 impl Usage {
     /// None when there is no such process.
     pub fn of_tree(root: u32) -> Option<Self> {
-        let tree: Vec<Pid> = descendants(root).into_iter().chain([root]).map(Pid::from_u32).collect();
+        let tree: Vec<Pid> =
+            descendants(Some(root), &[]).iter().map(|one| one.pid).chain([root]).map(Pid::from_u32).collect();
         let mut system = System::new().ok()?;
         let wanted = ProcessRefreshKind::nothing().with_memory().with_tasks();
         system.refresh_processes_specifics(ProcessesToUpdate::Some(&tree), false, wanted);
@@ -28,15 +29,27 @@ impl Usage {
     }
 }
 
-pub(super) fn descendants(root: u32) -> Vec<u32> {
+/// A process, told from any later one with its id by the second at which it started.
+#[derive(Clone, Copy, PartialEq)]
+pub(super) struct Descendant {
+    pub pid: u32,
+    started: u64,
+}
+
+/// The descendants of `root` and of those `known` earlier, with the known ones that still run.
+pub(super) fn descendants(root: Option<u32>, known: &[Descendant]) -> Vec<Descendant> {
     let Ok(mut system) = System::new() else { return Vec::new() };
     system.refresh_processes_specifics(ProcessesToUpdate::All, false, ProcessRefreshKind::nothing().without_tasks());
-    let mut tree = vec![Pid::from_u32(root)];
+    let identify = |pid: Pid| Some(Descendant { pid: pid.as_u32(), started: system.process(pid)?.start_time() });
+    let living =
+        known.iter().filter(|&&known| identify(Pid::from_u32(known.pid)) == Some(known)).map(|known| known.pid);
+    let mut tree: Vec<Pid> = root.into_iter().chain(living).map(Pid::from_u32).collect();
     let mut next = 0;
     while let Some(&parent) = tree.get(next) {
         let children = system.processes().values().filter(|process| process.parent() == Some(parent));
-        tree.extend(children.map(|process| process.pid()));
+        let new: Vec<Pid> = children.map(|process| process.pid()).filter(|pid| !tree.contains(pid)).collect();
+        tree.extend(new);
         next += 1;
     }
-    tree[1..].iter().map(|pid| pid.as_u32()).collect()
+    tree.into_iter().skip(root.iter().count()).filter_map(identify).collect()
 }

@@ -6,7 +6,7 @@ use serde::{Deserialize, Serialize};
 use super::{Doubt, Finding, Report};
 use crate::stats::upper_bound;
 use crate::text::percent;
-use crate::vocabulary::{Kind, Status, Verdict};
+use crate::vocabulary::{Check, Kind, Status, Verdict};
 
 const ASSURE_ADVICE: &str = "run with --assure and without --rounds or --duration, or merge more runs";
 
@@ -40,6 +40,12 @@ pub(crate) struct Known {
     pub kind: Kind,
 }
 
+impl Known {
+    fn lists(&self, finding: &Finding) -> bool {
+        self.kind == finding.kind && self.check == finding.check
+    }
+}
+
 impl Baseline {
     pub const FORMAT: u32 = 1;
 
@@ -57,9 +63,17 @@ impl Baseline {
 }
 
 impl Gates {
-    /// Whether a fault may turn out to be allowed, so that a run must not stop at the first one.
-    pub fn may_accept(&self) -> bool {
-        self.max_rate.is_some() || self.baseline.is_some() || !self.expected.is_empty()
+    /// Whether a gate allows this finding of this scenario, at this crossing rate.
+    pub(super) fn accept(&self, finding: &Finding, scenario: &Option<String>, rate: f64) -> bool {
+        let is_rated = finding.kind.is_crossing() && finding.check == Check::Crossing.as_str();
+        self.expected.contains(&finding.kind)
+            || self.known(scenario).any(|known| known.lists(finding))
+            || (is_rated && self.max_rate.is_some_and(|limit| rate <= limit))
+    }
+
+    fn known(&self, scenario: &Option<String>) -> impl Iterator<Item = &Known> {
+        let all = self.baseline.iter().flat_map(|baseline| &baseline.findings);
+        all.filter(move |known| known.scenario.is_none() || known.scenario == *scenario)
     }
 
     /// These gates, with any that `other` sets in their place.
@@ -76,17 +90,13 @@ impl Gates {
 
 pub(super) fn give_verdict(report: &mut Report) {
     let gates = report.gates.clone();
-    let applies = |known: &&Known| known.scenario.is_none() || known.scenario == report.scenario;
-    let known: Vec<&Known> = gates.baseline.iter().flat_map(|baseline| &baseline.findings).filter(applies).collect();
-    let lists = |known: &Known, finding: &Finding| known.kind == finding.kind && known.check == finding.check;
     let rate = report.crossing.rate.unwrap_or(0.0);
     let mut failed = Vec::new();
 
     for finding in &mut report.findings {
-        let rated = finding.kind.is_crossing() && report.crossing.crossed_rounds > 0;
-        finding.accepted = gates.expected.contains(&finding.kind)
-            || known.iter().any(|known| lists(known, finding))
-            || (rated && gates.max_rate.is_some_and(|limit| rate <= limit));
+        // A crossing that showed only outside the counted rounds has no rate to be allowed by.
+        let rate = if report.crossing.crossed_rounds > 0 { rate } else { f64::INFINITY };
+        finding.accepted = gates.accept(finding, &report.scenario, rate);
         if gates.strict && !finding.is_fault() && !finding.accepted {
             failed.push(format!("--strict: the warning {} fails the run", finding.kind));
         }
@@ -104,8 +114,8 @@ pub(super) fn give_verdict(report: &mut Report) {
         let ran = |name: &str| {
             report.checks.iter().any(|run| run.name == name && matches!(run.status, Status::Passed | Status::Found))
         };
-        for stale in known.iter().filter(|known| ran(&known.check)) {
-            if !report.findings.iter().any(|finding| lists(stale, finding)) {
+        for stale in gates.known(&report.scenario).filter(|known| ran(&known.check)) {
+            if !report.findings.iter().any(|finding| stale.lists(finding)) {
                 let (kind, check) = (stale.kind, &stale.check);
                 failed.push(format!("--baseline: {kind} in {check} no longer shows; remove its entry"));
             }

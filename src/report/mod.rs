@@ -337,8 +337,9 @@ impl Report {
         self.findings.iter_mut().find(|finding| finding.kind == kind && finding.check == check)
     }
 
+    /// Whether the run has already failed, so that it may be cut short. A fault that a gate may allow does not count.
     pub(crate) fn has_fault(&self) -> bool {
-        self.findings.iter().any(Finding::is_fault)
+        self.findings.iter().any(|finding| finding.is_fault() && !self.gates.accept(finding, &self.scenario, 0.0))
     }
 
     pub(crate) fn count_crossing(&mut self, caller: &str, owner: &str, count: u64) {

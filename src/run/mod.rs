@@ -119,7 +119,7 @@ impl<'a> Run<'a> {
 
     async fn work(&mut self, mode: Mode) -> Result<(), Stop> {
         if self.scenario.target.client.is_some() {
-            return crate::client::test(self).await;
+            return if mode == Mode::DryRun { Err(dry_run().into()) } else { crate::client::test(self).await };
         }
         crate::process::raise_descriptor_limit(4 * self.scenario.batch as u64 + 256);
         let endpoints = self.reach().await?;
@@ -149,7 +149,7 @@ impl<'a> Run<'a> {
     pub async fn reach(&mut self) -> Result<Vec<Arc<Endpoint>>, Doubt> {
         self.progress.stage("reaching the server");
         self.server = Launched::start(&self.wire).await?;
-        let mut endpoints = match wire::detect(&self.wire, self.scenario.protocol).await {
+        let mut endpoints = match wire::detect(&self.wire, self.scenario.protocol, &mut self.report.notes).await {
             Ok(endpoints) => endpoints,
             Err(doubt) => return Err(self.with_output(doubt).await),
         };
@@ -209,7 +209,7 @@ impl<'a> Run<'a> {
             let (used, reason) = (example.is_ok(), example.unwrap_or_else(Clone::clone));
             self.list_tool(ToolUse { name: candidate.name.clone(), used, reason });
         }
-        Doubt::new("this was a dry run: nothing was called", "run it again without --dry-run")
+        dry_run()
     }
 
     /// Whether a fresh server can be had: by starting its command again.
@@ -269,6 +269,10 @@ impl<'a> Run<'a> {
             server.stop().await;
         }
     }
+}
+
+fn dry_run() -> Doubt {
+    Doubt::new("this was a dry run: nothing was called", "run it again without --dry-run")
 }
 
 impl Drop for Run<'_> {

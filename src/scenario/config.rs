@@ -4,6 +4,7 @@ use std::path::{Path, PathBuf};
 
 use serde_json::{Map, Value};
 
+use super::reading::pasted_mistake;
 use super::{Command, Target, Variables, parse_url, read_text};
 use crate::error::{Error, Place, Result};
 
@@ -17,7 +18,9 @@ pub fn from_config(path: &Path, name: Option<&str>) -> Result<Target> {
     let root: Value = jsonc_parser::parse_to_serde_value(&text, &options).map_err(|problem| {
         Error::new(format!("this is not JSON: {}", problem.kind()))
             .at(Place::new(path, &text, problem.range().start))
-            .help("comments and trailing commas are fine; check the quotes and brackets")
+            .help(
+                pasted_mistake(&text, problem.range().start).unwrap_or_else(|| "check the quotes and brackets".into()),
+            )
     })?;
     let servers = servers(&root);
     let names = || servers.iter().map(|(name, _)| name.as_str());

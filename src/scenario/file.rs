@@ -8,6 +8,7 @@ use serde_json::{Map, Value as Json, json};
 use toml::{Spanned, Value};
 
 use super::format::{self, Case, FORMAT, File};
+use super::reading::pasted_mistake;
 use super::{Checks, Command, Header, NamedCall, OAuth, Scenario, Target, Variables};
 use super::{from_config, parse_duration, parse_rate, parse_url, read_header_file, read_text};
 use crate::error::{Error, Place, Result};
@@ -111,7 +112,10 @@ impl Reader<'_> {
                     let found = if place.may_hold_a_credential() { "this has the wrong type" } else { found };
                     Error::new(found).help(format!("write {}", in_plain_words(expected)))
                 }
-                _ => Error::new(message).help("docs/scenarios.md shows the format"),
+                _ => {
+                    let pasted = pasted_mistake(self.text, problem.span().unwrap_or_default().start);
+                    Error::new(message).help(pasted.unwrap_or_else(|| "`mcp-crosstalk init` writes an example".into()))
+                }
             };
             error.at(place)
         })

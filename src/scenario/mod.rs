@@ -42,6 +42,8 @@ pub struct Scenario {
     pub(crate) rounds: Option<u64>,
     pub(crate) duration: Option<Duration>,
     pub(crate) fail_fast: bool,
+    /// Go on after a fault as if there were none, so that a baseline holds all that a later run will find.
+    pub(crate) exhaustive: bool,
     pub(crate) batch: usize,
     /// Empty for the transport's default.
     pub(crate) sessions: Vec<Sessions>,
@@ -126,6 +128,7 @@ impl Scenario {
             rounds: None,
             duration: None,
             fail_fast: false,
+            exhaustive: false,
             batch: 8,
             sessions: Vec::new(),
             calls: Vec::new(),
@@ -210,7 +213,9 @@ impl Scenario {
 
     pub(crate) fn secrets(&self) -> crate::secrets::Secrets {
         let secrets = self.target.secrets();
-        self.identities.iter().flat_map(|identity| &identity.headers).for_each(|header| secrets.add(&header.value));
+        for Identity { name, headers } in &self.identities {
+            headers.iter().for_each(|header| secrets.add_of_identity(&header.value, name));
+        }
         secrets
     }
 

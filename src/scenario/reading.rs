@@ -39,6 +39,17 @@ fn decode(bytes: &[u8]) -> Result<String, String> {
     if odd_byte.is_empty() { Ok(text) } else { Err(text) }
 }
 
+/// Names what a paste from a chat or a word processor has left at a syntax error, since it is hard to see.
+pub fn pasted_mistake(text: &str, offset: usize) -> Option<String> {
+    let start = text[..text.floor_char_boundary(offset)].rfind('\n').map_or(0, |newline| newline + 1);
+    let line = text[start..].lines().next()?;
+    if line.trim_start().starts_with("```") {
+        return Some("remove the Markdown fence (```) around the text".into());
+    }
+    let odd = line.chars().find(|character| matches!(character, '\u{a0}' | '\u{200b}' | '\u{2018}'..='\u{201f}'))?;
+    Some(format!("the line has a non-breaking space or a curly quote (U+{:04X}); type it again", u32::from(odd)))
+}
+
 /// A file of `Name: value` lines, with `#` comments.
 pub fn read_header_file(path: &Path, variables: &mut Variables) -> Result<Vec<Header>> {
     let text = read_text(path)?;
@@ -70,6 +81,13 @@ mod tests {
                 prop_assert_eq!(&read_text(file.path()).unwrap(), &text);
             }
         }
+    }
+
+    #[test]
+    fn what_a_paste_leaves_is_named() {
+        assert!(pasted_mistake("a = 1\nb\u{a0}= 2", 7).unwrap().contains("U+00A0"));
+        assert!(pasted_mistake("```toml\n", 0).unwrap().contains("fence"));
+        assert_eq!(pasted_mistake("a = \nb = \u{201c}", 4), None);
     }
 
     #[test]

@@ -83,6 +83,16 @@ impl Target {
             let message = format!("the folder {} does not exist", folder.display());
             return Err(Error::new(message).help("correct `cwd`; it is relative to the file that sets it"));
         }
+        if let Some(Command { words, env, .. }) = &self.command {
+            let named = env.iter().map(|(name, value)| (format!("the variable {name}"), value));
+            if let Some((what, _)) =
+                named.chain(words.iter().map(|word| ("the command".into(), word))).find(|(_, text)| text.contains('\0'))
+            {
+                return Err(
+                    Error::new(format!("{what} holds a NUL character")).help("remove it; no program can be given one")
+                );
+            }
+        }
         let token_url = self.oauth.iter().map(|oauth| &oauth.token_url);
         self.urls.iter().chain(token_url).try_for_each(|url| parse_url(url).map(drop))?;
         self.headers.iter().try_for_each(Header::validate)
@@ -108,7 +118,10 @@ impl Target {
         self.hidden.iter().for_each(|value| secrets.add(value));
         self.urls.iter().for_each(|url| secrets.add_from_url(url));
         self.headers.iter().for_each(|header| secrets.add(&header.value));
-        self.oauth.iter().for_each(|oauth| secrets.add(&oauth.client_secret));
+        if let Some(oauth) = &self.oauth {
+            secrets.add(&oauth.client_secret);
+            secrets.add_from_url(&oauth.token_url);
+        }
         if let Some(command) = &self.command {
             secrets.add_from_command(&command.words);
             // A started server inherits this environment and may print it. Short values there are switches.
@@ -152,16 +165,18 @@ impl Header {
 }
 
 pub(crate) fn parse_url(text: &str) -> Result<Url> {
+    // What follows `?` or comes before `@` may be a credential.
+    let shown = text.split('?').next().unwrap_or_default();
+    let shown = shown.rsplit_once('@').map_or(shown.to_owned(), |(_, rest)| format!("…@{rest}"));
     let help = match text.contains("://") {
         true => "write it like http://localhost:3000/mcp".to_owned(),
-        false if text.contains(':') => format!("did you mean http://{text}?"),
-        false => format!("write a URL like http://localhost:3000/mcp, or put `--` before a command: run -- {text}"),
+        false if text.contains(':') => format!("did you mean http://{shown}?"),
+        false => format!("write a URL like http://localhost:3000/mcp, or put `--` before a command: run -- {shown}"),
     };
     match Url::parse(text) {
         Ok(url) if matches!(url.scheme(), "http" | "https") => Ok(url),
-        Err(problem) if text.contains('@') => Err(Error::new(format!("the URL is not valid: {problem}"))),
-        Err(problem) if text.contains("://") => Err(Error::new(format!("`{text}` is not a valid URL: {problem}"))),
-        _ => Err(Error::new(format!("`{text}` is not an http or https URL"))),
+        Err(problem) if text.contains("://") => Err(Error::new(format!("`{shown}` is not a valid URL: {problem}"))),
+        _ => Err(Error::new(format!("`{shown}` is not an http or https URL"))),
     }
     .map_err(|error| error.help(help))
 }

@@ -20,8 +20,25 @@ struct Failure {
     doubt: Doubt,
 }
 
+impl Failure {
+    /// Anything but a plain "no" leaves it open whether the server speaks an era.
+    fn note(&self, era: &str) -> Option<String> {
+        let is_plain = matches!(self.end, End::Answered(_) | End::Status(400..=499, _) | End::Empty);
+        (!is_plain).then(|| {
+            format!(
+                "{era} was not tested, since its greeting failed: {}. Insist on one with --protocol.",
+                self.end.describe()
+            )
+        })
+    }
+}
+
 /// An endpoint for the newest revision of each era that the server speaks, or for `only` that revision.
-pub async fn detect(wire: &Arc<Wire>, only: Option<Revision>) -> Result<Vec<Arc<Endpoint>>, Doubt> {
+pub async fn detect(
+    wire: &Arc<Wire>,
+    only: Option<Revision>,
+    notes: &mut Vec<String>,
+) -> Result<Vec<Arc<Endpoint>>, Doubt> {
     let stdio = wire.addresses.is_empty();
     let mut candidate = Endpoint {
         wire: Arc::clone(wire),
@@ -48,7 +65,13 @@ pub async fn detect(wire: &Arc<Wire>, only: Option<Revision>) -> Result<Vec<Arc<
     if only.is_none() {
         // A legacy server may leave an unknown method unanswered; its handshake shows how long an answer takes.
         let patience = if found.is_empty() { patience } else { started.elapsed() * 3 + Duration::from_secs(2) };
-        found.extend(greet(&mut Endpoint { revision: Revision::Jul2026, ..candidate.clone() }, patience).await.ok());
+        match greet(&mut Endpoint { revision: Revision::Jul2026, ..candidate.clone() }, patience).await {
+            Ok(endpoint) => {
+                notes.extend(failure.as_ref().and_then(|failure| failure.note("The legacy era")));
+                found.push(endpoint);
+            }
+            Err(failure) => notes.extend(failure.note("2026-07-28").filter(|_| !found.is_empty())),
+        }
     }
     if found.is_empty() && !stdio && !candidate.revision.is_modern() {
         let patience = patience.min(Duration::from_secs(5));

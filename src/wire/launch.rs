@@ -33,6 +33,7 @@ impl Launched {
         }
         let (process, _stdin, stdout) = Process::spawn_piped(&command)?;
         process.keep_output(stdout);
+        process.watch_descendants();
         let started = Instant::now();
         for url in wire.addresses.iter().map(|address| &address.url) {
             while !is_listening(url).await {

@@ -184,7 +184,7 @@ impl Session {
         match response.head.status {
             429 | 503 => Err(End::Refused(response.head.retry_after)),
             // Read to the end only to keep the connection.
-            _ => Ok(drop(timeout(Duration::from_millis(50), response.whole_body()).await)),
+            _ => timeout(Duration::from_millis(50), response.whole_body()).await.map(drop).or(Ok(())),
         }
     }
 

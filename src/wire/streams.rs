@@ -119,7 +119,10 @@ async fn read_events(session: Weak<Session>, mut stream: EventStream) {
         };
         if let Err(end) = heard {
             // Only where answers come this way does the session end with the stream.
-            return session.is_multiplexed().then(|| session.inbox.lock().unwrap().end(end)).unwrap_or_default();
+            if session.is_multiplexed() {
+                session.inbox.lock().unwrap().end(end);
+            }
+            return;
         }
     }
 }

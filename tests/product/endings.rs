@@ -82,3 +82,11 @@ fn a_bad_server_cannot_fill_the_memory() {
         assert_eq!(folder.json("out.json")["verdict"] == "pass", twin.starts_with("stderr"), "{twin}");
     }
 }
+
+#[test]
+fn a_client_that_ends_by_itself_leaves_no_orphan() {
+    let folder = Folder::new();
+    let client = with_children("echo").split("exec").next().unwrap().to_owned() + "sleep 2'";
+    folder.expect(3, &format!("client -- {client}"));
+    assert_all_ended(&folder);
+}

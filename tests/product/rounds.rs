@@ -99,3 +99,18 @@ fn a_running_server_is_watched_for_leaks_by_its_pid() {
     let report = Folder::new().report(1, &format!("run {} --check leak --pid {}", server.url(), server.child.id()));
     assert_says(report["findings"][0]["summary"].as_str().unwrap(), &["descriptors grew by 1.0"]);
 }
+
+#[test]
+fn what_one_tool_writes_and_another_shows_is_no_crossing() {
+    let (folder, server) = (Folder::new(), Server::twin("lost-update --fixed"));
+    let calls = r#"--call 'list_notes={}' --call 'add_note={"note":"{{marker}}"}'"#;
+    folder.command(&format!("run {} --json out.json --rounds 10 {calls}", server.url())).output().unwrap();
+    assert!(kinds(&folder.json("out.json")).is_empty());
+}
+
+#[test]
+fn an_allowed_fault_does_not_cut_a_run_short() {
+    let (folder, server) = (Folder::new(), Server::twin("shared-arguments"));
+    let report = folder.report(0, &format!("run {} --rounds 9 --fail-fast --max-rate 100%", server.url()));
+    assert_eq!(layouts(&report), ["separate 2025-11-25 9", "shared 2025-11-25 9", "per-call 2025-11-25 9"]);
+}

@@ -142,3 +142,13 @@ fn a_config_with_several_servers_starts_only_the_one_that_is_named() {
     folder.expect(0, "run --config mcp.json --server good --check crossing --rounds 3");
     assert!(!folder.path("started").exists());
 }
+
+#[test]
+fn expectations_are_not_held_against_padded_calls() {
+    let (folder, marked) = (folder(), r#"{ text = "{{marker}}" }"#);
+    folder.write(
+        "a.toml",
+        format!("{ECHO}[[call]]\ntool = 'echo'\narguments = {marked}\nexpect = {}", marked.replace("text", "'/text'")),
+    );
+    folder.expect(0, "run --scenario a.toml --check crossing,payload");
+}

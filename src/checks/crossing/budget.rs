@@ -25,8 +25,6 @@ pub struct Budget {
     fewest_rounds: u64,
     /// The rounds in which a replayed fault would have shown, all but surely.
     replayed: Option<u64>,
-    /// Whether a gate may allow the fault, so that its rate has to be as good as a clean run's.
-    needs_rate: bool,
 }
 
 /// How the run has gone so far.
@@ -51,7 +49,6 @@ impl Budget {
             clean: (CLEAN_RUN / layouts as u32).min(CLEAN_LAYOUT),
             fewest_rounds: (2 * probes as u64).max(9),
             replayed,
-            needs_rate: scenario.gates.max_rate.is_some(),
         }
     }
 
@@ -71,12 +68,8 @@ impl Budget {
         }
         let sized = |time: f64, most, fewest| time.max(of_rounds(most)).min(of_rounds(fewest));
         match (outlook, &self.assured, self.replayed) {
-            (Outlook::Faulty(since), ..) if !self.needs_rate => {
-                sized(since.div_duration_f64(FAULTY_LAYOUT), FAULTY_ROUNDS, 3)
-            }
-            (Outlook::Hanging(since), ..) if !self.needs_rate => {
-                sized(since.div_duration_f64(HANGING_LAYOUT), FAULTY_ROUNDS, 3)
-            }
+            (Outlook::Faulty(since), ..) => sized(since.div_duration_f64(FAULTY_LAYOUT), FAULTY_ROUNDS, 3),
+            (Outlook::Hanging(since), ..) => sized(since.div_duration_f64(HANGING_LAYOUT), FAULTY_ROUNDS, 3),
             (_, Some((needed, schedules)), _) => {
                 let ran = |wanted| {
                     layout

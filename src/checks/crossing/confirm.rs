@@ -44,6 +44,16 @@ pub async fn confirm(
     };
     let second = read_alone(lab, ask, place).await?;
 
+    let shows_others = |reading: &Reading| reading.foreign.iter().any(|(place, _)| *place == key);
+    if shows_others(&seen) {
+        let is_by_design = shows_others(&first) || shows_others(&second);
+        for probe in
+            lab.probes_mut().iter_mut().filter(|probe| is_by_design && probe.operation.name == ask.operation.name)
+        {
+            probe.profile.share(key);
+        }
+        return (!is_by_design).then(|| symptom.clone());
+    }
     let profile = &lab.probes()[ask.probe].profile;
     if ask.pooled.is_some() {
         let has_moved = |field: &&crate::judge::Field| !first.has(field) || !second.has(field);

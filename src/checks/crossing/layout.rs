@@ -20,7 +20,7 @@ use crate::vocabulary::{Ids, Release, Sessions};
 
 /// After this many uneventful rounds in a row, each is judged while the next is already in flight.
 const QUIET_ROUNDS: u64 = 20;
-/// How much longer a layout may run to settle whether a symptom needs overlap.
+/// How much longer the layouts, between them, may run to settle whether a symptom needs overlap.
 const OVERTIME: Duration = Duration::from_secs(8);
 const MOST_DEATHS: usize = 24;
 
@@ -72,7 +72,7 @@ pub async fn run(
         }
         back_off(&round).await;
 
-        let outlook = match (run.report.has_fault(), hangs) {
+        let outlook = match (run.report.has_fault() && !scenario.exhaustive, hangs) {
             (false, _) => Outlook::Clean,
             (true, false) => Outlook::Faulty(fault_since.get_or_insert_with(Instant::now).elapsed()),
             (true, true) => Outlook::Hanging(fault_since.get_or_insert_with(Instant::now).elapsed()),
@@ -111,11 +111,10 @@ pub async fn run(
             continue;
         }
         // The planned rounds are done. Go on only while controls, or more rounds, could still prove something.
-        let overtime_left = |ended_at: Instant| ended_at.elapsed() < OVERTIME + lab.slowest_latency() * 100;
-        let is_wanted = !run.report.has_fault() || scenario.gates.may_accept();
-        let ended_at = *ended_at.get_or_insert_with(Instant::now);
-        let Some(like) = next.take().filter(|_| is_wanted && overtime_left(ended_at)) else { break };
-        let deadline = ended_at + OVERTIME + lab.slowest_latency() * 100;
+        let is_wanted = !run.report.has_fault() || scenario.exhaustive;
+        let allowed = (OVERTIME + lab.slowest_latency() * 100).saturating_sub(score.observed.overtime);
+        let deadline = *ended_at.get_or_insert_with(Instant::now) + allowed;
+        let Some(like) = next.take().filter(|_| is_wanted && Instant::now() < deadline) else { break };
         while score.wants_control(!budget.is_flexible()) && Instant::now() < deadline {
             let like = if scenario.replay.is_some() { like.again(lab) } else { planner.next(lab) };
             score.control(run, lab, &like).await;
@@ -124,6 +123,7 @@ pub async fn run(
             break;
         }
     }
+    score.observed.overtime += ended_at.map(|at| at.elapsed()).unwrap_or_default();
     score.finish(run);
     if score.layout(run).crossing.rounds == 0 && !run.report.has_fault() {
         return Err(Doubt::new(

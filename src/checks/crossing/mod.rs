@@ -32,6 +32,8 @@ pub struct Observed {
     pub signs: HashSet<Sign>,
     /// The settings in which a fault showed.
     pub settings: HashSet<(Sessions, Ids)>,
+    /// The time spent beyond the planned rounds.
+    overtime: Duration,
 }
 
 #[derive(Clone)]

@@ -159,7 +159,7 @@ impl<'a> Planner<'a> {
             let pooled =
                 pool.cycle().nth(turn % 64 + place).filter(|_| !call.never_seen).map(|entry| Arc::clone(&entry.ask));
             let twin = members.last().filter(|last| {
-                call.never_seen && last.ask.probe == probe && last.ask.identity != identity && turn % 2 == 0
+                call.never_seen && last.ask.probe == probe && last.ask.identity != identity && turn.is_multiple_of(2)
             });
             let ask = match (pooled, twin) {
                 (Some(pooled), _) => pooled,

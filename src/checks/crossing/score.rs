@@ -172,15 +172,23 @@ impl<'a> Score<'a> {
         }
     }
 
+    /// Two inputs share an answer by chance now and then, so once is no reason to go on.
+    fn open_questions(&self) -> impl Iterator<Item = Kind> {
+        let is_open = |(kind, pending): &(&Kind, &Pending)| {
+            self.scales.is_open(**kind)
+                && (pending.lead.symptom.sign != Sign::Cached || pending.finding.failed_rounds > 1)
+        };
+        self.pending.iter().filter(is_open).map(|(kind, _)| *kind)
+    }
+
     pub fn has_open_question(&self) -> bool {
-        self.pending.keys().any(|&kind| self.scales.is_open(kind))
+        self.open_questions().next().is_some()
     }
 
     /// With no more rounds to come, controls are all that can help, and only for a kind that showed often enough.
     pub fn wants_control(&self, rounds_are_over: bool) -> bool {
-        let could_help =
-            |&kind: &Kind| self.scales.is_open(kind) && (!rounds_are_over || self.scales.tallies(kind).0.hits >= 3);
-        self.pending.keys().any(could_help) && (rounds_are_over || self.scales.has_fewer_controls_than_rounds())
+        let could_help = |kind| !rounds_are_over || self.scales.tallies(kind).0.hits >= 3;
+        self.open_questions().any(could_help) && (rounds_are_over || self.scales.has_fewer_controls_than_rounds())
     }
 
     pub async fn control(&mut self, run: &mut Run<'_>, lab: &mut Lab, like: &Batch) {
@@ -203,13 +211,17 @@ impl<'a> Score<'a> {
                 count(alone.trials, "control"),
                 pending.finding.summary,
             );
-            let is_suggestive =
-                overlapped.exceeds(alone, if kind.is_crossing() { 0.2 } else { 0.005 }) && overlapped.hits >= 3;
+            let may_be_chance = pending.lead.symptom.sign == Sign::Cached;
+            let is_suggestive = overlapped
+                .exceeds(alone, if kind.is_crossing() && !may_be_chance { 0.2 } else { 0.005 })
+                && overlapped.hits >= 3;
             match () {
                 () if is_suggestive && !run.report.has_fault() => {
                     run.report.doubt(Doubt::new(seen, "raise --rounds to settle it"))
                 }
-                () if alone.hits == 0 && overlapped.hits > 0 => run.report.note(format!("Too few to tell: {seen}")),
+                () if alone.hits == 0 && overlapped.hits > if may_be_chance { 2 } else { 0 } => {
+                    run.report.note(format!("Too few to tell: {seen}"))
+                }
                 () if kind == Kind::OverlapError => {
                     run.report.note("Some calls fail whether or not they overlap; they were not judged.")
                 }

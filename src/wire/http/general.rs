@@ -14,7 +14,7 @@ use crate::error::{Error, Result};
 use crate::history::End;
 
 pub enum Primed {
-    Unsent(reqwest::RequestBuilder),
+    Unsent(Box<reqwest::RequestBuilder>),
     Held { release: oneshot::Sender<()>, response: AbortOnDropHandle<reqwest::Result<reqwest::Response>> },
 }
 
@@ -52,7 +52,7 @@ pub async fn prime(client: &reqwest::Client, request: Request<'_>, hold: bool) -
     }
     let mut body = Bytes::copy_from_slice(request.body);
     if !hold || body.is_empty() {
-        return Primed::Unsent(builder.body(body));
+        return Primed::Unsent(Box::new(builder.body(body)));
     }
     let last = body.split_off(body.len() - 1);
     let ((release, released), (arrive, arrived)) = (oneshot::channel(), oneshot::channel());

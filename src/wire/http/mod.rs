@@ -42,7 +42,7 @@ pub struct Request<'a> {
 /// A request that is ready to go.
 pub enum Primed {
     Direct(direct::Primed),
-    General(Box<general::Primed>),
+    General(general::Primed),
 }
 
 pub struct Response {
@@ -104,7 +104,7 @@ impl Http {
     pub async fn prime(&self, request: Request<'_>, hold: bool) -> Result<Primed, End> {
         match &self.route {
             Route::Direct(origin) => direct::prime(origin, &self.idle, request, hold).await.map(Primed::Direct),
-            Route::General(client) => Ok(Primed::General(Box::pin(general::prime(client, request, hold)).await.into())),
+            Route::General(client) => Ok(Primed::General(Box::pin(general::prime(client, request, hold)).await)),
         }
     }
 
