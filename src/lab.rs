@@ -29,6 +29,8 @@ pub struct Lab {
     pub replicas: Vec<usize>,
     /// How long the server takes over a request that needs no work.
     pub baseline: Duration,
+    /// Why no pass can be earned, if no tool's answers can be told apart. Faults can still be found.
+    pub blind: Option<Doubt>,
     last_id: i64,
     marker_round: u64,
     marker_call: usize,
@@ -54,6 +56,7 @@ impl Lab {
             identities: identities.max(1),
             replicas: vec![0],
             baseline: Duration::ZERO,
+            blind: None,
             last_id: 0,
             // Each era has its own half of the markers, so that its arguments are new to the server too.
             marker_round: if modern { 30_000_000 } else { 0 },

@@ -32,6 +32,7 @@ mod marker;
 mod plan;
 mod process;
 mod progress;
+mod refusal;
 mod render;
 mod report;
 mod run;

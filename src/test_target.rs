@@ -8,7 +8,7 @@ use libtest_mimic::{Arguments, Failed, Trial};
 
 use crate::progress::Progress;
 use crate::run::{Mode, execute};
-use crate::scenario::{Scenario, is_ignored, scenario_files};
+use crate::scenario::{Scenario, is_skipped, scenario_files};
 use crate::vocabulary::Verdict;
 
 /// Runs each scenario in `folder` as a test named after its file.
@@ -39,7 +39,7 @@ pub fn test_main(folder: impl AsRef<Path>) -> ExitCode {
 }
 
 fn trial(name: String, path: PathBuf) -> Trial {
-    let ignored = is_ignored(&path);
+    let ignored = is_skipped(&path);
     Trial::test(name.clone(), move || {
         let _turn = wait_for_turn();
         let scenario = Scenario { name: Some(name), ..Scenario::from_file(&path)? };

@@ -69,6 +69,15 @@ pub fn shell_line(words: &[String]) -> String {
     words.iter().map(|word| shell_word(word)).collect::<Vec<_>>().join(" ")
 }
 
+/// The first `limit` names, and how many are left out.
+pub fn some_of(names: &[&str], limit: usize) -> String {
+    let shown: Vec<String> = names.iter().take(limit).map(|name| shorten(name, 60)).collect();
+    match names.len().saturating_sub(limit) {
+        0 => shown.join(", "),
+        more => format!("{} and {more} more", shown.join(", ")),
+    }
+}
+
 #[cfg(test)]
 mod tests {
     use super::*;

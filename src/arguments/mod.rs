@@ -21,6 +21,8 @@ pub enum Style {
     WithOptional,
     /// Required properties, from the schema's own examples: for tools that refuse made-up values.
     Examples,
+    /// Optional properties, and switches both on and off. Only for read-only tools, beside one of the others.
+    WithSwitches,
 }
 
 pub struct Generator {
@@ -91,6 +93,7 @@ impl Filler<'_> {
             "array" => self.array(schema, name, depth),
             "integer" => numbers::number(schema, name, true, self.rng),
             "number" => numbers::number(schema, name, false, self.rng),
+            "boolean" if self.generator.style == Style::WithSwitches => self.rng.random::<bool>().into(),
             // A switch such as `force` is never turned on unasked.
             "boolean" => schema["default"].as_bool().unwrap_or(false).into(),
             "null" => Value::Null,
@@ -135,9 +138,13 @@ impl Filler<'_> {
             object.insert(name.to_owned(), self.value(property, name, depth + 1));
         }
         let least = schema["minProperties"].as_u64().unwrap_or(0) as usize;
-        let optional_too = self.generator.style == Style::WithOptional && depth <= 3;
         for (name, property) in schema["properties"].as_object().into_iter().flatten() {
-            let is_wanted = optional_too && property["type"] != "boolean" && !name.to_lowercase().contains("cursor");
+            let is_in_style = match self.generator.style {
+                Style::Required | Style::Examples => false,
+                Style::WithOptional => property["type"] != "boolean",
+                Style::WithSwitches => true,
+            };
+            let is_wanted = is_in_style && depth <= 3 && !name.to_lowercase().contains("cursor");
             if (is_wanted || object.len() < least) && !object.contains_key(name) {
                 object.insert(name.clone(), self.value(property, name, depth + 1));
             }

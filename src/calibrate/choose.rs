@@ -10,14 +10,14 @@ use crate::error::{Error, Result};
 use crate::judge::{Probe, Source};
 use crate::marker::{self, PLACEHOLDER};
 use crate::plan::Operation;
-use crate::scenario::NamedCall;
+use crate::scenario::{NamedCall, Scenario};
 use crate::schema::{Problem, Schema};
 use crate::vocabulary::Method;
 use crate::wire::Catalog;
 
 pub const NOT_READ_ONLY: &str = "no readOnlyHint; name it with --tool to call it";
 /// Resource templates and prompts that join the batches, of each.
-const MOST_EXTRAS: usize = 3;
+const MOST_OF_EACH: usize = 3;
 const MOST_RESOURCES: usize = 8;
 
 /// One tool, prompt or resource.
@@ -26,32 +26,73 @@ pub struct Candidate {
     pub named: bool,
     /// Sets of probes to try in order, each with other arguments; or why it cannot be called.
     pub attempts: Result<Vec<Vec<Probe>>, String>,
+    /// For a read-only tool, a probe that also sets its options, which reach code that plain calls do not.
+    pub with_options: Option<Probe>,
+}
+
+impl Candidate {
+    fn new(name: String, named: bool, attempts: Result<Vec<Vec<Probe>>, String>) -> Self {
+        Self { name, named, attempts, with_options: None }
+    }
 }
 
 /// The named calls if there are any; otherwise everything on offer, with the reason for what must be left alone.
-pub fn choose(named: &[NamedCall], catalog: &Catalog, with_identities: bool) -> Result<Vec<Candidate>> {
-    if !named.is_empty() {
-        return choose_named(named, catalog);
+pub fn choose(scenario: &Scenario, catalog: &Catalog, with_identities: bool) -> Result<Vec<Candidate>> {
+    let mut candidates = match scenario.calls.as_slice() {
+        [] => choose_safe(catalog, with_identities),
+        named => choose_named(named, catalog)?,
+    };
+    for candidate in &mut candidates {
+        for probe in candidate.attempts.iter_mut().flatten().flatten() {
+            let of_call = probe.named.iter().flat_map(|named| &named.ignore);
+            probe.ignore = scenario.ignore.iter().chain(of_call).cloned().collect();
+        }
+        candidate.with_options = with_options(candidate, catalog);
     }
+    Ok(candidates)
+}
+
+fn with_options(candidate: &Candidate, catalog: &Catalog) -> Option<Probe> {
+    let [plain @ Probe { source: Source::Generated(required), .. }] =
+        candidate.attempts.as_ref().ok()?.first()?.as_slice()
+    else {
+        return None;
+    };
+    let tool =
+        catalog.tools.iter().find(|tool| tool["name"] == candidate.name.as_str()).filter(|tool| is_read_only(tool))?;
+    let generator = Generator::new(&tool["inputSchema"], Style::WithSwitches);
+    let differs = (0..8).any(|seed| example(&generator, seed) != example(required, seed));
+    differs.then(|| Probe { source: Source::Generated(Arc::new(generator)), ..plain.clone() })
+}
+
+fn is_read_only(tool: &Value) -> bool {
+    tool["annotations"]["readOnlyHint"] == true
+}
+
+fn example(generator: &Generator, seed: u64) -> Value {
+    generator.generate(&mut rand::SeedableRng::seed_from_u64(seed), "xt000000000000")
+}
+
+fn choose_safe(catalog: &Catalog, with_identities: bool) -> Vec<Candidate> {
     let mut candidates: Vec<Candidate> = Vec::new();
     for tool in &catalog.tools {
         let Some(name) = tool["name"].as_str() else { continue };
         let attempts = match () {
-            () if tool["annotations"]["readOnlyHint"] != true => Err(NOT_READ_ONLY.to_owned()),
+            () if !is_read_only(tool) => Err(NOT_READ_ONLY.to_owned()),
             () => tool_probe(tool).map(|probe| styles(&probe, tool).map(|probe| vec![probe]).collect()),
         };
         // Of two entries with one name, the server decides which is called, so both must be safe.
         match candidates.iter_mut().find(|earlier| earlier.name == name) {
             Some(earlier) if attempts.is_err() => earlier.attempts = attempts,
             Some(_) => {}
-            None => candidates.push(Candidate { name: name.to_owned(), named: false, attempts }),
+            None => candidates.push(Candidate::new(name.to_owned(), false, attempts)),
         }
     }
-    let extra =
-        |probe: Probe| Candidate { name: title(&probe.operation), named: false, attempts: Ok(vec![vec![probe]]) };
-    candidates.extend(extras(catalog).map(extra));
-    candidates.extend(with_identities.then(|| extra(Probe::new(Operation::list_tools(), Source::Template(json!({}))))));
-    Ok(candidates)
+    let unnamed = |probe: Probe| Candidate::new(title(&probe.operation), false, Ok(vec![vec![probe]]));
+    candidates.extend(resources_and_prompts(catalog).map(unnamed));
+    candidates
+        .extend(with_identities.then(|| unnamed(Probe::new(Operation::list_tools(), Source::Template(json!({}))))));
+    candidates
 }
 
 /// A tool's name, or what else it is and its name.
@@ -70,7 +111,7 @@ fn choose_named(named: &[NamedCall], catalog: &Catalog) -> Result<Vec<Candidate>
         let variants = named_probes(call, catalog)?;
         let Some(earlier) = candidates.iter_mut().find(|earlier| earlier.name == name) else {
             let attempts = variants.map(|variants| variants.into_iter().map(|probe| vec![probe]).collect());
-            candidates.push(Candidate { name, named: true, attempts });
+            candidates.push(Candidate::new(name, true, attempts));
             continue;
         };
         if let (Ok(attempts), Ok(variants)) = (&mut earlier.attempts, variants) {
@@ -150,7 +191,7 @@ fn styles(probe: &Probe, tool: &Value) -> impl Iterator<Item = Probe> {
     let mut seen = Vec::new();
     [Style::Required, Style::WithOptional, Style::Examples].into_iter().filter_map(move |style| {
         let generator = Generator::new(&tool["inputSchema"], style);
-        let sample = generator.generate(&mut rand::SeedableRng::seed_from_u64(0), "xt000000000000");
+        let sample = example(&generator, 0);
         let is_new = !seen.contains(&sample);
         seen.push(sample);
         is_new.then(|| Probe { source: Source::Generated(Arc::new(generator)), ..probe.clone() })
@@ -158,7 +199,7 @@ fn styles(probe: &Probe, tool: &Value) -> impl Iterator<Item = Probe> {
 }
 
 /// Reading a resource or getting a prompt changes nothing, by the protocol's definition.
-fn extras(catalog: &Catalog) -> impl Iterator<Item = Probe> {
+fn resources_and_prompts(catalog: &Catalog) -> impl Iterator<Item = Probe> {
     let uris = catalog.resources.iter().filter_map(|resource| resource["uri"].as_str()).take(MOST_RESOURCES);
     let uris: Vec<Value> = uris.map(|uri| json!({"uri": uri})).collect();
     let listed = (uris.len() > 1).then(|| Probe::new(operation(Method::ReadResource, "list"), Source::OneOf(uris)));
@@ -177,7 +218,7 @@ fn extras(catalog: &Catalog) -> impl Iterator<Item = Probe> {
             Probe::new(operation(Method::GetPrompt, prompt["name"].as_str()?), Source::Template(arguments.into()));
         (!all.is_empty()).then_some(probe)
     });
-    listed.into_iter().chain(templates.take(MOST_EXTRAS)).chain(prompts.take(MOST_EXTRAS))
+    listed.into_iter().chain(templates.take(MOST_OF_EACH)).chain(prompts.take(MOST_OF_EACH))
 }
 
 /// A URI template with the marker for each path variable and no query. None for one that leads onto the web.

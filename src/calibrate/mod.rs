@@ -1,11 +1,13 @@
 //! Turns what a server offers into probes whose answers can be told apart, and says why the rest were left out.
 
 mod choose;
+mod extras;
 mod sample;
 
 use std::time::{Duration, Instant};
 
 pub use choose::{Candidate, choose, named_probes, title};
+pub use extras::add_extras;
 pub use sample::sample_again;
 
 use crate::history::{End, Round};
@@ -13,7 +15,7 @@ use crate::judge::{Probe, Role};
 use crate::lab::Lab;
 use crate::report::{Doubt, ToolUse};
 use crate::run::{Occasion, Run};
-use crate::text::{duration, shell_word, shorten};
+use crate::text::{duration, shell_word, shorten, some_of};
 use crate::vocabulary::{Kind, Method, Sessions};
 use sample::{Sampling, Unusable};
 
@@ -34,11 +36,12 @@ enum Skip {
     NotTried(String),
 }
 
-pub async fn calibrate(run: &mut Run<'_>, lab: &mut Lab, candidates: &[Candidate]) -> Result<(), Doubt> {
+/// Returns the probes that are worth trying as extras.
+pub async fn calibrate(run: &mut Run<'_>, lab: &mut Lab, candidates: &[Candidate]) -> Result<Vec<Probe>, Doubt> {
     let (started, timeout) = (Instant::now(), run.scenario.timeout);
     let callable = candidates.iter().filter(|candidate| candidate.attempts.is_ok()).count();
-    let across_processes = lab.is_stdio() && run.scenario.sessions.iter().any(|&layout| layout != Sessions::Shared);
-    let how = |patience| Sampling { patience, sparing: callable > MANY_TOOLS, across_processes };
+    let usual = Sampling::new(run, lab, timeout);
+    let how = |patience| Sampling { patience, sparing: callable > MANY_TOOLS, ..usual };
     let mut outcomes = Vec::new();
     for (index, candidate) in candidates.iter().enumerate() {
         run.progress.stage(format!("calibrating {}", candidate.name));
@@ -98,9 +101,17 @@ pub async fn calibrate(run: &mut Run<'_>, lab: &mut Lab, candidates: &[Candidate
         if lab.probes().is_empty() {
             return Err(doubt);
         }
+        lab.blind = Some(doubt.clone()).filter(|_| !lab.probes().iter().any(earns_a_pass));
         run.report.doubt(doubt);
     }
-    Ok(())
+    let extra = |(candidate, outcome): (&Candidate, &Result<String, Skip>)| match outcome {
+        Ok(_) => candidate.with_options.clone(),
+        Err(Skip::Errors(_)) if lab.blind.is_none() && !candidate.named => {
+            Some(Probe { only_errors: true, ..candidate.attempts.as_ref().ok()?.first()?.first()?.clone() })
+        }
+        Err(_) => None,
+    };
+    Ok(candidates.iter().zip(&outcomes).filter_map(extra).collect())
 }
 
 fn has_tool(lab: &Lab) -> bool {
@@ -174,14 +185,18 @@ fn told_by(probe: &Probe) -> String {
         () if profile.has_role(Role::Echo) => "its answers repeat the call's marker",
         () => "its answers differ by input",
     };
-    how.to_owned()
+    let unjudged: Vec<&str> = profile.unjudged.iter().map(String::as_str).collect();
+    match unjudged.as_slice() {
+        [] => how.to_owned(),
+        paths => format!("{how}; not judged: {}", some_of(paths, 3)),
+    }
 }
 
 impl Skip {
     fn describe(&self) -> String {
         match self {
             Self::Slow(patience) => format!("takes over {} alone", duration(*patience)),
-            Self::Errors(error) => format!("every call failed: {error}"),
+            Self::Errors(error) => format!("every call failed, so give it arguments with --call: {error}"),
             Self::Broken(how) => format!("no call was answered: {how}"),
             Self::Alike => "its answers are all alike, or differ even for one input".into(),
             Self::NotTried(reason) => reason.clone(),
@@ -213,5 +228,6 @@ fn explain<'a>(skipped: impl Iterator<Item = (&'a Candidate, &'a Skip)>) -> Doub
         Skip::Errors(_) | Skip::Alike => format!("{with_arguments}, once for each"),
         Skip::Broken(_) | Skip::NotTried(_) => "fix that in the server, or name other tools with --tool".to_owned(),
     };
-    Doubt::new(format!("{name} could not be tested: {}", skip.describe()), next)
+    let why = if let Skip::Errors(error) = skip { format!("every call failed: {error}") } else { skip.describe() };
+    Doubt::new(format!("{name} could not be tested: {why}"), next)
 }

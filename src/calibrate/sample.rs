@@ -10,6 +10,8 @@ use crate::history::{End, Exchange, Round};
 use crate::judge::{Labels, Profile, Reading, Role, Sampled};
 use crate::lab::{Alone, Lab};
 use crate::plan::Ask;
+use crate::run::Run;
+use crate::vocabulary::Sessions;
 
 const POOL: usize = 8;
 const PASSES: usize = 3;
@@ -31,6 +33,13 @@ pub struct Sampling {
     pub sparing: bool,
     /// Use a new stdio process for each pass, since rounds will compare answers across processes.
     pub across_processes: bool,
+}
+
+impl Sampling {
+    pub fn new(run: &Run<'_>, lab: &Lab, patience: Duration) -> Self {
+        let across_processes = lab.is_stdio() && run.scenario.sessions.iter().any(|&layout| layout != Sessions::Shared);
+        Self { patience, sparing: false, across_processes }
+    }
 }
 
 /// Calibrates the probes in this range, which are all of one tool. Returns the rounds that it made.
@@ -63,7 +72,9 @@ pub async fn sample(lab: &mut Lab, probes: Range<usize>, how: Sampling) -> Resul
 
 /// Learns a tool's answers anew, with the same calls, after they have all moved.
 pub async fn sample_again(lab: &mut Lab, probe: usize, place: Alone) {
-    let of_tool = |other: &usize| lab.probes()[*other].is_same_tool(&lab.probes()[probe]);
+    let drifted = &lab.probes()[probe];
+    let of_tool =
+        |other: &usize| lab.probes()[*other].is_same_tool(drifted) && lab.probes()[*other].is_extra == drifted.is_extra;
     let probes: Vec<usize> = (0..lab.probes().len()).filter(of_tool).collect();
     let asks = probes.iter().flat_map(|&probe| &lab.probes()[probe].profile.pool).map(|entry| Arc::clone(&entry.ask));
     let (asks, mut rounds): (Vec<_>, _) = (asks.collect(), Vec::new());

@@ -14,7 +14,7 @@ mod teardown;
 
 use std::time::Duration;
 
-use crate::calibrate::{Candidate, calibrate};
+use crate::calibrate::{Candidate, add_extras, calibrate};
 use crate::explain::{self, Cause};
 use crate::history::{End, Round};
 use crate::judge::{Judgement, Symptom};
@@ -26,7 +26,7 @@ use crate::stats::{Contrast, Tally};
 use crate::vocabulary::{Check, Kind, Sessions, Status};
 
 /// After this long, a default run does not repeat a check in the second era.
-const DEFAULT_RUN: Duration = Duration::from_secs(42);
+const DEFAULT_RUN: Duration = Duration::from_secs(35);
 
 pub type Outcome = Result<Covered, Unable>;
 
@@ -83,19 +83,24 @@ pub async fn run_first(run: &mut Run<'_>, lab: &mut Lab, candidates: &[Candidate
         // A mistake in it should not wait until the other checks are done.
         drop(crate::calibrate::named_probes(read_back, &run.catalog)?);
     }
-    if let Err(doubt) = calibrate(run, lab, candidates).await {
-        let death = run.death(lab, "during calls made alone").await;
-        if Box::pin(teardown::explains_failure(run, lab, candidates)).await {
-            return Ok(());
+    let extras = match calibrate(run, lab, candidates).await {
+        Ok(extras) => extras,
+        Err(doubt) => {
+            let death = run.death(lab, "during calls made alone").await;
+            let is_explained = Box::pin(teardown::explains_failure(run, lab, candidates)).await;
+            return if is_explained { Ok(()) } else { Err(death.unwrap_or(doubt).into()) };
         }
-        return Err(death.unwrap_or(doubt).into());
-    }
+    };
     if lab.endpoint().replicas() > 1 {
         let outcome = replicas::check(run, lab).await;
         record(run, replicas::NAME, outcome);
     }
     if is_chosen(run, Check::Crossing) {
+        if run.scenario.replay.is_none() {
+            Box::pin(add_extras(run, lab, extras)).await;
+        }
         let outcome = Box::pin(crossing::check(run, lab, eras)).await;
+        lab.probes_mut().retain(|probe| !probe.is_extra);
         record(run, crossing::NAME, outcome);
         if !run.scenario.identities.is_empty() {
             let outcome = identities::check(run, lab).await;
@@ -116,6 +121,7 @@ pub async fn run_rest(run: &mut Run<'_>, labs: &mut [Lab]) -> Result<(), Stop> {
         let skipped = match () {
             () if !is_chosen(run, check) => Some("not asked for; add it with --check"),
             () if stops_at_a_fault && run.report.has_fault() => Some("a fault was already found"),
+            () if is_default && labs.iter().all(|lab| lab.blind.is_some()) => Some("no tool could be tested"),
             () => None,
         };
         if let Some(reason) = skipped.filter(|_| run.report.checks.iter().all(|ran| ran.name != name)) {

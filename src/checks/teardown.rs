@@ -20,6 +20,7 @@ const BYSTANDERS: [usize; 3] = [1, 2, 3];
 const NEWCOMER: usize = 4;
 /// Each disturbance is tried for about this long, within these numbers of times.
 const TIME_FOR_EACH: Duration = Duration::from_millis(700);
+const TIME_FOR_A_SECOND_DEATH: Duration = Duration::from_secs(10);
 const FEWEST_TRIES: usize = 2;
 const MOST_TRIES: usize = 12;
 /// Moments around a call's usual end at which it is cancelled, as shares of its duration.
@@ -104,6 +105,7 @@ async fn investigate(
 ) -> Result<Contrast, Unable> {
     let mut contrast = Contrast { suspect: Tally { hits: 1, trials: 1 }, control: Tally::default() };
     let (mut failed, mut wrecked, mut death) = (true, 0, None);
+    let started = Instant::now();
     let is_proven = loop {
         let died = if failed { run.death(lab, "when a caller left").await } else { None };
         if died.is_some() || (failed && !run.is_healthy(lab).await) {
@@ -125,7 +127,9 @@ async fn investigate(
             }
             run.restart(lab).await?;
         }
-        if !contrast.wants_more() {
+        // A process does not end by chance, so one that did is given longer to do it again.
+        let awaits_second_death = death.is_some() && wrecked == 1 && started.elapsed() < TIME_FOR_A_SECOND_DEATH;
+        if !contrast.wants_more() && !awaits_second_death {
             break contrast.is_proven();
         }
         contrast.control.add(trial(run, lab, disturbance, nth, false).await.is_some());

@@ -4,7 +4,7 @@ use super::flags::{CallFlags, CredentialFlags, GateFlags, LayoutFlags, RoundFlag
 use crate::error::{Error, Result};
 use crate::report::Gates;
 use crate::scenario::{Checks, Given, NamedCall, OAuth, Scenario, Target, Variables};
-use crate::scenario::{from_config, parse_call, parse_duration, parse_rate, read_header_file};
+use crate::scenario::{from_config, parse_call, parse_duration, parse_field, parse_rate, read_header_file};
 
 /// Reads a flag's value, and names the flag in any error.
 pub fn of_flag<T>(flag: &str, value: Option<&String>, read: impl FnOnce(&str) -> Result<T>) -> Result<Option<T>> {
@@ -35,6 +35,9 @@ impl CallFlags {
         }
         for call in &self.call {
             scenario.calls.extend(of_flag("--call", Some(call), parse_call)?);
+        }
+        for field in &self.ignore {
+            scenario.ignore.extend(of_flag("--ignore", Some(field), parse_field)?);
         }
         scenario.read_back = of_flag("--read-back", self.read_back.as_ref(), parse_call)?.or(scenario.read_back.take());
         Ok(())

@@ -180,6 +180,9 @@ pub struct CallFlags {
     /// The same with these arguments; {{marker}} in a string becomes a value unique to the call
     #[arg(long, value_name = "NAME=JSON")]
     pub call: Vec<String>,
+    /// Leave this field of every answer unjudged: a JSON Pointer, or text for all text blocks
+    #[arg(long, value_name = "FIELD")]
+    pub ignore: Vec<String>,
     /// The call that must show each round's acknowledged writes
     #[arg(long, value_name = "NAME=JSON")]
     pub read_back: Option<String>,

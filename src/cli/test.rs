@@ -9,7 +9,7 @@ use crate::error::{Error, Result};
 use crate::progress::Progress;
 use crate::report::Report;
 use crate::run::{Mode, execute};
-use crate::scenario::{Scenario, Target, is_ignored, scenario_files};
+use crate::scenario::{Scenario, Target, is_skipped, scenario_files};
 
 pub async fn run(flags: &RunFlags) -> Result<u8> {
     let folder = flags.scenario.as_ref().filter(|path| path.is_dir());
@@ -17,8 +17,8 @@ pub async fn run(flags: &RunFlags) -> Result<u8> {
     match (folder, &flags.scenario) {
         (Some(folder), _) => {
             for (name, path) in scenario_files(folder)? {
-                match is_ignored(&path) {
-                    true => say_aside(&format!("{} is marked as ignored.\n", path.display())),
+                match is_skipped(&path) {
+                    true => say_aside(&format!("{} is marked `skip`.\n", path.display())),
                     false => {
                         scenarios.push(Scenario { name: Some(name), ..Scenario::load(&path, &flags.server.given())? })
                     }
@@ -29,8 +29,9 @@ pub async fn run(flags: &RunFlags) -> Result<u8> {
         (None, None) => scenarios.push(flags.server.scenario()?),
     }
     if scenarios.is_empty() {
-        return Err(Error::new("every scenario in the folder is marked as ignored")
-            .help("give one's file to run it all the same"));
+        return Err(
+            Error::new("every scenario in the folder is marked `skip`").help("give one's file to run it all the same")
+        );
     }
     let gates = flags.gates.gates()?;
     for scenario in &mut scenarios {

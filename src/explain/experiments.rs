@@ -68,9 +68,9 @@ impl<'a> Findings<'a> {
         let few = batch.only(|index| index < 2 || involved(index));
         variants.push((Setting::NoOverlap, Batch { release: Release::Serial, ..few }));
         let first = symptom.victim.map_or(0, |victim| batch.members[victim].ask.probe);
-        if let Some(second) =
-            (0..lab.probes().len()).find(|&other| !lab.probes()[other].is_same_tool(&lab.probes()[first]))
-        {
+        let mut others =
+            symptom.owner.map(|owner| batch.members[owner].ask.probe).into_iter().chain(0..lab.probes().len());
+        if let Some(second) = others.find(|&other| !lab.probes()[other].is_same_tool(&lab.probes()[first])) {
             variants.push((Setting::OneTool, with_tools(lab, &base, [first, first])));
             variants.push((Setting::TwoTools, with_tools(lab, &base, [first, second])));
         }
@@ -87,11 +87,7 @@ impl<'a> Findings<'a> {
                 tally.trials < enough && !is_plain && (tally.trials < 2 || started.elapsed() < TIME_FOR_EACH)
             }) {
                 let (_, symptoms) = attempt(lab, &variant).await;
-                // A reply that goes astray is stray, lost or a duplicate, depending only on the ids.
-                let is_same_fault = |found: &Symptom| {
-                    found.kind == symptom.kind || (!symptom.kind.is_crossing() && found.proof == Proof::Certain)
-                };
-                let failed = symptoms.iter().any(is_same_fault);
+                let failed = symptoms.iter().any(|found| is_same_fault(found, symptom));
                 hung |= symptoms.iter().any(|found| found.sign == Sign::Hang);
                 tally.add(failed);
                 self.kinds.extend(symptoms.iter().map(|found| found.kind).filter(|_| failed));
@@ -175,6 +171,14 @@ impl<'a> Findings<'a> {
             Sign::SessionGone => return None,
         })
     }
+}
+
+/// A reply that goes astray is stray, lost or a duplicate, depending only on the ids; and mixed-up content is a
+/// crossing or a wrong result, depending only on whether it equals a peer's.
+fn is_same_fault(found: &Symptom, lead: &Symptom) -> bool {
+    found.kind == lead.kind
+        || (!lead.kind.is_crossing() && found.proof == Proof::Certain)
+        || (lead.sign == Sign::Content && found.kind == Kind::WrongResult)
 }
 
 /// The same round with its calls taken in turn from these probes.

@@ -108,7 +108,7 @@ fn call(run: &Run<'_>, lab: &Lab, ask: &Ask) -> ReproductionCall {
         never_seen: ask.pooled.is_none(),
         expect: named.map(|named| named.expect.clone()).unwrap_or_default(),
         expect_text: named.map(|named| named.expect_text.clone()).unwrap_or_default(),
-        ignore: named.map(|named| named.ignore.clone()).unwrap_or_default(),
+        ignore: lab.probes()[ask.probe].ignore.clone(),
         mirrored: ask.operation.mirrored.clone(),
         ..stored(ask.operation.method, &ask.operation.name, marker::replace(&ask.arguments, &word, PLACEHOLDER))
     }

@@ -132,7 +132,7 @@ impl Case<'_> {
                 |owner: usize| self.oracle.probe_of(&self.round.exchanges[owner]).is_same_tool(self.probe);
             let is_sure =
                 owner.map_or(self.oracle.probes.iter().all(|probe| probe.is_same_tool(self.probe)), is_same_tool);
-            let proof = if is_sure { Proof::Certain } else { Proof::Strong };
+            let proof = if is_sure && echoes(self.probe) { Proof::Certain } else { Proof::Strong };
             (is_misplaced && !is_beside_own).then_some(Match { owner, key, weight: 0, proof })
         });
         // The first of several, with a peer of this round before a call of an earlier one.

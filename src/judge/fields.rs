@@ -70,7 +70,7 @@ impl Reading {
         let body = response.get("result").unwrap_or(&response["error"]);
         for (name, part) in body.as_object().into_iter().flatten() {
             match (name.as_str(), part) {
-                ("_meta" | "isError" | "resultType" | "ttlMs" | "cacheScope" | "nextCursor", _) => {}
+                ("isError" | "resultType" | "ttlMs" | "cacheScope" | "nextCursor", _) => {}
                 ("structuredContent", _) => reader.read(part, 0),
                 ("content", Value::Array(blocks)) => reader.read_blocks(blocks),
                 _ => reader.within(hash(1, name), format_args!("{name}:"), |reader, key| reader.read(part, key)),
@@ -161,10 +161,10 @@ impl Reader<'_> {
             return;
         }
         self.read_mentions(text, key);
-        if !text.contains(|character: char| character.is_ascii_whitespace()) {
+        if !text.bytes().any(|byte| ends_word(byte.into())) {
             return self.add_value(text, key, self.path.ends_with(':'));
         }
-        for (index, word) in text.split_ascii_whitespace().enumerate() {
+        for (index, word) in text.split(ends_word).filter(|word| !word.is_empty()).enumerate() {
             let index = index.min(MOST_WORDS) + 1;
             self.within(hash(key, index), format_args!(" word {index}"), |reader, key| {
                 reader.add_value(word, key, true)
@@ -222,6 +222,11 @@ impl Reader<'_> {
     }
 }
 
+/// A signed URL or a packed record has steady parts beside changing ones. A comma can come and go within a number.
+fn ends_word(character: char) -> bool {
+    matches!(character, ' ' | '\t' | '\n' | '\r' | '?' | '&' | '|' | ';')
+}
+
 fn hash(parent: Key, step: impl Hash) -> Key {
     FixedState::default().hash_one((parent, step))
 }
@@ -260,7 +265,10 @@ mod tests {
             paths
         };
         assert_eq!(paths(text(r#"{"a": [{"b": 1}, {"b": 2}], "elapsedMs": 3}"#)), ["text:/a/*/b"]);
-        assert_eq!(paths(text("depot 12")), ["text: word 1", "text: word 2"]);
+        for words in ["depot 12", "depot=12|at=1700", "/depot/12?signed=4f"] {
+            assert_eq!(paths(text(words)), ["text: word 1", "text: word 2"]);
+        }
+        assert_eq!(paths(json!({"_meta": {"tenant": 1}, "isError": false})), ["_meta:/tenant"]);
     }
 
     #[test]

@@ -10,11 +10,12 @@ mod profile;
 mod tests;
 
 pub use fields::{Field, Key, Labels, Reading};
-pub use probe::{Probe, Source};
+pub use probe::{Probe, Source, pointer_in};
 pub use profile::{Profile, Role, Sampled};
 
 use crate::history::{End, Exchange, Round};
 use crate::marker::Markers;
+use crate::refusal::sounds_like_a_refusal;
 use crate::report::Doubt;
 use crate::schema::Problem;
 use crate::vocabulary::{Kind, Revision};
@@ -121,6 +122,10 @@ impl Oracle {
         let readings: Vec<Option<Reading>> = round.exchanges.iter().map(|exchange| self.read(exchange)).collect();
         for (index, exchange) in round.exchanges.iter().enumerate() {
             let attributed = readings[index].as_ref().map(|_| attribute::attribute(self, round, &readings, index));
+            if matches!(&attributed, Some(Err(symptom)) if self.is_polite_refusal(exchange, symptom)) {
+                judgement.refused += 1;
+                continue;
+            }
             let is_crossed = matches!(&attributed, Some(Err(symptom)) if symptom.kind.is_crossing());
             let violated = !is_crossed && self.validate(exchange, index, &mut judgement);
             match (attributed, &exchange.reply.end) {
@@ -154,6 +159,14 @@ impl Oracle {
 
     pub fn probe_of(&self, exchange: &Exchange) -> &Probe {
         &self.probes[exchange.call.ask.probe]
+    }
+
+    /// Some servers shed load with a result that is no error, and that the tool never gives alone.
+    fn is_polite_refusal(&self, exchange: &Exchange, symptom: &Symptom) -> bool {
+        let mut lone_answers = self.probes.iter().flat_map(|probe| &probe.profile.pool);
+        (symptom.proof != Proof::Certain || symptom.kind == Kind::WrongResult)
+            && sounds_like_a_refusal(&exchange.reply.end.describe())
+            && !lone_answers.any(|entry| sounds_like_a_refusal(&entry.shown))
     }
 
     /// Checks a result against the `outputSchema` of the tool that was called. True if it breaks it.

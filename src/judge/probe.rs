@@ -29,6 +29,10 @@ pub struct Probe {
     pub repeatable: bool,
     /// Its errors stand in for answers: they can show a crossing, but never earn a pass.
     pub only_errors: bool,
+    /// It adds to what `crossing` covers, and no other check uses it.
+    pub is_extra: bool,
+    /// The fields that the user wants left alone.
+    pub ignore: Vec<String>,
     /// Whether one of its fields has moved by itself since calibration.
     pub drifts: bool,
     /// How often it has been calibrated again because of that.
@@ -55,6 +59,8 @@ impl Probe {
             renewable: false,
             repeatable: true,
             only_errors: false,
+            is_extra: false,
+            ignore: Vec::new(),
             drifts: false,
             relearnt: 0,
         }
@@ -87,8 +93,16 @@ impl Probe {
             let is_under = |path: &str, above: &str| {
                 path.strip_prefix(above).is_some_and(|rest| rest.is_empty() || rest.starts_with(['/', ' ', ':']))
             };
-            [path, path.trim_start_matches("text:")].iter().any(|path| is_under(path, ignored) || is_under(path, &wild))
+            [path, pointer_in(path)].iter().any(|path| is_under(path, ignored) || is_under(path, &wild))
         };
-        self.named.as_ref().is_some_and(|named| named.ignore.iter().any(covers))
+        self.ignore.iter().any(covers)
+    }
+}
+
+/// A field's path without the part of the answer that it is in, since a result usually says everything twice.
+pub fn pointer_in(path: &str) -> &str {
+    match path.split_once(':') {
+        Some((_, pointer)) if !path.starts_with('/') && pointer.starts_with('/') => pointer,
+        _ => path,
     }
 }

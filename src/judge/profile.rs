@@ -1,10 +1,12 @@
 //! What a probe's answers look like when each call is made alone, and which of their fields tell calls apart.
 
+use std::collections::BTreeSet;
 use std::sync::Arc;
 
 use foldhash::{HashMap, HashSet};
 
 use super::fields::{Field, Key, Labels, Reading, value_at};
+use super::pointer_in;
 use crate::plan::Ask;
 
 /// One call made alone several times.
@@ -29,6 +31,8 @@ pub struct Profile {
     /// The keys whose role is `Unique`.
     pub unique: Vec<Key>,
     pub labels: Labels,
+    /// The JSON fields that vary even alone, in which no crossing can be seen.
+    pub unjudged: BTreeSet<String>,
 }
 
 #[derive(Clone)]
@@ -78,6 +82,9 @@ impl Profile {
         };
         let pools: Vec<Vec<Entry>> = probes.iter().map(|probe| probe.iter().map(entry).collect()).collect();
         let roles = roles(&pools.iter().flatten().collect::<Vec<_>>(), labels);
+        let unsteady_values =
+            unsteady.iter().map(|key| &labels[key]).filter(|label| !label.is_word && !label.is_mention);
+        let unjudged: BTreeSet<String> = unsteady_values.map(|label| pointer_in(&label.path).to_owned()).collect();
         let profile = |(pool, sampled): (Vec<Entry>, &Vec<Sampled>)| {
             let readings = || sampled.iter().flat_map(|one| &one.readings);
             let always = |key: &Key| readings().all(|reading| reading.value(*key).is_some());
@@ -92,6 +99,7 @@ impl Profile {
                 roles: roles.clone(),
                 shared: shared.clone(),
                 labels: labels.clone(),
+                unjudged: unjudged.clone(),
                 pool,
             }
         };
@@ -137,6 +145,12 @@ impl Profile {
     pub fn tells_identities_apart(&self) -> bool {
         let mirror = |a: &Entry, b: &Entry| a.ask.arguments == b.ask.arguments && a.fields != b.fields;
         self.has_role(Role::Identity) || self.pool.iter().any(|a| self.pool.iter().any(|b| mirror(a, b)))
+    }
+
+    /// Whether some field shows that the answer is, in part, this call's own.
+    pub fn is_partly_own(&self, ask: &Ask, reading: &Reading) -> bool {
+        let is_telling = |field: &&Field| matches!(self.role(field.key), Some(Role::Echo | Role::Unique));
+        self.reference(ask).iter().filter(is_telling).any(|field| reading.has(field))
     }
 
     pub fn shows_others_at(&self, key: Key) -> bool {

@@ -76,7 +76,7 @@ fn explanation(finding: &Finding) -> Blocks {
         blocks.push(fenced(lines.map(|(label, text)| format!("{label:10} {text}"))));
     }
     blocks.extend(finding.diagnosis.iter().flat_map(|found| diagnosis(finding, found)));
-    let reproduction = finding.reproduction.as_ref().map(wording::reproduction);
+    let reproduction = finding.reproduction.as_ref().map(|round| wording::reproduction(&finding.check, round));
     blocks.extend(reproduction.map(|line| format!("**Smallest reproduction:** {}", prose(&line))));
     blocks
 }

@@ -123,7 +123,7 @@ fn finding_in_full(screen: &mut Screen, finding: &Finding) {
             None => screen.field("rule", wording::NO_RULE),
         }
     }
-    screen.list("reproduce", finding.reproduction.as_ref().map(wording::reproduction));
+    screen.list("reproduce", finding.reproduction.as_ref().map(|round| wording::reproduction(&finding.check, round)));
 }
 
 fn checks(screen: &mut Screen, report: &Report) {

@@ -1,8 +1,9 @@
 //! The sentences that several formats share. They hold a server's text as it came: each format escapes them.
 
+use crate::judge::pointer_in;
 use crate::report::{CallRecord, CheckRun, Evidence, Experiment, Finding, Layout, Percentiles, Report, Reproduction};
-use crate::text::{count, percent, shorten};
-use crate::vocabulary::{Ids, Method, Release, Status, Verdict};
+use crate::text::{count, percent, shell_word, shorten, some_of};
+use crate::vocabulary::{Check, Ids, Method, Release, Status, Verdict};
 
 pub const NO_RULE: &str = "The specification is silent on this.";
 
@@ -175,30 +176,30 @@ pub fn exchange(evidence: &Evidence) -> Vec<(&'static str, String)> {
     let mut lines = vec![("asked", asked(victim)), ("got", victim.outcome.clone())];
     lines.extend(call(evidence.owner.or(victim.got_from)).map(|owner| ("meant for", asked(owner))));
     lines.extend(victim.alone.clone().map(|alone| ("alone", alone)));
-    lines.extend(evidence.field.clone().filter(|field| !field.is_empty()).map(|field| ("seen in", field)));
+    let seen_in = |field: &String| match shell_word(pointer_in(field)) {
+        word if evidence.partial => format!("{field}; if it follows other calls by design, use --ignore {word}"),
+        _ => field.clone(),
+    };
+    lines.extend(evidence.field.iter().filter(|field| !field.is_empty()).map(|field| ("seen in", seen_in(field))));
     lines
 }
 
-pub fn reproduction(reproduction: &Reproduction) -> String {
+pub fn reproduction(check: &str, reproduction: &Reproduction) -> String {
     let mut sessions: Vec<usize> = reproduction.calls.iter().map(|call| call.session).collect();
     sessions.sort_unstable();
     sessions.dedup();
     let names: Vec<&str> = reproduction.calls.iter().map(|call| call.name.as_str()).collect();
     let calls = format!("{} ({})", count(names.len(), "call"), some_of(&names, 4));
     let ids = if reproduction.ids == Ids::Equal && sessions.len() > 1 { " with equal ids" } else { "" };
-    let plan = format!("{calls} on {}{ids}, {}", count(sessions.len(), "session"), release_words(reproduction.release));
+    let plan = match check.parse() {
+        Ok(Check::Crossing) => {
+            format!("{calls} on {}{ids}, {}", count(sessions.len(), "session"), release_words(reproduction.release))
+        }
+        _ => format!("the {check} check, calling {}", some_of(&names, 4)),
+    };
     match reproduction.rounds {
         0 => plan,
         rounds => format!("{plan}: failed {} of {}", reproduction.failed_rounds, count(rounds, "round")),
-    }
-}
-
-/// The first `limit` names, and how many are left out.
-pub fn some_of(names: &[&str], limit: usize) -> String {
-    let shown: Vec<String> = names.iter().take(limit).map(|name| shorten(name, 60)).collect();
-    match names.len().saturating_sub(limit) {
-        0 => shown.join(", "),
-        more => format!("{} and {more} more", shown.join(", ")),
     }
 }
 

@@ -58,6 +58,9 @@ pub(crate) struct Evidence {
     pub owner: Option<usize>,
     /// The field that gave it away.
     pub field: Option<String>,
+    /// Whether other fields of the answer were the call's own.
+    #[serde(default)]
+    pub partial: bool,
     /// The round's calls in the order sent; of a large round, the ones involved and the first few others.
     pub calls: Vec<CallRecord>,
 }

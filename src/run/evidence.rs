@@ -3,7 +3,7 @@
 use super::Run;
 use crate::calibrate::title;
 use crate::history::{Exchange, Round};
-use crate::judge::{Oracle, Symptom};
+use crate::judge::{Oracle, Probe, Sign, Symptom};
 use crate::marker::map_values;
 use crate::report::{CallRecord, Evidence, Finding};
 use crate::text::{milliseconds, shorten};
@@ -69,10 +69,19 @@ impl Run<'_> {
             let probe = oracle.probes.get(round.exchanges[index?].call.ask.probe)?;
             probe.profile.path(example.key?).map(str::to_owned)
         };
+        let is_partly_own = |victim: usize| {
+            let (exchange, ask) = (&round.exchanges[victim], &round.exchanges[victim].call.ask);
+            let is_own =
+                |probe: &Probe| oracle.read(exchange).is_some_and(|read| probe.profile.is_partly_own(ask, &read));
+            oracle.probes.get(ask.probe).is_some_and(is_own)
+        };
         let who = example
             .victim
             .map_or("a session with no call in flight".to_owned(), |victim| self.caller(&round.exchanges[victim]));
-        let whose = example.owner.map(|owner| format!(" (meant for {})", self.caller(&round.exchanges[owner])));
+        let whose = example.owner.map(|owner| match self.caller(&round.exchanges[owner]) {
+            caller if caller == who => format!(" (meant for id {} there)", round.exchanges[owner].call.id.to_json()),
+            caller => format!(" (meant for {caller})"),
+        });
         let mut finding =
             Finding::new(check, example.kind, format!("{who} {}{}", example.detail, whose.unwrap_or_default()));
         finding.evidence = Some(Evidence {
@@ -84,6 +93,7 @@ impl Run<'_> {
             victim: place(example.victim),
             owner: place(example.owner),
             field: path(example.victim).or(path(example.owner)),
+            partial: example.sign == Sign::Content && example.victim.is_some_and(is_partly_own),
             calls: shown.iter().map(record).collect(),
         });
         finding

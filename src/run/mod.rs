@@ -127,7 +127,7 @@ impl<'a> Run<'a> {
         for endpoint in endpoints {
             let mut lab = Lab::new(endpoint, self.scenario.identities.len(), self.report.seed);
             let catalog = self.list(&mut lab).await?;
-            let candidates = calibrate::choose(&self.scenario.calls, &catalog, lab.identities > 1)?;
+            let candidates = calibrate::choose(self.scenario, &catalog, lab.identities > 1)?;
             if labs.is_empty() {
                 self.catalog = catalog;
             }

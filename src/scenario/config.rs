@@ -4,7 +4,7 @@ use std::path::{Path, PathBuf};
 
 use serde_json::{Map, Value};
 
-use super::reading::pasted_mistake;
+use super::encoding::pasted_mistake;
 use super::{Command, Target, Variables, parse_url, read_text};
 use crate::error::{Error, Place, Result};
 

@@ -1,17 +1,17 @@
-//! Turns a scenario file into a [`Scenario`]. Every mistake points at its line.
+//! Turns a scenario file into a [`Scenario`].
 
 use std::collections::BTreeMap;
-use std::ops::Range;
-use std::path::{Path, PathBuf};
+use std::path::Path;
 
-use serde_json::{Map, Value as Json, json};
+use serde_json::json;
 use toml::{Spanned, Value};
 
-use super::format::{self, Case, FORMAT, File};
-use super::reading::pasted_mistake;
+use super::format::{self, Case, File};
+use super::reader::{Reader, written};
+use super::values::parse_pointer;
 use super::{Checks, Command, Header, NamedCall, OAuth, Scenario, Target, Variables};
 use super::{from_config, parse_duration, parse_rate, parse_url, read_header_file, read_text};
-use crate::error::{Error, Place, Result};
+use crate::error::{Error, Result};
 use crate::vocabulary::{Method, Transport};
 
 /// A server named on the command line, which takes the place of the file's.
@@ -19,12 +19,6 @@ use crate::vocabulary::{Method, Transport};
 pub struct Given {
     pub urls: Vec<String>,
     pub command: Vec<String>,
-}
-
-struct Reader<'a> {
-    path: &'a Path,
-    text: &'a str,
-    variables: Variables,
 }
 
 impl Scenario {
@@ -47,8 +41,8 @@ impl Scenario {
 }
 
 /// Whether a file says to leave it out. One that cannot be read is not, so that its mistake shows.
-pub fn is_ignored(path: &Path) -> bool {
-    read_text(path).ok().and_then(|text| toml::from_str::<File>(&text).ok()).is_some_and(|file| file.ignored)
+pub fn is_skipped(path: &Path) -> bool {
+    read_text(path).ok().and_then(|text| toml::from_str::<File>(&text).ok()).is_some_and(|file| file.skip)
 }
 
 impl Given {
@@ -71,56 +65,6 @@ impl Given {
 }
 
 impl Reader<'_> {
-    fn place(&self, span: Range<usize>) -> Place {
-        Place::new(self.path, self.text, span.start)
-    }
-
-    /// Reads one value, and points any error at it.
-    fn at<V, T>(&mut self, value: &Spanned<V>, read: impl FnOnce(&mut Self, &V) -> Result<T>) -> Result<T> {
-        read(self, value.get_ref()).map_err(|error| error.at(self.place(value.span())))
-    }
-
-    fn maybe<V, T>(
-        &mut self,
-        value: &Option<Spanned<V>>,
-        read: impl FnOnce(&mut Self, &V) -> Result<T>,
-    ) -> Result<Option<T>> {
-        value.as_ref().map(|value| self.at(value, read)).transpose()
-    }
-
-    fn parse(&self) -> Result<File> {
-        // A newer format may have keys that this version does not know, so its number is read first.
-        let format = toml::from_str::<toml::Table>(self.text).ok().and_then(|table| table.get("format")?.as_integer());
-        if let Some(format) = format.filter(|&format| format > FORMAT.into()) {
-            let message = format!(
-                "{} is in scenario format {format}, and this version reads up to {FORMAT}",
-                self.path.display()
-            );
-            return Err(Error::new(message).help("upgrade mcp-crosstalk"));
-        }
-        toml::from_str(self.text).map_err(|problem| {
-            let place = self.place(problem.span().unwrap_or_default());
-            let (message, quoted) =
-                (problem.message().trim(), problem.message().split('`').skip(1).step_by(2).collect::<Vec<_>>());
-            let error = match (quoted.split_first(), message.split_once(", expected ")) {
-                (Some((key, known)), _) if message.starts_with("unknown field") => {
-                    let error = Error::new(format!("`{key}` is not a key here")).suggest(key, known.iter().copied());
-                    let belongs_on_top = super::scenario_schema()["properties"].get(key).is_some();
-                    if belongs_on_top { error.help("move it above the first [table]") } else { error }
-                }
-                (_, Some((found, expected))) if message.starts_with("invalid ") => {
-                    let found = if place.may_hold_a_credential() { "this has the wrong type" } else { found };
-                    Error::new(found).help(format!("write {}", in_plain_words(expected)))
-                }
-                _ => {
-                    let pasted = pasted_mistake(self.text, problem.span().unwrap_or_default().start);
-                    Error::new(message).help(pasted.unwrap_or_else(|| "`mcp-crosstalk init` writes an example".into()))
-                }
-            };
-            error.at(place)
-        })
-    }
-
     fn scenario(&mut self, file: File, given: &Given) -> Result<Scenario> {
         let mut target = match (&file.server, &file.client) {
             (Some(_), Some(client)) => {
@@ -164,6 +108,7 @@ impl Reader<'_> {
         scenario.gates.baseline =
             self.maybe(&file.baseline, |reader, path| crate::saved::load_baseline(&reader.path_of(path)?))?;
 
+        scenario.ignore = self.maybe(&file.ignore, Self::fields)?.unwrap_or_default();
         let name_place = file.tool.as_ref().map(|tools| self.place(tools.span()));
         let tools = self.maybe(&file.tool, Self::list)?.unwrap_or_default();
         scenario.calls.extend(
@@ -278,13 +223,10 @@ impl Reader<'_> {
             expect: call.expect.clone(),
             expect_text: call.expect_text.clone(),
         };
-        let ignore = self.maybe(&call.ignore, |reader, value| {
-            reader.list(value)?.into_iter().map(|path| pointer(path, "text")).collect()
-        })?;
         let uri = (method == Method::ReadResource).then(|| json!({"uri": name.get_ref()}));
         let mut first =
             NamedCall { method, name_place: Some(self.place(name.span())), ..NamedCall::tool(name.get_ref(), uri) };
-        first.ignore = ignore.unwrap_or_default();
+        first.ignore = self.maybe(&call.ignore, Self::fields)?.unwrap_or_default();
         let first = self.with_case(first, &common)?;
         if call.cases.is_empty() {
             return Ok(vec![first]);
@@ -299,104 +241,10 @@ impl Reader<'_> {
             (call.arguments, call.arguments_place) = (Some(all.into()), Some(self.place(arguments.span())));
         }
         let expectations = |reader: &mut Self, value: &Value| -> Result<Vec<_>> {
-            reader.object(value)?.into_iter().map(|(path, value)| Ok((pointer(path, "")?, value))).collect()
+            reader.object(value)?.into_iter().map(|(path, value)| Ok((parse_pointer(&path)?, value))).collect()
         };
         call.expect.extend(self.maybe(&case.expect, expectations)?.into_iter().flatten());
         call.expect_text.extend(self.maybe(&case.expect_text, Self::list)?.into_iter().flatten());
         Ok(call)
-    }
-
-    fn path_of(&mut self, path: &str) -> Result<PathBuf> {
-        Ok(self.path.parent().unwrap_or(Path::new("")).join(self.variables.expand(path)?))
-    }
-
-    fn scalar(&mut self, value: &Value) -> Result<String> {
-        self.variables.expand(&written(value)?)
-    }
-
-    fn list(&mut self, value: &Value) -> Result<Vec<String>> {
-        value
-            .as_array()
-            .map_or(std::slice::from_ref(value), Vec::as_slice)
-            .iter()
-            .map(|item| self.scalar(item))
-            .collect()
-    }
-
-    /// Names as a list, or with commas as the flags take them.
-    fn names<T: std::str::FromStr<Err = Error>>(&mut self, value: &Value) -> Result<Vec<T>> {
-        self.list(value)?.iter().flat_map(|names| names.split(',')).map(str::parse).collect()
-    }
-
-    fn object(&mut self, value: &Value) -> Result<Map<String, Json>> {
-        let help = r#"write a table like { key = "value" }, or a JSON object in a string"#;
-        let json = match value {
-            Value::String(text) => serde_json::from_str(text)
-                .map_err(|problem| Error::new(format!("this is not JSON: {problem}")).help(help))?,
-            other => to_json(other)?,
-        };
-        match self.expand_json(json)? {
-            Json::Object(object) => Ok(object),
-            _ => Err(Error::new("this is not a table").help(help)),
-        }
-    }
-
-    fn expand_json(&mut self, json: Json) -> Result<Json> {
-        Ok(match json {
-            Json::String(text) => self.variables.expand(&text)?.into(),
-            Json::Array(items) => items.into_iter().map(|item| self.expand_json(item)).collect::<Result<_>>()?,
-            Json::Object(fields) => {
-                fields.into_iter().map(|(key, field)| Ok((key, self.expand_json(field)?))).collect::<Result<_>>()?
-            }
-            other => other,
-        })
-    }
-}
-
-/// A single value as text, so that a port or a revision works without quotes.
-fn written(value: &Value) -> Result<String> {
-    match value {
-        Value::String(text) => Ok(text.clone()),
-        Value::Array(_) | Value::Table(_) => {
-            Err(Error::new(format!("this is a {}", value.type_str())).help("write one value"))
-        }
-        Value::Datetime(date) => Ok(date.to_string()),
-        other => Ok(other.to_string()),
-    }
-}
-
-fn to_json(value: &Value) -> Result<Json> {
-    Ok(match value {
-        Value::String(text) => text.as_str().into(),
-        Value::Integer(number) => (*number).into(),
-        Value::Float(number) if !number.is_finite() => {
-            return Err(Error::new("JSON has no inf or nan").help("write a finite number"));
-        }
-        Value::Float(number) => (*number).into(),
-        Value::Boolean(truth) => (*truth).into(),
-        Value::Datetime(date) => date.to_string().into(),
-        Value::Array(items) => items.iter().map(to_json).collect::<Result<_>>()?,
-        Value::Table(fields) => {
-            fields.iter().map(|(key, field)| Ok((key.clone(), to_json(field)?))).collect::<Result<_>>()?
-        }
-    })
-}
-
-fn pointer(path: String, also_allowed: &str) -> Result<String> {
-    if path.starts_with('/') || path == also_allowed {
-        return Ok(path);
-    }
-    Err(Error::new(format!("`{path}` is not a JSON Pointer"))
-        .help(format!("did you mean \"/{}\"?", path.replace('.', "/"))))
-}
-
-fn in_plain_words(expected: &str) -> &str {
-    match expected {
-        "u32" | "u64" | "usize" => "a whole number, without quotes",
-        "a sequence" => "a list in square brackets, or [[name]] for a list of tables",
-        "a boolean" => "true or false",
-        "a map" => "a table, like { name = \"value\" }",
-        _ if expected.starts_with("struct") => "a table",
-        _ => expected,
     }
 }

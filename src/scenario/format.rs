@@ -46,7 +46,7 @@ pub struct File {
     pub format: Option<Spanned<u32>>,
     /// Leave it out of a folder's run, and of `cargo test` without `--ignored`.
     #[serde(default)]
-    pub ignored: bool,
+    pub skip: bool,
     /// Rounds of `crossing` for each layout. Without it the run sizes itself.
     #[schemars(with = "Option<u64>", range(min = 1))]
     pub rounds: Option<Spanned<u64>>,
@@ -78,6 +78,9 @@ pub struct File {
     #[serde(alias = "tools")]
     #[schemars(with = "OneOrMore<String>")]
     pub tool: Option<Loose>,
+    /// JSON Pointers to fields of any answer that must not be relied on; "text" for all text blocks.
+    #[schemars(with = "OneOrMore<String>")]
+    pub ignore: Option<Loose>,
     /// Findings that must show. The scenario passes with them, and fails once one is gone.
     #[serde(alias = "expect_finding")]
     #[schemars(with = "OneOrMore<Kind>")]

@@ -32,7 +32,7 @@ pub async fn init(run: &mut Run<'_>, server: &str) -> Result<(String, usize), St
     let mut catalog = run.list(&mut lab).await?;
     (catalog.resources, catalog.resource_templates, catalog.prompts) = Default::default();
     // Tools that cannot be used are written as comments, with the reason.
-    let _ = calibrate(run, &mut lab, &choose(&scenario.calls, &catalog, false)?).await;
+    let _ = calibrate(run, &mut lab, &choose(scenario, &catalog, false)?).await;
 
     let (mut text, mut used) = (format!("{HEAD}\n{server}\n"), 0);
     for tool in &catalog.tools {
@@ -57,11 +57,11 @@ pub async fn init(run: &mut Run<'_>, server: &str) -> Result<(String, usize), St
         }
         if probe.is_none() {
             let reason = skipped.map_or("not named", |listed| listed.reason.split(';').next().unwrap_or_default());
-            let _ = writeln!(
-                text,
-                "# Switched off ({}). Switch it on only if it is safe to call many times.",
-                printable(reason)
-            );
+            let advice = match tool["annotations"]["readOnlyHint"] == true {
+                true => "Switch it on with arguments that get different answers, as `cases`.",
+                false => "Switch it on only if it is safe to call many times.",
+            };
+            let _ = writeln!(text, "# Switched off ({}).\n# {advice}", printable(reason));
         }
         let _ = writeln!(text, "{off}[[call]]\n{off}tool = {}", toml::string(name));
         if marker::has_placeholder(&example) || is_fixed || probe.is_none() {

@@ -1,11 +1,12 @@
 //! What to test and how. Flags, scenario files, client configs and the library all build a [`Scenario`].
 
 mod config;
+mod encoding;
 mod file;
 mod folder;
 mod format;
 mod init;
-mod reading;
+mod reader;
 mod target;
 mod values;
 mod variables;
@@ -16,14 +17,14 @@ use std::time::Duration;
 use serde_json::Value;
 
 pub(crate) use config::from_config;
-pub(crate) use file::{Given, is_ignored};
+pub(crate) use encoding::{read_header_file, read_text};
+pub(crate) use file::{Given, is_skipped};
 pub(crate) use folder::scenario_files;
 pub(crate) use format::scenario_schema;
 pub(crate) use init::init;
-pub(crate) use reading::{read_header_file, read_text};
 pub use target::Target;
 pub(crate) use target::{Command, Header, OAuth, parse_url};
-pub(crate) use values::{parse_call, parse_duration, parse_rate};
+pub(crate) use values::{parse_call, parse_duration, parse_field, parse_rate};
 pub(crate) use variables::Variables;
 
 use crate::error::{Error, Place, Result};
@@ -48,6 +49,8 @@ pub struct Scenario {
     /// Empty for the transport's default.
     pub(crate) sessions: Vec<Sessions>,
     pub(crate) calls: Vec<NamedCall>,
+    /// Fields of any answer that must not be relied on.
+    pub(crate) ignore: Vec<String>,
     pub(crate) read_back: Option<NamedCall>,
     pub(crate) identities: Vec<Identity>,
     pub(crate) checks: Checks,
@@ -132,6 +135,7 @@ impl Scenario {
             batch: 8,
             sessions: Vec::new(),
             calls: Vec::new(),
+            ignore: Vec::new(),
             read_back: None,
             identities: Vec::new(),
             checks: Checks::Default,
@@ -180,6 +184,12 @@ impl Scenario {
         self
     }
 
+    /// Leaves a field of every answer unjudged: a JSON Pointer, or `text` for all text blocks.
+    pub fn ignore(mut self, field: impl Into<String>) -> Self {
+        self.ignore.push(field.into());
+        self
+    }
+
     /// Sets the call that must show each round's acknowledged writes, and so turns on `lost-update`.
     pub fn read_back(mut self, tool: impl Into<String>, arguments: Value) -> Self {
         self.read_back = Some(NamedCall::tool(tool, Some(arguments)));
@@ -224,6 +234,7 @@ impl Scenario {
         let refuse = |message: &str, help: &str| Err(Error::new(message).help(help));
         self.target.validate()?;
         self.identities.iter().flat_map(|identity| &identity.headers).try_for_each(Header::validate)?;
+        self.ignore.iter().try_for_each(|field| parse_field(field).map(drop))?;
         let for_a_year = Duration::from_secs(365 * 24 * 3600);
         match self {
             _ if !(2..=LARGEST_BATCH).contains(&self.batch) => {

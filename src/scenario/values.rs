@@ -39,6 +39,24 @@ pub fn parse_call(text: &str) -> Result<NamedCall> {
     }
 }
 
+/// A JSON Pointer; the empty one is the whole value.
+pub fn parse_pointer(path: &str) -> Result<String> {
+    if path.starts_with('/') || path.is_empty() {
+        return Ok(path.to_owned());
+    }
+    Err(Error::new(format!("`{path}` is not a JSON Pointer"))
+        .help(format!("did you mean \"/{}\"?", path.replace('.', "/"))))
+}
+
+/// A field of an answer: a JSON Pointer, `text`, or a path as a report shows it.
+pub fn parse_field(field: &str) -> Result<String> {
+    match field {
+        "" => Err(Error::new("no field is named").help("write a JSON Pointer, like /meta/load")),
+        _ if field == "text" || field.contains(':') => Ok(field.to_owned()),
+        _ => parse_pointer(field),
+    }
+}
+
 #[cfg(test)]
 mod tests {
     use super::*;

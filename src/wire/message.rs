@@ -8,6 +8,7 @@ use serde_json::{Map, Value, json};
 use crate::history::{End, SessionNumber};
 use crate::limits;
 use crate::plan::{Ask, Id};
+use crate::refusal::sounds_like_a_refusal;
 use crate::text::shorten;
 use crate::vocabulary::{Method, Revision};
 
@@ -145,24 +146,8 @@ pub fn decode(bytes: &[u8]) -> Result<impl Iterator<Item = Result<Value, String>
 
 /// An answer, unless it is an error that says the caller is going too fast: that is a refusal, like a 429.
 pub fn answer(message: Value) -> End {
-    const SIGNS: [&str; 8] = [
-        "rate limit",
-        "rate-limit",
-        "ratelimit",
-        "too many requests",
-        "too many calls",
-        "too many concurrent",
-        "throttled",
-        "quota exceeded",
-    ];
     let end = End::Answered(message);
-    if end.success().is_none() {
-        let text = end.describe().to_lowercase().replace('_', " ");
-        if SIGNS.iter().any(|sign| text.contains(sign)) {
-            return End::Refused(None);
-        }
-    }
-    end
+    if end.success().is_none() && sounds_like_a_refusal(&end.describe()) { End::Refused(None) } else { end }
 }
 
 #[cfg(test)]

@@ -61,7 +61,7 @@ fn each_scenario_is_a_trial() {
         |twin: &str| format!("rounds = 9\ncheck = 'crossing'\nserver.command = ['{}', '{twin}', '--stdio']", *TWIN);
     folder.write("scenarios/sound.toml", stdio("echo"));
     folder.write("scenarios/faulty.toml", stdio("shared-arguments"));
-    folder.write("scenarios/unproven.toml", "ignored = true\nserver.command = ['touch', 'started']");
+    folder.write("scenarios/unproven.toml", "skip = true\nserver.command = ['touch', 'started']");
     folder.write(
         "scenarios/client.toml",
         format!("rounds = 2\nclient = {{ command = ['{}'], transport = 'stdio' }}", example("rmcp_client")),

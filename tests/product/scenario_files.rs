@@ -70,7 +70,7 @@ fn a_folder_fails_if_any_scenario_does_and_an_empty_one_is_an_error() {
     folder.write("all/notes.txt", "");
     assert_says(&folder.expect(2, "run --scenario all"), &["no scenario"]);
     folder.write("all/good.toml", ECHO);
-    folder.write("all/later.toml", format!("ignored = true\n{}", ECHO.replace("echo", "no-such-server")));
+    folder.write("all/later.toml", format!("skip = true\n{}", ECHO.replace("echo", "no-such-server")));
     folder.expect(0, "run --scenario all");
     folder.write("all/more/bad.toml", ECHO.replace("echo", "shared-arguments"));
     let report = folder.report(1, "run --scenario all");

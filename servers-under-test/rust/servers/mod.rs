@@ -2,9 +2,11 @@
 
 mod answers;
 mod delivery;
+mod hidden;
 mod hostile;
 mod identity;
 mod lifecycle;
+mod loaded;
 mod side_traffic;
 mod tempting;
 mod untestable;
@@ -20,12 +22,14 @@ pub type Entry = (&'static str, fn(bool) -> Server);
 pub fn all() -> impl Iterator<Item = &'static Entry> {
     [
         answers::SERVERS,
+        hidden::SERVERS,
         delivery::SERVERS,
         side_traffic::SERVERS,
         identity::SERVERS,
         lifecycle::SERVERS,
         wire::SERVERS,
         tempting::SERVERS,
+        loaded::SERVERS,
         untestable::SERVERS,
         hostile::SERVERS,
     ]

@@ -23,6 +23,7 @@ use crate::stats::Tally;
 use crate::vocabulary::{Ids, Kind, Sessions};
 
 pub const NAME: &str = "crossing";
+const MANY_TOOLS: usize = 4;
 
 /// What the rounds showed, for diagnosis.
 #[derive(Default)]
@@ -65,6 +66,13 @@ pub async fn check(run: &mut Run<'_>, lab: &mut Lab, eras: usize) -> Outcome {
     run.report.findings.iter_mut().filter(|finding| finding.check == NAME).for_each(|finding| finding.rounds = all);
     if outcome.is_ok() {
         crate::explain::diagnose(run, lab, &observed).await;
+    }
+    if let Some(doubt) = &lab.blind {
+        return Err(doubt.clone().into());
+    }
+    let tools: HashSet<&str> = lab.probes().iter().map(|probe| probe.operation.name.as_str()).collect();
+    if tools.len() > MANY_TOOLS && observed.leads.keys().any(|kind| kind.is_crossing()) {
+        run.report.note("The rate is over rounds of many tools. If only some are at fault, name those with --tool to measure theirs.");
     }
     if lab.slowest_latency() < lab.baseline + Duration::from_micros(1500) && !run.report.has_fault() {
         run.report.note("The tools answer without waiting, so calls barely overlap inside the server, and a pass says little about its handlers. Name a tool that does I/O with --tool.");

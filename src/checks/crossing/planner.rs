@@ -100,6 +100,9 @@ impl<'a> Planner<'a> {
         let mut order: Vec<usize> = (0..count).collect();
         order.shuffle(&mut lab.rng);
         let focus = (turn % 2 == 1).then_some(turn / 2 % count);
+        // With many tools, one of each would seldom let two calls of the same tool meet.
+        let callers = self.scenario.batch / lab.identities;
+        let calls_of_each = if turn % 4 == 2 && callers >= 4 && 2 * count > callers { 2 } else { 1 };
         let never_seen = lab.rng.random_range(0..5);
         let twins = lab.identities > 1 && lab.rng.random_bool(0.5);
         let mut unused: Vec<Vec<Arc<Ask>>> = Vec::with_capacity(count);
@@ -111,7 +114,7 @@ impl<'a> Planner<'a> {
         for caller in 0..self.scenario.batch {
             let identity = caller % lab.identities;
             // Callers of different identities go through the probes in step, so that they meet in the same tool.
-            let step = caller / lab.identities;
+            let step = caller / lab.identities / calls_of_each;
             let in_order = || order.iter().copied().cycle().skip(step % count).take(count);
             let oracle = Arc::clone(&lab.oracle);
             let usable =

@@ -6,13 +6,13 @@ use std::time::Duration;
 use super::weigh::{Scales, unproven};
 use super::{Batch, Lead, NAME, Observed};
 use crate::checks::Unable;
-use crate::history::Round;
+use crate::history::{End, Exchange, Round};
 use crate::judge::{Judgement, Proof, Sign, Symptom};
 use crate::lab::Lab;
 use crate::report::{Doubt, Finding, Layout};
 use crate::run::{Occasion, Run};
 use crate::stats::Tally;
-use crate::text::count;
+use crate::text::{count, shorten};
 use crate::vocabulary::{Ids, Kind, Release, Sessions};
 
 /// Rounds in a row that prove nothing, before the layout is given up.
@@ -64,6 +64,9 @@ impl<'a> Score<'a> {
         // Once calls are known to hang they are cut short, which must not be taken for slowness.
         if let Some(doubt) = judgement.doubts.first().filter(|_| !self.observed.signs.contains(&Sign::Hang)) {
             return Err(Unable::Undecided(doubt.clone()));
+        }
+        if let Some(doubt) = session_cap(batch, round) {
+            return Err(Unable::Undecided(doubt));
         }
         let is_known =
             |run: &Run<'_>, kind| run.report.findings.iter().any(|known| known.kind == kind && known.check == NAME);
@@ -249,6 +252,19 @@ fn marked(round: &Round, judgement: &Judgement, faults: &[Symptom]) -> Vec<Sympt
         .collect()
 }
 
+/// A server may end a session at any time. One that ends the oldest and keeps several has a cap, which is no fault.
+fn session_cap(batch: &Batch, round: &Round) -> Option<Doubt> {
+    let is_ended = |exchange: &&Exchange| matches!(exchange.reply.end, End::Status(404, _));
+    let newest_ended = round.exchanges.iter().filter(is_ended).map(|exchange| exchange.session).max()?;
+    let mut others = round.exchanges.iter().filter(|exchange| !is_ended(exchange));
+    let kept = others.clone().count();
+    let are_newer = others.all(|one| one.session > newest_ended && matches!(one.reply.end, End::Answered(_)));
+    (batch.sessions == Sessions::Separate && kept >= 2 && are_newer).then(|| {
+        let reason = format!("the server ended its oldest sessions and kept {kept}, as a cap on sessions does");
+        Doubt::new(reason, format!("raise that cap for the test, or use --batch {}", (kept - 1).max(2)))
+    })
+}
+
 fn why_wasted(round: &Round, judgement: &Judgement) -> Doubt {
     match judgement.errors.first() {
         _ if judgement.refused > 0 => Doubt::new(
@@ -260,7 +276,10 @@ fn why_wasted(round: &Round, judgement: &Judgement) -> Doubt {
             "check the server's log, restart it, and run again",
         ),
         None => Doubt::new(
-            "the answers were all alike or all errors, so a crossing could not have been seen",
+            format!(
+                "the answers were all alike or all errors, so a crossing could not have been seen: {}",
+                shorten(&round.exchanges[0].reply.end.describe(), 120)
+            ),
             "give calls with different answers: --call 'NAME={...}' once for each, or with {{marker}} in a string",
         ),
     }
