@@ -195,7 +195,7 @@ fn told_by(probe: &Probe) -> String {
 impl Skip {
     fn describe(&self) -> String {
         match self {
-            Self::Slow(patience) => format!("takes over {} alone", duration(*patience)),
+            Self::Slow(patience) => format!("no answer within {}, even alone", duration(*patience)),
             Self::Errors(error) => format!("every call failed, so give it arguments with --call: {error}"),
             Self::Broken(how) => format!("no call was answered: {how}"),
             Self::Alike => "its answers are all alike, or differ even for one input".into(),

@@ -9,6 +9,7 @@ use rand::prelude::*;
 use crate::history::{End, Exchange, Round};
 use crate::judge::{Labels, Profile, Reading, Role, Sampled};
 use crate::lab::{Alone, Lab};
+use crate::limits::KEPT_MESSAGES;
 use crate::plan::Ask;
 use crate::run::Run;
 use crate::vocabulary::Sessions;
@@ -95,6 +96,10 @@ async fn pilot(lab: &mut Lab, probe: usize, patience: Duration) -> Result<Durati
         let exchange = &round.exchanges[0];
         outcome = match &exchange.reply.end {
             _ if is_usable(lab, exchange) => Ok(exchange.latency()),
+            End::TimedOut(_) if round.overheard.len() >= KEPT_MESSAGES => {
+                let flood = format!("the server sent over {KEPT_MESSAGES} other messages in place of an answer");
+                Err(Unusable::Fails(End::OverLimit(flood), None))
+            }
             End::TimedOut(_) if garbled(&round).is_none() => Err(Unusable::Slow(patience)),
             end => Err(Unusable::Fails(end.clone(), garbled(&round))),
         };

@@ -99,7 +99,8 @@ pub async fn run_first(run: &mut Run<'_>, lab: &mut Lab, candidates: &[Candidate
         if run.scenario.replay.is_none() {
             Box::pin(add_extras(run, lab, extras)).await;
         }
-        let outcome = Box::pin(crossing::check(run, lab, eras)).await;
+        let doubts = run.report.doubts.len();
+        let outcome = Box::pin(crossing::check(run, lab, eras)).await.and_then(|ran| unless_doubted(run, doubts, ran));
         lab.probes_mut().retain(|probe| !probe.is_extra);
         record(run, crossing::NAME, outcome);
         if !run.scenario.identities.is_empty() {
@@ -149,7 +150,7 @@ pub async fn run_rest(run: &mut Run<'_>, labs: &mut [Lab]) -> Result<(), Stop> {
             let (findings, doubts) = (run.report.findings.len(), run.report.doubts.len());
             let (calls, refused) = (run.report.calls, run.report.refused);
             let mut outcome = match check == Check::ColdStart || run.is_healthy(lab).await {
-                true => Box::pin(start(check, run, lab)).await,
+                true => Box::pin(start(check, run, lab)).await.and_then(|ran| unless_doubted(run, doubts, ran)),
                 false => Err(Doubt::new(
                     "the server no longer answers calls made alone",
                     format!("restart it, and run --check {name} by itself"),
@@ -186,6 +187,11 @@ pub async fn run_rest(run: &mut Run<'_>, labs: &mut [Lab]) -> Result<(), Stop> {
         }
     }
     Ok(())
+}
+
+/// A check that raised a doubt, beyond the `earlier` ones, has not passed.
+fn unless_doubted(run: &Run<'_>, earlier: usize, covered: Covered) -> Outcome {
+    run.report.doubts.get(earlier).map_or(Ok(covered), |doubt| Err(doubt.clone().into()))
 }
 
 /// Adds one era's outcome to the check's line in the report.

@@ -44,6 +44,7 @@ fn shows_running_calls() -> Server {
     Server::new([lookup_with(|call| async move {
         work().await;
         let mut answer = parcel(&call.argument("query"));
+        answer["query"] = json!(call.argument("query"));
         answer["busiest"] = json!(call.peer().unwrap_or(call).argument("query"));
         Reply::structured(answer)
     })])

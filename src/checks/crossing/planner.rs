@@ -104,7 +104,8 @@ impl<'a> Planner<'a> {
         let callers = self.scenario.batch / lab.identities;
         let calls_of_each = if turn % 4 == 2 && callers >= 4 && 2 * count > callers { 2 } else { 1 };
         let never_seen = lab.rng.random_range(0..5);
-        let twins = lab.identities > 1 && lab.rng.random_bool(0.5);
+        // Identities that ask the same new question show a cache that ignores who asks.
+        let twins = lab.identities > 1 && lab.rng.random_bool(0.35);
         let mut unused: Vec<Vec<Arc<Ask>>> = Vec::with_capacity(count);
         for probe in 0..count {
             unused.push(lab.probes()[probe].profile.pool.iter().map(|entry| Arc::clone(&entry.ask)).collect());
@@ -125,7 +126,7 @@ impl<'a> Planner<'a> {
                 let probe = &oracle.probes[index];
                 let echoes = probe.profile.echoes();
                 let has_pooled = unused[index].iter().rposition(|ask| ask.identity == identity);
-                let prefers_new = never_seen < if echoes { 3 } else { 1 } || (echoes && has_pooled.is_none());
+                let prefers_new = twins || never_seen < if echoes { 3 } else { 1 } || (echoes && has_pooled.is_none());
                 match members
                     .last()
                     .filter(|last| twins && identity > 0 && last.ask.pooled.is_none() && usable(&last.ask.probe))
