@@ -87,7 +87,7 @@ impl<'a> Findings<'a> {
                 tally.trials < enough && !is_plain && (tally.trials < 2 || started.elapsed() < TIME_FOR_EACH)
             }) {
                 let (_, symptoms) = attempt(lab, &variant).await;
-                let failed = symptoms.iter().any(|found| is_same_fault(found, symptom));
+                let failed = symptoms.iter().any(|found| is_same_fault(found, symptom, self.observed));
                 hung |= symptoms.iter().any(|found| found.sign == Sign::Hang);
                 tally.add(failed);
                 self.kinds.extend(symptoms.iter().map(|found| found.kind).filter(|_| failed));
@@ -173,11 +173,12 @@ impl<'a> Findings<'a> {
     }
 }
 
-/// A reply that goes astray is stray, lost or a duplicate, depending only on the ids; and mixed-up content is a
-/// crossing or a wrong result, depending only on whether it equals a peer's.
-fn is_same_fault(found: &Symptom, lead: &Symptom) -> bool {
+/// A reply that goes astray is crossed, stray, lost or a duplicate, depending only on the ids; and mixed-up content
+/// is a crossing or a wrong result, depending only on whether it equals a peer's.
+fn is_same_fault(found: &Symptom, lead: &Symptom, observed: &Observed) -> bool {
+    let went_astray = matches!(found.sign, Sign::ForeignId | Sign::Hang) && observed.signs.contains(&found.sign);
     found.kind == lead.kind
-        || (!lead.kind.is_crossing() && found.proof == Proof::Certain)
+        || (found.proof == Proof::Certain && (went_astray || !lead.kind.is_crossing()))
         || (lead.sign == Sign::Content && found.kind == Kind::WrongResult)
 }
 
