@@ -4,7 +4,8 @@ use std::sync::Arc;
 use std::sync::Mutex;
 use std::time::{Duration, Instant};
 
-use futures_util::future::{OptionFuture, join_all};
+use futures_util::FutureExt;
+use futures_util::future::{Either, OptionFuture, join_all, ready};
 use tokio::time::sleep;
 
 use crate::history::{End, Exchange, Round};
@@ -130,24 +131,23 @@ impl Engine {
     // All calls are driven from one task, so that they go out back to back and in the planned order.
     async fn fire(&mut self, calls: Vec<Call>, release: Release, closing: Option<(Slot, Duration)>, round: &mut Round) {
         let (hold, patience) = (release == Release::LastByte, self.patience);
-        let prepared = join_all(calls.into_iter().map(|call| {
+        let prepared = join_mostly_ready(calls.into_iter().map(|call| {
             let session = self.session(call.slot).cloned();
-            async move {
+            Box::pin(async move {
                 match session {
                     Ok(session) => Ok(session.prepare(call, hold, patience).await),
                     Err(end) => Err((call, end)),
                 }
-            }
+            })
         }));
         let prepared: Vec<Result<Prepared, _>> = prepared.await;
         if hold {
             sleep(LAST_BYTE_PAUSE).await;
         }
-        let calls = join_all(prepared.into_iter().map(|prepared| async move {
-            match prepared {
-                Ok(prepared) => prepared.fire(patience).await,
-                Err((call, end)) => Exchange::unsent(call, end, Instant::now()),
-            }
+        // Boxed, since joining moves each future several times, and these are large.
+        let calls = join_all(prepared.into_iter().map(|prepared| match prepared {
+            Ok(prepared) => Either::Left(Box::pin(prepared.fire(patience))),
+            Err((call, end)) => Either::Right(Box::pin(ready(Exchange::unsent(call, end, Instant::now())))),
         }));
         let closed = closing.and_then(|(slot, after)| Some((self.session(slot).ok()?, after)));
         let closed = OptionFuture::from(closed.map(|(session, after)| async move {
@@ -156,4 +156,16 @@ impl Engine {
         }));
         round.exchanges.extend(tokio::join!(biased; calls, closed).0);
     }
+}
+
+/// Like `join_all`, but cheaper for futures that need not wait, as on warm connections.
+async fn join_mostly_ready<F: Future + Unpin>(futures: impl Iterator<Item = F>) -> Vec<F::Output> {
+    let (mut outputs, mut waiting) = (Vec::with_capacity(futures.size_hint().0), Vec::new());
+    for mut future in futures {
+        let output = (&mut future).now_or_never();
+        waiting.extend(output.is_none().then_some(future));
+        outputs.push(output);
+    }
+    let mut waited = join_all(waiting).await.into_iter();
+    outputs.into_iter().filter_map(|output| output.or_else(|| waited.next())).collect()
 }

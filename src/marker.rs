@@ -3,6 +3,7 @@
 //! A marker is `xt`, four characters for the run, five for the round and three for the call. It is one
 //! lower-case word, so it survives splitting, quoting and URL encoding, and it is found in any case.
 
+use std::cmp::Ordering;
 use std::ops::Range;
 
 use serde_json::Value;
@@ -43,7 +44,8 @@ impl Markers {
     /// This run's markers in `text`, with where each stands.
     pub fn find(self, text: &str) -> impl Iterator<Item = (Range<usize>, Marker)> {
         let mut taken_up_to = 0;
-        memchr::memchr2_iter(b'x', b'X', text.as_bytes()).filter_map(move |start| {
+        let starts = &text.as_bytes()[..text.len().saturating_sub(LENGTH - 1)];
+        memchr::memchr2_iter(b'x', b'X', starts).filter_map(move |start| {
             let (prefix, digits) = text.as_bytes().get(start..start + LENGTH)?.split_at(PREFIX);
             if start < taken_up_to || !prefix.eq_ignore_ascii_case(&self.0) {
                 return None;
@@ -70,7 +72,12 @@ fn write_base36(mut number: u64, digits: &mut [u8]) {
 
 /// A copy of `value` with `from` replaced in every string and key.
 pub fn replace(value: &Value, from: &str, to: &str) -> Value {
-    let change = |text: &str| text.replace(from, to);
+    // Setting up a search costs more than most strings are worth.
+    let change = |text: &str| match text.len().cmp(&from.len()) {
+        Ordering::Greater => text.replace(from, to),
+        Ordering::Equal if text == from => to.to_owned(),
+        _ => text.to_owned(),
+    };
     map(value, &change, &change)
 }
 

@@ -6,9 +6,11 @@ mod strings;
 use rand::prelude::*;
 use serde_json::{Map, Value};
 
+use crate::marker;
 use crate::schema::Schema;
 use strings::Patterns;
 
+const STAND_IN: &str = "xtzzzzzzzzzzzz";
 const TRIES: usize = 30;
 const DEEPEST: usize = 12;
 /// Values that one set of arguments may hold, whatever the schema asks for.
@@ -30,6 +32,8 @@ pub struct Generator {
     style: Style,
     patterns: Patterns,
     validator: Option<Schema>,
+    /// The arguments for `STAND_IN`, if only the marker ever differs. Filling that in is several times quicker.
+    template: Option<Value>,
 }
 
 struct Filler<'a> {
@@ -41,12 +45,24 @@ struct Filler<'a> {
 
 impl Generator {
     pub fn new(schema: &Value, style: Style) -> Self {
-        Self { schema: schema.clone(), style, patterns: Patterns::of(schema), validator: Schema::new(schema).ok() }
+        let (patterns, validator) = (Patterns::of(schema), Schema::new(schema).ok());
+        let generator = Self { schema: schema.clone(), style, patterns, validator, template: None };
+        Self { template: generator.template(), ..generator }
+    }
+
+    fn template(&self) -> Option<Value> {
+        let (mut rng, other) = (SmallRng::seed_from_u64(0), STAND_IN.replace('z', "1"));
+        let template = self.generate(&mut rng, STAND_IN);
+        let follows_marker = self.generate(&mut rng, &other) == marker::replace(&template, STAND_IN, &other);
+        (follows_marker && rng == SmallRng::seed_from_u64(0) && self.patterns.is_empty()).then_some(template)
     }
 
     /// Arguments whose free strings hold `marker`. Rules that cannot be followed directly are met by trying again;
     /// if that fails the last try is returned, and the server has the last word.
     pub fn generate(&self, rng: &mut SmallRng, marker: &str) -> Value {
+        if let Some(template) = self.template.as_ref().filter(|_| marker.len() == STAND_IN.len()) {
+            return marker::replace(template, STAND_IN, marker);
+        }
         let mut arguments = Value::Null;
         for _ in 0..TRIES {
             arguments = Filler { generator: self, rng, marker, values: 0 }.value(&self.schema, "", 0);
@@ -257,6 +273,20 @@ mod tests {
         let schema = json!({"required": ["query", "pageUrl", "host"], "properties": {"force": {"type": "boolean"}}});
         let expected = json!({"query": "xt000000000001", "pageUrl": "https://xt000000000001.invalid/", "host": "xt000000000001.invalid"});
         assert_eq!(generate(&schema, Style::WithOptional, 1), expected);
+    }
+
+    #[test]
+    fn what_is_drawn_or_encoded_differs_from_call_to_call() {
+        for property in
+            [json!({"enum": [1, 2]}), json!({"type": "string", "format": "byte"}), json!({"type": "string"})]
+        {
+            let (generator, mut rng) =
+                (Generator::new(&one_property(property), Style::Required), SmallRng::seed_from_u64(1));
+            let mut all: Vec<Value> =
+                (10..30).map(|call| generator.generate(&mut rng, &format!("xt0000000000{call}"))).collect();
+            all.dedup();
+            assert!(all.len() > 1, "{all:?}");
+        }
     }
 
     #[test]

@@ -28,6 +28,10 @@ impl Patterns {
         }
         patterns
     }
+
+    pub fn is_empty(&self) -> bool {
+        self.0.is_empty()
+    }
 }
 
 pub fn string(schema: &Value, name: &str, marker: &str, patterns: &Patterns, rng: &mut SmallRng) -> String {

@@ -9,7 +9,7 @@ use foldhash::HashMap;
 use foldhash::quality::FixedState;
 use serde_json::Value;
 
-use crate::marker::{Marker, Markers};
+use crate::marker::{self, Marker, Markers};
 
 const MOST_FIELDS: usize = 4000;
 /// Words of one text that get a field each; the rest share one.
@@ -141,7 +141,7 @@ impl Reader<'_> {
         if member.is_number() && ["elapsed", "took", "latency"].into_iter().any(times_itself) {
             return;
         }
-        if self.markers.find(name).next().is_none() {
+        if name.len() < marker::LENGTH || self.markers.find(name).next().is_none() {
             return self.within(hash(key, name), format_args!("/{name}"), |reader, key| reader.read(member, key));
         }
         self.within(hash(key, '*'), format_args!("/*"), |reader, key| {
@@ -151,7 +151,7 @@ impl Reader<'_> {
     }
 
     fn read_text(&mut self, text: &str, key: Key) {
-        if text.trim_start().starts_with(['{', '['])
+        if matches!(text.as_bytes().trim_ascii_start().first(), Some(b'{' | b'['))
             && self.unpacking < MOST_UNPACKING
             && let Ok(json) = serde_json::from_str::<Value>(text)
         {
@@ -160,7 +160,9 @@ impl Reader<'_> {
             self.unpacking -= 1;
             return;
         }
-        self.read_mentions(text, key);
+        if text.len() >= marker::LENGTH {
+            self.read_mentions(text, key);
+        }
         if !text.bytes().any(|byte| ends_word(byte.into())) {
             return self.add_value(text, key, self.path.ends_with(':'));
         }
@@ -206,9 +208,11 @@ impl Reader<'_> {
 
     fn add_value(&mut self, text: &str, key: Key, is_word: bool) {
         let (mut hasher, mut from, mut weight) = (FixedState::default().build_hasher(), 0, text.len());
-        for (place, _) in self.markers.find(text) {
-            text[from..place.start].hash(&mut hasher);
-            (from, weight) = (place.end, weight - place.len());
+        if text.len() >= marker::LENGTH {
+            for (place, _) in self.markers.find(text) {
+                text[from..place.start].hash(&mut hasher);
+                (from, weight) = (place.end, weight - place.len());
+            }
         }
         text[from..].hash(&mut hasher);
         self.reading.fields.push(Field { key, value: hasher.finish(), weight: weight.min(1000) as u32 });

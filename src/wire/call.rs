@@ -144,6 +144,10 @@ impl<'a> Receiver<'a> {
     /// Sends the call, and repeats it for as long as the server asks for more input.
     async fn converse(&mut self, request: Result<Ready, End>, call: &Call, serial: u64) -> Result<(), End> {
         self.send(request?).await?;
+        if self.session.endpoint.revision.is_modern() { Box::pin(self.give_input(call, serial)).await } else { Ok(()) }
+    }
+
+    async fn give_input(&mut self, call: &Call, serial: u64) -> Result<(), End> {
         for retry in 1.. {
             let wants_input =
                 |(end, _): &mut (End, _)| end.success().is_some_and(|r| r["resultType"] == "input_required");
@@ -166,7 +170,7 @@ impl<'a> Receiver<'a> {
             let id = self.id.clone();
             let message =
                 Outgoing { params: Some(&params), ..Outgoing::call(&id, &call.ask, (self.session.number, serial)) };
-            Box::pin(async { self.send(self.session.ready(&message, false).await?).await }).await?;
+            self.send(self.session.ready(&message, false).await?).await?;
         }
         Ok(())
     }

@@ -22,7 +22,7 @@ pub struct Outgoing<'a> {
     pub id: Option<&'a Id>,
     pub method: &'a str,
     pub ask: Option<&'a Ask>,
-    /// Parameters besides those of `ask`.
+    /// Parameters besides those of `ask`. Their names are ours, and are not escaped.
     pub params: Option<&'a Map<String, Value>>,
     /// The session and the call that the progress token names.
     pub progress: Option<(SessionNumber, u64)>,
@@ -47,8 +47,7 @@ impl<'a> Outgoing<'a> {
 
     fn write(&self, out: &mut Vec<u8>, revision: Revision, logging: bool) -> std::io::Result<()> {
         fn member(out: &mut Vec<u8>, name: &str, value: &(impl serde::Serialize + ?Sized)) -> std::io::Result<()> {
-            serde_json::to_writer(&mut *out, name)?;
-            out.push(b':');
+            [b"\"", name.as_bytes(), b"\":"].iter().try_for_each(|part| out.write_all(part))?;
             serde_json::to_writer(&mut *out, value)?;
             out.write_all(b",")
         }
@@ -72,7 +71,12 @@ impl<'a> Outgoing<'a> {
         if self.progress.is_some() || revision.is_modern() {
             out.write_all(br#""_meta":{"#)?;
             if let Some((session, serial)) = self.progress {
-                write!(out, r#""progressToken":"{TOKEN_PREFIX}{session}-{serial}","#)?;
+                out.write_all(br#""progressToken":""#)?;
+                out.write_all(TOKEN_PREFIX.as_bytes())?;
+                for (number, after) in [(session, "-"), (serial, "\",")] {
+                    serde_json::to_writer(&mut *out, &number)?;
+                    out.write_all(after.as_bytes())?;
+                }
             }
             if revision.is_modern() {
                 member(out, "io.modelcontextprotocol/protocolVersion", revision.as_str())?;
@@ -132,14 +136,14 @@ pub fn token_owner(token: &Value) -> Option<(SessionNumber, u64)> {
 pub fn decode(bytes: &[u8]) -> Result<impl Iterator<Item = Result<Value, String>> + use<>, End> {
     let is_message = |value: &Value| ["result", "method", "error"].iter().any(|key| value.get(key).is_some());
     let start = |bytes: &[u8]| shorten(String::from_utf8_lossy(&bytes[..bytes.len().min(1200)]).trim(), 200);
-    let (one, batch) = match serde_json::from_slice(bytes) {
-        Ok(Value::Array(batch)) if !batch.is_empty() && batch.iter().all(is_message) => (None, batch),
-        Ok(message) if is_message(&message) => (Some(Ok(message)), Vec::new()),
-        Err(problem) if problem.to_string().starts_with("recursion limit") => {
+    let (one, batch) = match str::from_utf8(bytes).map(serde_json::from_str) {
+        Ok(Ok(Value::Array(batch))) if !batch.is_empty() && batch.iter().all(is_message) => (None, batch),
+        Ok(Ok(message)) if is_message(&message) => (Some(Ok(message)), Vec::new()),
+        Ok(Err(problem)) if problem.to_string().starts_with("recursion limit") => {
             return Err(End::OverLimit(format!("a message is nested past the limit of {} levels", limits::NESTING)));
         }
-        _ if str::from_utf8(bytes).is_err() => (Some(Err(format!("invalid UTF-8: {}", start(bytes)))), Vec::new()),
-        _ => (Some(Err(start(bytes))), Vec::new()),
+        Ok(_) => (Some(Err(start(bytes))), Vec::new()),
+        Err(_) => (Some(Err(format!("invalid UTF-8: {}", start(bytes)))), Vec::new()),
     };
     Ok(one.into_iter().chain(batch.into_iter().map(Ok)))
 }

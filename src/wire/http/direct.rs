@@ -1,6 +1,6 @@
 //! HTTP/1.1 straight on TCP.
 
-use std::io::{self, Write};
+use std::io;
 use std::net::SocketAddr;
 use std::sync::{Arc, Mutex, OnceLock};
 use std::time::{Duration, Instant};
@@ -99,7 +99,9 @@ pub async fn prime(origin: &Origin, idle: &Idle, request: Request<'_>, hold: boo
     }
     put(&[headers]);
     if method == "POST" {
-        write!(unsent, "Content-Length: {}\r\n", body.len()).map_err(broken)?;
+        unsent.extend_from_slice(b"Content-Length: ");
+        serde_json::to_writer(&mut unsent, &body.len()).expect("writing to memory cannot fail");
+        unsent.extend_from_slice(b"\r\n");
     }
     unsent.extend_from_slice(b"\r\n");
     unsent.extend_from_slice(body);
