@@ -180,6 +180,15 @@ impl Round {
         self.exchanges.iter().all(|exchange| matches!(exchange.reply.end, End::Answered(_)))
     }
 
+    /// Frees answers that have been judged. The next round then reuses their memory while it is still in the cache.
+    pub fn forget_answers(&mut self) {
+        for exchange in &mut self.exchanges {
+            if let End::Answered(answer) = &mut exchange.reply.end {
+                *answer = Value::Null;
+            }
+        }
+    }
+
     /// The longest wait that a refusal asked for, if any call was refused.
     pub fn refusal(&self) -> Option<Duration> {
         let asked = |exchange: &Exchange| match exchange.reply.end {

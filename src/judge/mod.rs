@@ -109,6 +109,10 @@ impl Symptom {
 }
 
 impl Judgement {
+    pub fn is_clean(&self) -> bool {
+        self.symptoms.is_empty() && self.errors.is_empty() && self.refused == 0 && self.judged > 0
+    }
+
     pub fn certain(&self) -> impl Iterator<Item = &Symptom> {
         self.symptoms.iter().filter(|symptom| symptom.proof == Proof::Certain)
     }

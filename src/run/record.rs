@@ -3,7 +3,7 @@
 use hdrhistogram::Histogram;
 
 use super::Run;
-use crate::history::Round;
+use crate::history::{End, Round};
 use crate::report::{Finding, Latency, Percentiles, Report, ToolUse};
 
 /// Microseconds, to two digits.
@@ -62,7 +62,7 @@ impl Run<'_> {
 }
 
 fn time(histogram: &mut Histogram<u64>, round: &Round) {
-    for exchange in round.exchanges.iter().filter(|exchange| exchange.success().is_some()) {
+    for exchange in round.exchanges.iter().filter(|exchange| matches!(exchange.reply.end, End::Answered(_))) {
         // The histogram grows to fit any value.
         let _ = histogram.record(exchange.latency().as_micros() as u64);
     }

@@ -24,7 +24,7 @@ const QUIET_ROUNDS: u64 = 20;
 const OVERTIME: Duration = Duration::from_secs(8);
 const MOST_DEATHS: usize = 24;
 
-type Judging = JoinHandle<(Batch, Arc<Round>, Judgement)>;
+type Judging = JoinHandle<(Batch, Round, Judgement)>;
 
 pub async fn run(
     run: &mut Run<'_>,
@@ -38,7 +38,7 @@ pub async fn run(
     let mut planner = Planner::new(scenario, sessions, run.report.seed);
     let budget = Budget::new(scenario, layouts, lab.probes().len(), planner.schedules(lab));
     let mut score = Score::new(run, lab, sessions, observed);
-    let (mut judging, mut previous): (Option<Judging>, Option<Arc<Round>>) = (None, None);
+    let (mut judging, mut previous): (Option<Judging>, Option<Round>) = (None, None);
     let (started, mut fault_since, mut ended_at, mut deaths) = (Instant::now(), None, None, 0);
 
     // Some faults need two sessions and no overlap, and are plainest without it.
@@ -50,11 +50,12 @@ pub async fn run(
         let hangs = score.observed.signs.contains(&Sign::Hang);
         lab.engine.patience = if hangs { lab.short_patience(batch.members.len()) } else { scenario.timeout };
         let plan = batch.plan(lab);
-        let round = Arc::new(lab.engine.run(plan).await);
+        let mut round = lab.engine.run(plan).await;
         lab.engine.patience = scenario.timeout;
         if let Some(judging) = judging.take() {
             let (batch, round, judgement) = judging.await.expect("judging does not panic");
             score.add(run, lab, &batch, &round, judgement).await?;
+            previous = Some(round);
         }
         let death =
             match round.exchanges.iter().any(|one| matches!(one.reply.end, End::Gone(_) | End::Broken(_) | End::Empty))
@@ -83,10 +84,13 @@ pub async fn run(
             started.elapsed()
         };
         let is_nearly_over = scenario.rounds.is_some_and(|all| score.layout(run).crossing.rounds + 2 >= all);
-        let (oracle, before) = (Arc::clone(&lab.oracle), previous.replace(Arc::clone(&round)));
+        let (oracle, before) = (Arc::clone(&lab.oracle), previous.take());
         let is_quiet = score.quiet_rounds >= QUIET_ROUNDS && round.all_answered() && !is_nearly_over;
         let judge = move || {
-            let judgement = oracle.judge(&round, before.as_deref());
+            let judgement = oracle.judge(&round, before.as_ref());
+            if is_quiet && judgement.is_clean() {
+                round.forget_answers();
+            }
             (batch, round, judgement)
         };
         if is_quiet && budget.used(score.layout(run), elapsed, outlook) < 1.0 {
@@ -97,6 +101,7 @@ pub async fn run(
                 blame_death(&round, &mut judgement);
             }
             score.add(run, lab, &batch, &round, judgement).await?;
+            previous = Some(round);
             relearn(lab, &batch).await;
             next =
                 (score.has_open_question() && budget.used(score.layout(run), elapsed, outlook) >= 1.0).then_some(batch);

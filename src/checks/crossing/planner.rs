@@ -42,7 +42,7 @@ pub struct Planner<'a> {
 impl<'a> Planner<'a> {
     pub fn new(scenario: &'a Scenario, sessions: Sessions, seed: u64) -> Self {
         let is_long = scenario.rounds.is_some() || scenario.duration.is_some();
-        let pause_share = scenario.gates.assure.is_none().then_some(if is_long { 0.03 } else { 0.3 });
+        let pause_share = scenario.gates.assure.is_none().then_some(if is_long { 0.02 } else { 0.3 });
         let timing = SmallRng::seed_from_u64(seed);
         Self { sessions, scenario, pause_share, planned: 0, started: Instant::now(), paused: Duration::ZERO, timing }
     }

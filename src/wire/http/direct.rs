@@ -173,7 +173,8 @@ fn parse_head(received: &mut BytesMut) -> Result<Option<(Head, Framing, bool)>, 
 
 impl Connection {
     async fn receive(&mut self) -> Result<usize, End> {
-        if self.received.capacity() - self.received.len() < 2048 {
+        // Reserving in an empty buffer goes back to its start, which is still in the cache.
+        if self.received.is_empty() || self.received.capacity() - self.received.len() < 2048 {
             self.received.reserve(8192);
         }
         self.stream.read_buf(&mut self.received).await.map_err(broken)
