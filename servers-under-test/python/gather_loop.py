@@ -1,4 +1,4 @@
-# What one would write without the harness: eight clients call `echo` at once until an answer is wrong.
+# What one would write without the harness: clients call `echo` at once until an answer is wrong.
 import asyncio
 import json
 import sys
@@ -18,9 +18,11 @@ async def main(url: str, give_up_after: float) -> dict[str, float]:
         while time.monotonic() - started < give_up_after:
             rounds += 1
             texts = [f"round-{rounds}-caller-{caller}" for caller in range(CALLERS)]
-            calls = (client.call_tool("echo", {"text": text}) for client, text in zip(clients, texts, strict=True))
+            pairs = zip(clients, texts, strict=True)
+            calls = (client.call_tool("echo", {"text": text}) for client, text in pairs)
             results = await asyncio.gather(*calls)
-            if any(text not in str(result.content) for text, result in zip(texts, results, strict=True)):
+            answers = zip(texts, results, strict=True)
+            if any(text not in str(result.content) for text, result in answers):
                 return {"rounds": rounds, "seconds": time.monotonic() - started}
     return {}
 

@@ -49,7 +49,9 @@ pub async fn diagnose(run: &mut Run<'_>, lab: &mut Lab, observed: &Observed) {
         let is_primary = finding.kind == kind;
         // Kinds that showed together in the experiments have one cause between them.
         let cause = findings.cause(&lead.symptom).filter(|_| is_primary || findings.kinds.contains(&finding.kind));
-        let rule = rules::broken(other.symptom.sign, finding.kind, lab.endpoint().transport, lab.endpoint().revision);
+        let (transport, revision) = (lab.endpoint().transport, lab.endpoint().revision);
+        let rule = rules::broken(other.symptom.sign, finding.kind, transport, revision)
+            .or_else(|| rules::of_cause(cause?, finding.kind, transport, revision));
         describe(finding, cause, rule, if is_primary { findings.table() } else { Vec::new() });
     }
     run.progress.stage("shrinking");

@@ -173,9 +173,10 @@ pub fn exchange(evidence: &Evidence) -> Vec<(&'static str, String)> {
     let asked = |call: &CallRecord| format!("{}: {}", caller(call), request(call.method, &call.name, &call.arguments));
     let wronged = call(evidence.victim).or_else(|| evidence.calls.iter().find(|call| call.fault.is_some()));
     let Some(victim) = wronged else { return Vec::new() };
-    let mut lines = vec![("asked", asked(victim)), ("got", victim.outcome.clone())];
+    let mut lines = vec![("asked", asked(victim))];
+    lines.extend(victim.alone.clone().map(|alone| ("got alone", alone)));
+    lines.push(("got", victim.outcome.clone()));
     lines.extend(call(evidence.owner.or(victim.got_from)).map(|owner| ("meant for", asked(owner))));
-    lines.extend(victim.alone.clone().map(|alone| ("alone", alone)));
     let seen_in = |field: &String| match shell_word(pointer_in(field)) {
         word if evidence.partial => format!("{field}; if it follows other calls by design, use --ignore {word}"),
         _ => field.clone(),
