@@ -21,6 +21,7 @@ exact 95% interval. [geodata.md](geodata.md) is the first row's full report, als
 [JSON](geodata.json).";
 
 fn main() {
+    std::fs::create_dir_all(format!("{ROOT}/reports")).unwrap();
     let (mut tables, mut started, mut version) = (String::new(), String::new(), String::new());
     // A sound twin may stand beside several faulty ones, and is run once.
     let mut seen = HashSet::new();
