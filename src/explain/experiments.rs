@@ -145,6 +145,8 @@ impl<'a> Findings<'a> {
         Some(match symptom.sign {
             Sign::Subscription => Cause::SubscriptionsMixed,
             Sign::Garbled => Cause::InterleavedWrites,
+            // The head of one message and the tail of another can make a valid third.
+            _ if saw(Sign::Garbled) && self.kinds.contains(&Kind::CorruptFrame) => Cause::InterleavedWrites,
             Sign::Replay => Cause::ReplayIgnoresStream,
             Sign::Cached if is_identity => Cause::CacheIgnoresIdentity,
             Sign::Cached => Cause::PoisonedCache,
@@ -173,10 +175,11 @@ impl<'a> Findings<'a> {
     }
 }
 
-/// A reply that goes astray is crossed, stray, lost or a duplicate, depending only on the ids; and mixed-up content
-/// is a crossing or a wrong result, depending only on whether it equals a peer's.
+/// A reply that goes astray is crossed, stray, lost, garbled or a duplicate, depending only on ids and timing; and
+/// mixed-up content is a crossing or a wrong result, depending only on whether it equals a peer's.
 fn is_same_fault(found: &Symptom, lead: &Symptom, observed: &Observed) -> bool {
-    let went_astray = matches!(found.sign, Sign::ForeignId | Sign::Hang) && observed.signs.contains(&found.sign);
+    let went_astray =
+        matches!(found.sign, Sign::ForeignId | Sign::Hang | Sign::Garbled) && observed.signs.contains(&found.sign);
     found.kind == lead.kind
         || (found.proof == Proof::Certain && (went_astray || !lead.kind.is_crossing()))
         || (lead.sign == Sign::Content && found.kind == Kind::WrongResult)

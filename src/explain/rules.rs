@@ -67,6 +67,7 @@ pub fn broken(sign: Sign, kind: Kind, transport: Transport, revision: Revision) 
 pub fn of_cause(cause: Cause, kind: Kind, transport: Transport, revision: Revision) -> Option<Rule> {
     match cause {
         Cause::ReplayIgnoresStream => broken(Sign::Replay, kind, transport, revision),
+        Cause::InterleavedWrites => broken(Sign::Garbled, kind, transport, revision),
         Cause::RepliesBroadcast if transport == Transport::StreamableHttp && !revision.is_modern() => {
             let (text, page) = ("A message goes on one stream only", "basic/transports#multiple-connections");
             rule("MUST", text, revision.max(Revision::Mar2025), page)

@@ -18,6 +18,7 @@ pub const SERVERS: &[Entry] = &[
     ("hang", |fixed| drops_overlapping(fixed, true)),
     ("duplicate-reply", duplicate_reply),
     ("interleaved-writes", interleaved_writes),
+    ("spliced-writes", spliced_writes),
     ("torn-characters", torn_characters),
     ("careless-resume", careless_resume),
 ];
@@ -117,6 +118,30 @@ fn interleaved_writes(fixed: bool) -> Server {
             head = tail;
         }
         call.out.write(head).await;
+    })
+}
+
+/// As above, with a pause long enough that most heads meet another reply's tail and make valid JSON with it.
+fn spliced_writes(fixed: bool) -> Server {
+    static TAILS: Shared<VecDeque<Vec<u8>>> = Shared::new(VecDeque::new());
+    Server::new([lookup()]).deliver(move |call, response| async move {
+        let mut head = call.out.frame(response.to_string().as_bytes());
+        if fixed {
+            call.out.write(head).await;
+            return;
+        }
+        let tail = head.split_off(head.iter().position(|&byte| byte == b',').unwrap_or_default());
+        let earlier = {
+            let mut tails = TAILS.lock();
+            let earlier = tails.pop_front();
+            tails.push_back(tail.clone());
+            earlier
+        };
+        call.out.write([head, earlier.unwrap_or_default()].concat()).await;
+        sleep_ms(15).await;
+        if TAILS.lock().pop_front_if(|waiting| *waiting == tail).is_some() {
+            call.out.write(tail).await;
+        }
     })
 }
 
