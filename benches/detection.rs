@@ -10,7 +10,7 @@ use std::time::Instant;
 use serde_json::Value;
 use support::{Folder, ROOT, Server, TWIN, catalog, median, printed};
 
-const RUNS: usize = 9;
+const RUNS: usize = 15;
 /// A run that has found nothing by then counts as a miss.
 const GIVE_UP_SECONDS: u32 = 20;
 

@@ -36,6 +36,14 @@ fn a_planted_rate_is_measured_and_gated() {
 }
 
 #[test]
+fn fail_fast_stops_at_a_fault_that_follows_many_clean_rounds() {
+    let (folder, server) = (Folder::new(), Server::start(Command::new(&*TWIN).arg("planted").env("RATE", "0.001")));
+    let report = folder.report(1, &format!("run {} --rounds 30000 --batch 2 --fail-fast", server.url()));
+    // The round that is in flight when the fault is found still counts.
+    assert!(report["crossing"]["crossed_rounds"].as_u64() <= Some(2), "{}", report["crossing"]);
+}
+
+#[test]
 fn assurance_runs_enough_rounds_of_every_schedule() {
     let (folder, server) = (Folder::new(), Server::twin("echo"));
     let report = folder.report(0, &format!("run {} --assure 5% --sessions separate", server.url()));

@@ -83,7 +83,8 @@ pub async fn run(
         } else {
             started.elapsed()
         };
-        let is_nearly_over = scenario.rounds.is_some_and(|all| score.layout(run).crossing.rounds + 2 >= all);
+        let is_nearly_over = scenario.rounds.is_some_and(|all| score.layout(run).crossing.rounds + 2 >= all)
+            || (scenario.fail_fast && run.report.has_fault());
         let (oracle, before) = (Arc::clone(&lab.oracle), previous.take());
         let is_quiet = score.quiet_rounds >= QUIET_ROUNDS && round.all_answered() && !is_nearly_over;
         let judge = move || {
