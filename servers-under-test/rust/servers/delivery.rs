@@ -121,9 +121,9 @@ fn interleaved_writes(fixed: bool) -> Server {
     })
 }
 
-/// As above, with a pause long enough that most heads meet another reply's tail and make valid JSON with it.
+/// Holds each reply's tail until the next reply's head is out, so that the two make valid JSON.
 fn spliced_writes(fixed: bool) -> Server {
-    static TAILS: Shared<VecDeque<Vec<u8>>> = Shared::new(VecDeque::new());
+    static HELD: Shared<Option<Vec<u8>>> = Shared::new(None);
     Server::new([lookup()]).deliver(move |call, response| async move {
         let mut head = call.out.frame(response.to_string().as_bytes());
         if fixed {
@@ -131,15 +131,10 @@ fn spliced_writes(fixed: bool) -> Server {
             return;
         }
         let tail = head.split_off(head.iter().position(|&byte| byte == b',').unwrap_or_default());
-        let earlier = {
-            let mut tails = TAILS.lock();
-            let earlier = tails.pop_front();
-            tails.push_back(tail.clone());
-            earlier
-        };
+        let earlier = HELD.lock().replace(tail.clone());
         call.out.write([head, earlier.unwrap_or_default()].concat()).await;
         sleep_ms(15).await;
-        if TAILS.lock().pop_front_if(|waiting| *waiting == tail).is_some() {
+        if HELD.lock().take_if(|held| *held == tail).is_some() {
             call.out.write(tail).await;
         }
     })
