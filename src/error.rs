@@ -1,6 +1,7 @@
-//! A mistake in a command line or a file. What a server does wrong is a finding or a doubt, never an error.
+//! A mistake in a command line or a file. What a server does wrong is a finding or a reason to be inconclusive.
 
 use std::fmt;
+use std::io::{self, ErrorKind};
 use std::path::{Path, PathBuf};
 
 /// A mistake in a scenario, a flag or a file: what is wrong, where, and what to try.
@@ -41,6 +42,11 @@ impl Place {
         }
     }
 
+    /// For text that could not be read, in which a credential would not be recognised.
+    pub fn unquoted(self) -> Self {
+        Self { quote: None, ..self }
+    }
+
     pub fn may_hold_a_credential(&self) -> bool {
         self.quote.is_none()
     }
@@ -49,6 +55,15 @@ impl Place {
 impl Error {
     pub(crate) fn new(message: impl Into<String>) -> Self {
         Self { message: message.into(), place: None, help: None }
+    }
+
+    pub(crate) fn cannot_write(path: &Path, problem: &io::Error) -> Self {
+        let cannot = |reason: &dyn std::fmt::Display| Self::new(format!("cannot write {}: {reason}", path.display()));
+        match problem.kind() {
+            ErrorKind::NotFound => cannot(&"its folder does not exist").help("create the folder, or give another path"),
+            ErrorKind::IsADirectory => cannot(&"it names a folder").help("give the path of a file"),
+            kind => cannot(&kind).help("give another path"),
+        }
     }
 
     pub(crate) fn help(mut self, help: impl Into<String>) -> Self {

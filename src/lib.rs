@@ -15,45 +15,39 @@
 //!
 //! [`test_main`] runs a folder of scenario files as a `cargo test` target instead.
 
-mod arguments;
-mod calibrate;
+// What only the command line calls is still built without it, where it needs no further crate.
+#![cfg_attr(not(feature = "cli"), allow(dead_code, unused_imports))]
+
 mod checks;
+#[cfg(feature = "cli")]
 mod cli;
-mod client;
-mod demo;
+mod diagnose;
+mod discover;
 mod engine;
 mod error;
-mod explain;
-mod history;
+mod json;
 mod judge;
-mod lab;
 mod limits;
-mod marker;
-mod plan;
-mod process;
+mod model;
+mod names;
 mod progress;
-mod refusal;
+mod protocol;
 mod render;
 mod report;
 mod run;
-mod saved;
 mod scenario;
-mod schema;
 mod secrets;
-mod stats;
-mod test_target;
 mod text;
-mod vocabulary;
-mod wire;
+mod transport;
 
+#[cfg(feature = "cli")]
 #[doc(hidden)]
 pub use cli::program_main;
 pub use error::Error;
-pub use report::{Finding, Report};
-pub use run::run;
+pub use model::{Check, Finding, Kind, Sessions, Severity, Verdict};
+pub use report::Report;
+pub use run::{run, test_main};
 pub use scenario::{Scenario, Target};
-pub use test_target::test_main;
-pub use vocabulary::{Check, Kind, Sessions, Severity, Verdict};
 
 /// Property tests are seeded, so that a failure repeats.
 #[cfg(test)]

@@ -5,7 +5,7 @@ use std::sync::{Arc, Mutex};
 use base64::prelude::*;
 use serde_json::Value;
 
-use crate::report::Report;
+use crate::json;
 
 pub const REDACTED: &str = "[redacted]";
 /// Anything shorter would blot out ordinary words and numbers.
@@ -41,6 +41,8 @@ impl Secrets {
     fn add_as(&self, value: &str, shown: &str) {
         let value = value.trim();
         let mut parts = vec![value.to_owned()];
+        // Output is redacted line by line, and a key in PEM has many.
+        parts.extend(value.lines().map(|line| line.trim().to_owned()));
         if let Some((scheme, token)) = value.split_once(' ') {
             parts.push(token.trim().to_owned());
             let decoded = BASE64_STANDARD.decode(token.trim()).ok().and_then(|bytes| String::from_utf8(bytes).ok());
@@ -91,6 +93,20 @@ impl Secrets {
         }
     }
 
+    /// A place near the end of unfinished output that lies inside no credential, whatever follows.
+    pub fn safe_cut(&self, bytes: &[u8]) -> usize {
+        let known = self.0.lock().unwrap();
+        let covers = |cut: usize, secret: &[u8]| {
+            let around = &bytes[(cut + 1).saturating_sub(secret.len())..cut + secret.len() - 1];
+            around.windows(secret.len()).any(|window| window.eq_ignore_ascii_case(secret))
+        };
+        let starts_character = |&cut: &usize| bytes.get(cut).is_none_or(|byte| byte & 0xc0 != 0x80);
+        // The longest spelling comes first.
+        let latest = bytes.len().saturating_sub(known.first().map_or(1, |(secret, _)| secret.len()));
+        let mut cuts = (1..=latest).rev().filter(starts_character);
+        cuts.find(|&cut| !known.iter().any(|(secret, _)| covers(cut, secret.as_bytes()))).unwrap_or(latest)
+    }
+
     pub fn redact(&self, text: &str) -> String {
         let mut text = text.to_owned();
         for (secret, shown) in self.0.lock().unwrap().iter() {
@@ -104,45 +120,9 @@ impl Secrets {
         text
     }
 
-    pub fn redact_report(&self, report: &mut Report) {
-        let mut json = report.to_json();
-        self.redact_json(&mut json, false);
-        *report = serde_json::from_value(json).expect("redaction changes only free text");
-    }
-
-    /// `free` is true inside arguments and expectations, where even keys come from outside.
-    fn redact_json(&self, json: &mut Value, free: bool) {
-        const FIXED_NAMES: [&str; 16] = [
-            "verdict",
-            "kind",
-            "severity",
-            "cause",
-            "check",
-            "status",
-            "sessions",
-            "protocol",
-            "ids",
-            "release",
-            "method",
-            "fault",
-            "transport",
-            "gates",
-            "started",
-            "version",
-        ];
-        match json {
-            Value::String(text) => *text = self.redact(text),
-            Value::Array(items) => items.iter_mut().for_each(|item| self.redact_json(item, free)),
-            Value::Object(fields) => {
-                for (name, mut value) in std::mem::take(fields) {
-                    if free || !FIXED_NAMES.contains(&name.as_str()) {
-                        self.redact_json(&mut value, free || name == "arguments" || name == "expect");
-                    }
-                    fields.insert(if free { self.redact(&name) } else { name }, value);
-                }
-            }
-            _ => {}
-        }
+    /// Redacts every string and key of a value from outside.
+    pub fn redact_json(&self, json: &Value) -> Value {
+        json::map(json, &|text| self.redact(text), &|key| self.redact(key))
     }
 }
 
@@ -185,15 +165,5 @@ mod tests {
         let hidden =
             "server keys.js --api-key [redacted] --token=[redacted] postgres://ann:[redacted]@db/x --port 8080";
         assert_eq!(secrets.redact(line), hidden);
-    }
-
-    #[test]
-    fn a_credential_that_spells_a_fixed_name_leaves_the_report_whole() {
-        let secrets = Secrets::default();
-        secrets.add("inconclusive");
-        let mut report = Report::new(Default::default());
-        report.note("it said inconclusive");
-        secrets.redact_report(&mut report);
-        assert_eq!(report.notes, ["it said [redacted]"]);
     }
 }

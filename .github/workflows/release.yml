@@ -25,7 +25,7 @@ jobs:
       - run: rustup toolchain install 1.95 --profile minimal && rustup default 1.95
       - name: Build, and try the result
         run: |
-          cargo install --locked --path . --root dist
+          cargo install --locked --profile dist --path . --root dist
           dist/bin/mcp-crosstalk demo
       - name: Pack
         env:

@@ -2,17 +2,17 @@
 #![no_main]
 #![allow(dead_code, reason = "the parsers are private to the crate, so their files are included whole")]
 
-#[path = "../../src/wire/lines.rs"]
+#[path = "../../src/protocol/lines.rs"]
 mod lines;
-#[path = "../../src/wire/sse.rs"]
+#[path = "../../src/protocol/sse.rs"]
 mod sse;
 
 use lines::{Endings, Lines, TooLong};
 
 const LIMIT: usize = 48;
 
-fn events(bytes: &[u8], chunk: usize) -> Result<(Vec<sse::Event>, Option<String>), TooLong> {
-    let (mut parser, mut events) = (sse::Events::new(LIMIT), Vec::new());
+fn events(bytes: &[u8], chunk: usize) -> Result<(Vec<sse::ServerSentEvent>, Option<String>), TooLong> {
+    let (mut parser, mut events) = (sse::SseParser::new(LIMIT), Vec::new());
     for piece in bytes.chunks(chunk) {
         parser.feed(piece);
         while let Some(event) = parser.next()? {

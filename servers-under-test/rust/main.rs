@@ -8,7 +8,8 @@ mod echo;
 mod kit;
 mod servers;
 
-use std::{env, io, net::Ipv4Addr, process};
+use std::net::Ipv4Addr;
+use std::{env, io, process};
 
 use tokio::net::{TcpListener, TcpSocket};
 

@@ -2,71 +2,107 @@
 
 use std::time::Duration;
 
-use super::{Covered, Harm, Outcome, Proven, not_applicable};
-use crate::explain::Cause;
-use crate::history::Round;
-use crate::judge::{Sign, Symptom};
-use crate::lab::{Lab, back_off};
-use crate::plan::{Ask, Call, Step};
-use crate::report::Doubt;
-use crate::run::Run;
-use crate::stats::Contrast;
+use super::Context;
+use super::conclusion::{Accusation, Checked, Conclusion, Trials, not_applicable};
+use crate::diagnose::Cause;
+use crate::discover::Lab;
+use crate::judge::{FailedRound, Sign, Symptom};
+use crate::model::{Call, Check, InconclusiveReason, Kind, Outcome, Plan, Purpose, ReasonKind, Request, Round, Step};
+use crate::scenario::Scenario;
 use crate::text::duration;
-use crate::vocabulary::Kind;
 
-const NAME: &str = "blocking";
+pub const NAME: &str = "blocking";
 /// Behind a quicker call, a stall could not be told from the machine's own jitter.
 const SLOW_ENOUGH: Duration = Duration::from_millis(40);
 const SLOW_CALLS: usize = 4;
 const ROUNDS: u64 = 4;
 
-pub async fn check(run: &mut Run<'_>, lab: &mut Lab) -> Outcome {
+pub fn is_chosen(scenario: &Scenario) -> bool {
+    scenario.checks.include(Check::Blocking, false)
+}
+
+pub async fn check(context: &mut Context<'_>, lab: &mut Lab) -> Checked {
     let slow = lab.slowest_latency();
     if slow < SLOW_ENOUGH {
         let reason = format!("no call takes {} or more, so none could stall another", duration(SLOW_ENOUGH));
         return not_applicable(reason, "name a slow one with --call");
     }
-    let (mut contrast, mut example) = (Contrast::default(), None);
-    while contrast.suspect.trials < ROUNDS || contrast.wants_more() {
-        let (usual, again) = (list_beside(lab, 0).await?.1, list_beside(lab, 0).await?.1);
-        let (round, beside) = list_beside(lab, SLOW_CALLS).await?;
-        super::count_calls(run, &round);
-        let is_stalled = |latency| latency > usual + slow / 2;
-        contrast.control.add(is_stalled(again));
-        contrast.suspect.add(is_stalled(beside));
-        let detail = format!("waited {}, where alone it takes {}", duration(beside), duration(usual));
-        let symptom = Symptom::certain(Kind::Blocking, Sign::Hang, Some(SLOW_CALLS), detail);
-        example = example.or(is_stalled(beside).then_some(Harm { round, symptom }));
+    let mut trials = Trials::default();
+    while trials.count() < ROUNDS || trials.contrast.wants_more() {
+        let (usual, again) = (list_beside(lab, 0).await?, list_beside(lab, 0).await?);
+        let beside = list_beside(lab, SLOW_CALLS).await?;
+        context.current.count_calls(&beside);
+        trials.add_control(stall(again, &usual, slow).is_some());
+        trials.add(stall(beside, &usual, slow));
     }
-    if let Some(harm) = example.as_ref().filter(|_| contrast.is_proven()) {
-        let circumstance = format!("Beside {SLOW_CALLS} calls of {} each", duration(slow));
-        Proven::new(NAME, Kind::Blocking, Cause::BlockedEventLoop, circumstance, harm, contrast.suspect)
-            .against("alone", contrast)
-            .report(run, lab);
-    }
-    Ok(Covered { rounds: contrast.suspect.trials, detail: format!("tools/list beside calls of {}", duration(slow)) })
+    let circumstance = &format!("Beside {SLOW_CALLS} calls of {} each", duration(slow));
+    let accusation =
+        Accusation { kind: Kind::Blocking, cause: Cause::BlockedEventLoop, circumstance, control: Some("alone") };
+    let finding = trials.accuse(context, lab, accusation).filter(|_| trials.contrast.is_proven());
+    Ok(Conclusion::new(trials.count(), format!("tools/list beside calls of {}", duration(slow)), finding))
 }
 
-/// Lists the tools shortly after this many slow calls have begun, and says how long that took.
-async fn list_beside(lab: &mut Lab, slow_calls: usize) -> Result<(Round, Duration), Doubt> {
+/// The round, if its last call took longer than in the `usual` one by half a slow call.
+fn stall(round: Round, usual: &Round, slow: Duration) -> Option<FailedRound> {
+    let (waited, usual) = (round.exchanges.last()?.latency(), usual.exchanges.last()?.latency());
+    let detail = format!("waited {}, where alone it takes {}", duration(waited), duration(usual));
+    let symptom = Symptom::certain(Kind::Blocking, Sign::Hang, Some(round.exchanges.len() - 1), detail);
+    (waited > usual + slow / 2).then_some(FailedRound { round, symptom })
+}
+
+/// Lists the tools shortly after this many slow calls have begun.
+async fn list_beside(lab: &mut Lab, slow_calls: usize) -> Result<Round, InconclusiveReason> {
     let slots = if lab.is_stdio() { 1 } else { SLOW_CALLS + 1 };
     let mut calls = Vec::new();
     for nth in 0..slow_calls {
-        let ask = lab.judgeable(lab.slowest_probe(), 0, nth);
-        calls.push(lab.call((nth + 1) % slots, ask));
+        let request = lab.judgeable(lab.slowest_probe(), 0, nth);
+        calls.push(lab.call((nth + 1) % slots, request));
     }
     let after = if slow_calls == 0 { Duration::ZERO } else { lab.slowest_latency() / 4 };
-    calls.push(Call { after, ..lab.call(0, Ask::list_tools()) });
+    calls.push(Call { after, ..lab.call(0, Request::list_tools()) });
     let open = Step::OpenInTurn((0..slots).map(|slot| lab.opening(slot)).collect());
-    let round = lab.engine.run(vec![open, Step::fire(calls)]).await;
-    back_off(&round).await;
+    let round = lab.run(Plan::new(Purpose::trial_if(slow_calls > 0), [open, Step::fire(calls)])).await;
     let list = &round.exchanges[slow_calls];
-    if list.success().is_none() && !matches!(list.reply.end, crate::history::End::TimedOut(_)) {
-        return Err(Doubt::new(
-            format!("tools/list failed beside slow calls: {}", list.reply.end.describe()),
+    if list.success().is_none() && !matches!(list.reply.outcome, Outcome::TimedOut(_)) {
+        return Err(ReasonKind::ControlFailed.because(
+            format!("tools/list failed beside slow calls: {}", list.reply.outcome.describe()),
             "run --check crossing first",
         ));
     }
-    let latency = list.latency();
-    Ok((round, latency))
+    Ok(round)
+}
+
+#[cfg(test)]
+mod tests {
+    use serde_json::Value;
+    use tokio::time::sleep;
+
+    use super::*;
+    use crate::checks::testing::{Tested, run_check};
+    use crate::transport::fake::FakeServer;
+
+    /// Its calls take 100 ms, during which it is in this state.
+    fn slow_server(state: &'static str) -> FakeServer {
+        FakeServer::new(move |call| async move {
+            call.state().data.insert(state.into(), Value::Null);
+            sleep(Duration::from_millis(100)).await;
+            call.state().data.remove(state);
+            call.echo().await
+        })
+    }
+
+    #[tokio::test(start_paused = true)]
+    async fn a_stalled_list_is_accused_and_a_prompt_one_cleared() {
+        assert_eq!(run_check(Check::Blocking, slow_server("blocked")).await, Tested::Accused(Kind::Blocking));
+        assert_eq!(run_check(Check::Blocking, slow_server("awaiting")).await, Tested::Cleared);
+    }
+
+    #[tokio::test(start_paused = true)]
+    async fn it_proves_nothing_without_a_slow_call_or_a_list() {
+        assert_eq!(run_check(Check::Blocking, FakeServer::sound()).await, Tested::NotApplicable);
+        assert_eq!(
+            run_check(Check::Blocking, slow_server("unlisted")).await,
+            Tested::Undecided(ReasonKind::ControlFailed)
+        );
+    }
 }

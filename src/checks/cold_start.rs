@@ -4,22 +4,24 @@
 //! serially called ones agree.
 
 use std::sync::Arc;
-use std::time::{Duration, Instant};
+use std::time::Duration;
 
 use foldhash::HashSet;
+use tokio::time::Instant;
 
-use super::{Covered, Harm, Outcome, Proven, not_applicable};
-use crate::explain::Cause;
-use crate::history::{End, Exchange, Round};
-use crate::judge::{Key, Reading, Sign, Symptom};
-use crate::lab::{Lab, back_off};
-use crate::plan::{Ask, Call, Plan, Step};
-use crate::report::Doubt;
-use crate::run::Run;
-use crate::stats::{Contrast, Tally};
-use crate::vocabulary::{Kind, Method, Release};
+use super::Context;
+use super::conclusion::{Accusation, Checked, Conclusion, Trials, not_applicable};
+use crate::diagnose::Cause;
+use crate::discover::{Alone, Lab};
+use crate::judge::{FailedRound, Key, Oracle, Reading, Sign, Symptom};
+use crate::model::{
+    Call, Check, Contrast, Exchange, InconclusiveReason, Kind, Opening, Outcome, Plan, Purpose, ReasonKind, Release,
+    Request, Round, Step, Tally,
+};
+use crate::protocol::Method;
+use crate::scenario::Scenario;
 
-const NAME: &str = "cold-start";
+pub const NAME: &str = "cold-start";
 const MOST_CALLS: usize = 32;
 const MOST_REPEATS: u64 = 7;
 /// Bursts on a process that is already warm, after each reference.
@@ -38,7 +40,7 @@ struct Burst {
 #[derive(Default)]
 struct Reference {
     processes: u64,
-    /// For each ask, its first reading.
+    /// For each request, its first reading.
     readings: Vec<Option<Reading>>,
     /// Fields, by probe, on which references disagree.
     unsteady: HashSet<(usize, Key)>,
@@ -49,54 +51,61 @@ struct Reference {
     warm: Tally,
 }
 
-pub async fn check(run: &mut Run<'_>, lab: &mut Lab) -> Outcome {
-    if !run.can_restart() {
+/// It can break a server, so by default only one that the harness can start again gets it.
+pub fn is_chosen(scenario: &Scenario) -> bool {
+    scenario.checks.include(Check::ColdStart, scenario.target.command.is_some())
+}
+
+pub async fn check(context: &mut Context<'_>, lab: &mut Lab) -> Checked {
+    if !lab.server().can_restart {
         return not_applicable("it has to restart the server", "let the harness start it: run URL -- COMMAND");
     }
     let (started, probes) = (Instant::now(), lab.probes().len());
-    let count = run.scenario.batch.max(2 * probes).min(MOST_CALLS);
-    let asks: Vec<Arc<Ask>> = (0..count).map(|nth| lab.judgeable(nth / 2 % probes, 0, nth)).collect();
+    let count = context.scenario.batch.max(2 * probes).min(MOST_CALLS);
+    let requests: Vec<Arc<Request>> = (0..count).map(|nth| lab.judgeable(nth / 2 % probes, 0, nth)).collect();
     let mut reference = Reference::default();
     for _ in 0..2 {
-        reference.extend(run, lab, &asks).await?;
+        reference.extend(lab, &requests).await?;
     }
     if reference.readings.iter().all(Option::is_none) {
-        return Err(Doubt::new(
-            "no call succeeds on a fresh process, even alone",
-            "check what the server needs before its first call",
-        )
-        .into());
+        return Err(ReasonKind::ControlFailed
+            .because(
+                "no call succeeds on a fresh process, even alone",
+                "check what the server needs before its first call",
+            )
+            .into());
     }
     let mut rounds = 0;
     for (lists_first, staggered) in [(true, false), (false, false), (true, true), (false, true)] {
         if staggered && started.elapsed() > BUDGET {
             break;
         }
-        run.progress.advance_to(f64::from(2 * u8::from(staggered) + u8::from(!lists_first) + 1) / 5.0);
+        context.progress.advance_to(f64::from(2 * u8::from(staggered) + u8::from(!lists_first) + 1) / 5.0);
         let mut tries = Vec::new();
         loop {
-            run.restart(lab).await?;
-            let plan = burst(lab, &asks, Burst { lists_first, staggered });
+            lab.engine.restart().await?;
+            let plan = burst(lab, &requests, Burst { lists_first, staggered }, Purpose::Trial);
             let round = lab.engine.run(plan).await;
-            super::count_calls(run, &round);
+            context.current.count_calls(&round);
             tries.push(round);
             rounds += 1;
             // Judged anew each time, since a later reference may show that a field varies by itself.
-            let (contrast, example) = reference.judge(lab, &asks, &tries);
+            let (contrast, example) = reference.judge(&lab.oracle, &requests, &tries);
             let Some((index, symptom)) = example else { break };
             if contrast.suspect.exceeds(contrast.control, if symptom.sign == Sign::Error { 1e-3 } else { 0.02 }) {
-                let harm = Harm { round: tries.swap_remove(index), symptom };
-                Proven::new(
-                    NAME,
-                    Kind::ColdStart,
-                    Cause::UnguardedLazyStart,
-                    "In a fresh process's first burst",
-                    &harm,
-                    contrast.suspect,
-                )
-                .against("after one request alone", contrast)
-                .report(run, lab);
-                return Ok(Covered { rounds, detail: "stopped at the first fault".into() });
+                let trials =
+                    Trials { contrast, example: Some(FailedRound { round: tries.swap_remove(index), symptom }) };
+                let accusation = Accusation {
+                    kind: Kind::ColdStart,
+                    cause: Cause::UnguardedLazyStart,
+                    circumstance: "In a fresh process's first burst",
+                    control: Some("after one request alone"),
+                };
+                return Ok(Conclusion::new(
+                    rounds,
+                    "stopped at the first fault",
+                    trials.accuse(context, lab, accusation),
+                ));
             }
             let is_fluke = contrast.suspect.trials >= 3 && contrast.suspect.hits == 1;
             if is_fluke || contrast.control.hits >= 2 || contrast.suspect.trials >= MOST_REPEATS {
@@ -105,73 +114,79 @@ pub async fn check(run: &mut Run<'_>, lab: &mut Lab) -> Outcome {
                         "{} of {} first bursts went wrong: too few to be sure",
                         contrast.suspect.hits, contrast.suspect.trials
                     );
-                    return Err(Doubt::new(reason, "run --check cold-start again").into());
+                    return Err(ReasonKind::Unsettled.because(reason, "run --check cold-start again").into());
                 }
                 break;
             }
-            reference.extend(run, lab, &asks).await?;
+            reference.extend(lab, &requests).await?;
         }
     }
-    Ok(Covered { rounds, detail: "first bursts of handshakes, lists and calls".into() })
+    Ok(Conclusion::new(rounds, "first bursts of handshakes, lists and calls", None))
 }
 
-fn burst(lab: &mut Lab, asks: &[Arc<Ask>], Burst { lists_first, staggered }: Burst) -> Plan {
-    let sessions = if lab.is_stdio() { 1 } else { asks.len() };
-    let mut fire = |asks: Vec<Arc<Ask>>, release| {
+fn burst(lab: &mut Lab, requests: &[Arc<Request>], Burst { lists_first, staggered }: Burst, purpose: Purpose) -> Plan {
+    let sessions = if lab.is_stdio() { 1 } else { requests.len() };
+    let mut fire = |requests: Vec<Arc<Request>>, release| {
         // Gaps that double reach into the middle of a start-up of any usual length.
         let after = |place: usize| Duration::from_millis(if staggered { (1 << (place % 8)) - 1 } else { 0 });
-        let call = |(place, ask)| Call { after: after(place), ..lab.call(place % sessions, ask) };
-        Step::Fire { calls: asks.into_iter().enumerate().map(call).collect(), release, closing: None }
+        let call = |(place, request)| Call { after: after(place), ..lab.call(place % sessions, request) };
+        Step::Fire { calls: requests.into_iter().enumerate().map(call).collect(), release, closing: None }
     };
-    let lists = fire(vec![Ask::list_tools(); asks.len().min(8)], Release::Barrier);
-    let calls = fire(asks.to_vec(), Release::Barrier);
-    let afterwards = fire(vec![Ask::list_tools(), Arc::clone(&asks[0])], Release::Serial);
-    let openings =
-        (0..sessions).map(|slot| crate::plan::Opening { id: -1 - slot as i64, ..lab.opening(slot) }).collect();
+    let lists = fire(vec![Request::list_tools(); requests.len().min(8)], Release::Barrier);
+    let calls = fire(requests.to_vec(), Release::Barrier);
+    let afterwards = fire(vec![Request::list_tools(), Arc::clone(&requests[0])], Release::Serial);
+    let openings = (0..sessions).map(|slot| Opening { id: -1 - slot as i64, ..lab.opening(slot) }).collect();
     match lists_first {
-        true => vec![Step::Open(openings), lists, calls, afterwards],
-        false => vec![Step::OpenInTurn(openings), calls, lists, afterwards],
+        true => Plan::new(purpose, [Step::Open(openings), lists, calls, afterwards]),
+        false => Plan::new(purpose, [Step::OpenInTurn(openings), calls, lists, afterwards]),
     }
 }
 
 impl Reference {
     /// Starts a fresh process, calls it serially, and then sends it bursts, which it now meets warm.
-    async fn extend(&mut self, run: &mut Run<'_>, lab: &mut Lab, asks: &[Arc<Ask>]) -> Result<(), Doubt> {
-        run.restart(lab).await?;
-        self.readings.resize_with(asks.len(), || None);
+    async fn extend(&mut self, lab: &mut Lab, requests: &[Arc<Request>]) -> Result<(), InconclusiveReason> {
+        lab.engine.restart().await?;
+        self.readings.resize_with(requests.len(), || None);
         // Alternate orders show which fields depend on a call's turn.
-        let mut order: Vec<Arc<Ask>> = [Ask::list_tools()].into_iter().chain(asks.iter().cloned()).collect();
+        let mut order: Vec<Arc<Request>> =
+            [Request::list_tools()].into_iter().chain(requests.iter().cloned()).collect();
         if self.processes % 2 == 1 {
             order.reverse();
         }
         self.processes += 1;
-        let serial = lab.alone(&order, crate::lab::Alone::OnShared).await;
+        let serial = lab.alone(&order, Alone::on_shared(Purpose::Control)).await;
         let first_call = serial.exchanges.iter().find(|exchange| !is_list(exchange));
         self.unready += u64::from(first_call.is_some_and(|call| call.success().is_none()));
-        self.learn(lab, asks, &serial);
+        self.learn(&lab.oracle, requests, &serial);
         for nth in 0..WARM_BURSTS {
-            let plan = burst(lab, asks, Burst { lists_first: nth % 2 == 0, staggered: false });
-            let round = lab.engine.run(plan).await;
-            back_off(&round).await;
-            self.learn(lab, asks, &round);
-            self.warm.add(self.error(asks, &round).is_some());
+            let plan = burst(lab, requests, Burst { lists_first: nth % 2 == 0, staggered: false }, Purpose::Control);
+            let round = lab.run(plan).await;
+            self.learn(&lab.oracle, requests, &round);
+            self.warm.add(self.error(requests, &round).is_some());
         }
         Ok(())
     }
 
-    fn learn(&mut self, lab: &Lab, asks: &[Arc<Ask>], round: &Round) {
+    fn learn(&mut self, oracle: &Oracle, requests: &[Arc<Request>], round: &Round) {
         for exchange in &round.exchanges {
             self.lists.extend(names(exchange));
-            let Some((index, reading)) = read(lab, asks, exchange) else { continue };
+            let Some((index, reading)) = read(oracle, requests, exchange) else { continue };
             match &self.readings[index] {
-                Some(first) => self.unsteady.extend(differences(first, &reading).map(|key| (asks[index].probe, key))),
+                Some(first) => {
+                    self.unsteady.extend(differences(first, &reading).map(|key| (requests[index].probe, key)))
+                }
                 None => self.readings[index] = Some(reading),
             }
         }
     }
 
     /// Disagreements with the references if there are any, else errors; and the first try that shows one.
-    fn judge(&self, lab: &Lab, asks: &[Arc<Ask>], tries: &[Round]) -> (Contrast, Option<(usize, Symptom)>) {
+    fn judge(
+        &self,
+        oracle: &Oracle,
+        requests: &[Arc<Request>],
+        tries: &[Round],
+    ) -> (Contrast, Option<(usize, Symptom)>) {
         let tally = |found: Vec<Option<Symptom>>, control| {
             let suspect = Tally { hits: found.iter().flatten().count() as u64, trials: found.len() as u64 };
             (
@@ -179,17 +194,17 @@ impl Reference {
                 found.into_iter().enumerate().find_map(|(index, found)| Some((index, found?))),
             )
         };
-        let disagreements = tries.iter().map(|round| self.disagreement(lab, asks, round)).collect();
+        let disagreements = tries.iter().map(|round| self.disagreement(oracle, requests, round)).collect();
         match tally(disagreements, Tally { hits: 0, trials: self.processes }) {
             // A server that fails its first call even alone is only slow to get ready.
             (_, None) if 2 * self.unready < self.processes => {
-                tally(tries.iter().map(|round| self.error(asks, round)).collect(), self.warm)
+                tally(tries.iter().map(|round| self.error(requests, round)).collect(), self.warm)
             }
             found => found,
         }
     }
 
-    fn disagreement(&self, lab: &Lab, asks: &[Arc<Ask>], round: &Round) -> Option<Symptom> {
+    fn disagreement(&self, oracle: &Oracle, requests: &[Arc<Request>], round: &Round) -> Option<Symptom> {
         round.exchanges.iter().enumerate().find_map(|(place, exchange)| {
             let symptom = |detail: String| Symptom::certain(Kind::ColdStart, Sign::Content, Some(place), detail);
             if let Some(listed) = names(exchange).filter(|listed| !self.lists.contains(listed)) {
@@ -201,8 +216,8 @@ impl Reference {
                     listed.len()
                 )));
             }
-            let (index, reading) = read(lab, asks, exchange)?;
-            let is_steady = |key: &Key| !self.unsteady.contains(&(asks[index].probe, *key));
+            let (index, reading) = read(oracle, requests, exchange)?;
+            let is_steady = |key: &Key| !self.unsteady.contains(&(requests[index].probe, *key));
             let key = differences(self.readings[index].as_ref()?, &reading).find(is_steady)?;
             Some(Symptom {
                 key: Some(key),
@@ -211,12 +226,17 @@ impl Reference {
         })
     }
 
-    fn error(&self, asks: &[Arc<Ask>], round: &Round) -> Option<Symptom> {
-        let works_alone = |exchange: &Exchange| match asks.iter().position(|ask| Arc::ptr_eq(ask, &exchange.call.ask)) {
+    fn error(&self, requests: &[Arc<Request>], round: &Round) -> Option<Symptom> {
+        let works_alone = |exchange: &Exchange| match requests
+            .iter()
+            .position(|request| Arc::ptr_eq(request, &exchange.call.request))
+        {
             Some(index) => self.readings[index].is_some(),
             None => !self.lists.is_empty(),
         };
-        let is_excused = |exchange: &Exchange| matches!(exchange.reply.end, End::Refused(_) | End::Overloaded(_));
+        let is_excused = |exchange: &Exchange| {
+            exchange.reply.outcome.refusal().is_some() || matches!(exchange.reply.outcome, Outcome::Overloaded(_))
+        };
         let failed =
             round.exchanges.iter().position(|one| one.success().is_none() && !is_excused(one) && works_alone(one))?;
         Some(Symptom { sign: Sign::Error, ..Symptom::error(Kind::ColdStart, round, failed) })
@@ -224,7 +244,7 @@ impl Reference {
 }
 
 fn is_list(exchange: &Exchange) -> bool {
-    exchange.call.ask.operation.method == Method::ListTools
+    exchange.call.request.operation.method == Method::ListTools
 }
 
 fn names(exchange: &Exchange) -> Option<Vec<String>> {
@@ -234,10 +254,10 @@ fn names(exchange: &Exchange) -> Option<Vec<String>> {
     Some(names)
 }
 
-fn read(lab: &Lab, asks: &[Arc<Ask>], exchange: &Exchange) -> Option<(usize, Reading)> {
-    let index = asks.iter().position(|ask| Arc::ptr_eq(ask, &exchange.call.ask))?;
+fn read(oracle: &Oracle, requests: &[Arc<Request>], exchange: &Exchange) -> Option<(usize, Reading)> {
+    let index = requests.iter().position(|request| Arc::ptr_eq(request, &exchange.call.request))?;
     exchange.success()?;
-    Some((index, lab.oracle.read(exchange)?))
+    Some((index, oracle.read(exchange)?))
 }
 
 fn differences<'a>(a: &'a Reading, b: &'a Reading) -> impl Iterator<Item = Key> + 'a {
@@ -246,4 +266,48 @@ fn differences<'a>(a: &'a Reading, b: &'a Reading) -> impl Iterator<Item = Key> 
         .filter(|field| !b.has(field))
         .chain(b.fields.iter().filter(|field| !a.has(field)))
         .map(|field| field.key)
+}
+
+#[cfg(test)]
+mod tests {
+    use std::sync::atomic::{AtomicBool, Ordering};
+
+    use serde_json::{Value, json};
+    use tokio::time::sleep;
+
+    use super::*;
+    use crate::checks::testing::{Tested, run_check};
+    use crate::transport::fake::{FakeServer, answer, error};
+
+    /// Loads its data on first use. Unless it `is_guarded`, each overlapping first call loads it again.
+    fn lazy_server(is_guarded: bool) -> FakeServer {
+        FakeServer::new(move |call| async move {
+            if !call.state().data.contains_key("rows") {
+                sleep(Duration::from_millis(20)).await;
+                let data = &mut call.state().data;
+                let loaded = data.get("rows").and_then(Value::as_u64).filter(|_| !is_guarded);
+                data.insert("rows".into(), (loaded.unwrap_or(0) + 3).into());
+            }
+            answer(json!({"text": call.text(), "rows": call.state().data["rows"]}))
+        })
+    }
+
+    #[tokio::test(start_paused = true)]
+    async fn a_start_that_runs_twice_is_accused_and_a_guarded_one_cleared() {
+        assert_eq!(run_check(Check::ColdStart, lazy_server(false)).await, Tested::Accused(Kind::ColdStart));
+        assert_eq!(run_check(Check::ColdStart, lazy_server(true)).await, Tested::Cleared);
+    }
+
+    #[tokio::test(start_paused = true)]
+    async fn a_server_that_fails_once_restarted_cannot_be_judged() {
+        let is_seeded = AtomicBool::new(false);
+        let server = FakeServer::new(move |call| {
+            if !is_seeded.swap(true, Ordering::Relaxed) {
+                call.state().data.insert("seed".into(), Value::Null);
+            }
+            let has_seed = call.state().data.contains_key("seed");
+            async move { if has_seed { call.echo().await } else { error("no data") } }
+        });
+        assert_eq!(run_check(Check::ColdStart, server).await, Tested::Undecided(ReasonKind::ControlFailed));
+    }
 }

@@ -3,73 +3,97 @@
 
 use std::sync::Arc;
 
-use super::{Covered, Harm, Outcome, Proven, not_applicable};
-use crate::explain::Cause;
-use crate::judge::{Sign, Symptom};
-use crate::lab::{Lab, back_off};
-use crate::plan::{Opening, Step};
-use crate::report::Doubt;
-use crate::run::Run;
-use crate::stats::Tally;
-use crate::vocabulary::{Kind, Transport};
+use super::Context;
+use super::conclusion::{Accusation, Checked, Conclusion, Trials, not_applicable};
+use crate::diagnose::Cause;
+use crate::discover::Lab;
+use crate::judge::{FailedRound, Oracle, Sign, Symptom};
+use crate::model::{Kind, Opening, Plan, Purpose, ReasonKind, Round, Step};
+use crate::scenario::Scenario;
 
 pub const NAME: &str = "identities";
 const ROUNDS: usize = 4;
 
-pub async fn check(run: &mut Run<'_>, lab: &mut Lab) -> Outcome {
+pub fn is_chosen(scenario: &Scenario) -> bool {
+    !scenario.identities.is_empty() && super::crossing::is_chosen(scenario)
+}
+
+pub async fn check(context: &mut Context<'_>, lab: &mut Lab) -> Checked {
     if lab.identities < 2 {
         return not_applicable("it needs two identities", "give --identity twice");
     }
     let Some(probe) = lab.probes().iter().position(|probe| probe.profile.tells_identities_apart()) else {
         let next = "name a tool whose answer depends on the caller with --tool, and check that the credentials differ";
-        return Err(
-            Doubt::new("every identity gets the same answers, so a leak between them could not be seen", next).into()
-        );
+        return Err(ReasonKind::NoUsableTool
+            .because("every identity gets the same answers, so a leak between them could not be seen", next)
+            .into());
     };
     let detail = format!("{} identities interleaved", lab.identities);
-    if lab.endpoint().transport != Transport::StreamableHttp || !lab.endpoint().has_sessions {
-        return Ok(Covered { rounds: 0, detail });
+    if !lab.server().has_session_ids() {
+        return Ok(Conclusion::new(0, detail, None));
     }
-    let (mut rate, mut example) = (Tally::default(), None);
+    let mut trials = Trials::default();
     for nth in 0..ROUNDS {
         let (old, new) = (nth % lab.identities, (nth + 1) % lab.identities);
         let pool = &lab.probes()[probe].profile.pool;
         // The same question where there is one, so that only the identity can explain the answer.
-        let of = |identity| pool.iter().filter(move |entry| entry.ask.identity == identity);
-        let mirrored = of(old)
-            .find_map(|first| Some((first, of(new).find(|second| second.ask.arguments == first.ask.arguments)?)));
+        let of = |identity| pool.iter().filter(move |entry| entry.request.identity == identity);
+        let mirrored = of(old).find_map(|first| {
+            Some((first, of(new).find(|second| second.request.arguments == first.request.arguments)?))
+        });
         let Some((first, second)) = mirrored.or(of(old).zip(of(new)).next()) else { continue };
-        let (first, second) = (Arc::clone(&first.ask), Arc::clone(&second.ask));
+        let (first, second) = (Arc::clone(&first.request), Arc::clone(&second.request));
         let opening = lab.opening_as(0, old);
-        let plan = vec![
+        let steps = [
             Step::Open(vec![opening]),
             Step::fire(vec![lab.call(0, first)]),
             Step::Borrow { from: 0, to: Opening { slot: 1, identity: new, ..opening } },
             Step::fire(vec![lab.call(1, second)]),
         ];
-        let mut round = lab.engine.run(plan).await;
-        lab.rest().await;
-        back_off(&round).await;
-        // A refusal is as good as noticing the change.
-        let is_stale = |symptom: &Symptom| symptom.kind == Kind::CrossedIdentity && symptom.victim == Some(1);
-        let stale = lab.oracle.judge(&round, None).symptoms.into_iter().find(is_stale);
-        rate.add(stale.is_some());
-        round.exchanges[1].call.slot = 0;
-        let detail = "was still answered as the identity that opened it".to_owned();
-        example = example
-            .or(stale
-                .map(|stale| Harm { round, symptom: Symptom { sign: Sign::Content, detail, owner: None, ..stale } }));
+        let round = lab.run(Plan::new(Purpose::Trial, steps)).await;
+        lab.close_sessions().await;
+        trials.add(stale_answer(&lab.oracle, round));
     }
-    if let Some(harm) = example.as_ref().filter(|_| 2 * rate.hits >= rate.trials) {
-        Proven::new(
-            NAME,
-            Kind::StaleIdentity,
-            Cause::IdentityFixedAtHandshake,
-            "After the credential changed",
-            harm,
-            rate,
-        )
-        .report(run, lab);
+    let accusation = Accusation {
+        kind: Kind::StaleIdentity,
+        cause: Cause::IdentityFixedAtHandshake,
+        circumstance: "After the credential changed",
+        control: None,
+    };
+    let finding = trials.accuse(context, lab, accusation).filter(|_| trials.contrast.suspect.rate() >= 0.5);
+    Ok(Conclusion::new(trials.count(), format!("{detail}, and a credential changed within a session"), finding))
+}
+
+/// The round, if its second call was answered as the first one's identity. A refusal is as good as noticing the change.
+fn stale_answer(oracle: &Oracle, mut round: Round) -> Option<FailedRound> {
+    let is_stale = |symptom: &Symptom| symptom.kind == Kind::CrossedIdentity && symptom.victim == Some(1);
+    let stale = oracle.judge(&round, None).symptoms.into_iter().find(is_stale)?;
+    round.exchanges[1].call.slot = 0;
+    let detail = "was still answered as the identity that opened it".to_owned();
+    Some(FailedRound { round, symptom: Symptom { sign: Sign::Content, detail, owner: None, ..stale } })
+}
+
+#[cfg(test)]
+mod tests {
+    use serde_json::json;
+
+    use super::*;
+    use crate::checks::testing::{Tested, outcome_of};
+    use crate::model::Check;
+    use crate::transport::fake::{FakeServer, Incoming, answer};
+
+    async fn tested(who: fn(&Incoming) -> usize) -> Tested {
+        let server = FakeServer::new(move |call| async move {
+            answer(json!({"text": call.text(), "tenant": format!("tenant-{}", who(&call))}))
+        });
+        let scenario = crate::checks::testing::scenario().identity("ann", "Key", "a").identity("bob", "Key", "b");
+        outcome_of(NAME, &scenario.checks([Check::Crossing]).rounds(3), server).await
     }
-    Ok(Covered { rounds: rate.trials, detail: format!("{detail}, and a credential changed within a session") })
+
+    #[tokio::test(start_paused = true)]
+    async fn it_goes_by_whose_credential_an_answer_follows() {
+        assert_eq!(tested(|call| call.opened_as.identity).await, Tested::Accused(Kind::StaleIdentity));
+        assert_eq!(tested(|call| call.opening.identity).await, Tested::Cleared);
+        assert_eq!(tested(|_| 0).await, Tested::Undecided(ReasonKind::NoUsableTool));
+    }
 }

@@ -2,17 +2,16 @@
 
 use std::time::Duration;
 
-use super::{Covered, Harm, Outcome, Proven};
-use crate::explain::Cause;
-use crate::judge::Symptom;
-use crate::lab::{Lab, back_off};
-use crate::plan::{Call, Id, Opening, Step};
-use crate::report::Doubt;
-use crate::run::Run;
-use crate::stats::Contrast;
-use crate::vocabulary::{Kind, Transport};
+use super::Context;
+use super::conclusion::{Accusation, Checked, Conclusion, Trials};
+use crate::diagnose::Cause;
+use crate::discover::Lab;
+use crate::judge::{FailedRound, Judgement, Symptom};
+use crate::model::{Call, Check, Kind, Opening, Plan, Purpose, ReasonKind, Round, Step};
+use crate::protocol::Id;
+use crate::scenario::Scenario;
 
-const NAME: &str = "ids";
+pub const NAME: &str = "ids";
 const ROUNDS: u64 = 4;
 
 #[derive(Clone, Copy, PartialEq)]
@@ -24,49 +23,51 @@ enum Pair {
     Repeated,
 }
 
-pub async fn check(run: &mut Run<'_>, lab: &mut Lab) -> Outcome {
+pub fn is_chosen(scenario: &Scenario) -> bool {
+    scenario.checks.include(Check::Ids, false)
+}
+
+pub async fn check(context: &mut Context<'_>, lab: &mut Lab) -> Checked {
     // On one stream a client could not tell two answers with one id apart either; without sessions it is `crossing`.
-    let can_repeat = lab.endpoint().transport == Transport::StreamableHttp && lab.endpoint().has_sessions;
+    let can_repeat = lab.server().has_session_ids();
     let pairs = [
         (Pair::NumberAndText, Kind::IdConfusion, Cause::IdsCoerced, "With one id as a number and as a string"),
         (Pair::Zero, Kind::IdConfusion, Cause::IdsCoerced, "With the id 0"),
         (Pair::Repeated, Kind::RepeatedId, Cause::RepeatedIdAccepted, "With one id twice in a session"),
     ];
-    let mut rounds = 0;
+    let detail = if can_repeat { "look-alike, zero and repeated ids" } else { "look-alike and zero ids" };
+    let mut conclusion = Conclusion::new(0, detail, None);
     for (pair, kind, cause, circumstance) in
         pairs.into_iter().filter(|(pair, ..)| can_repeat || *pair != Pair::Repeated)
     {
-        let (mut contrast, mut example) = (Contrast::default(), None);
+        let mut trials = Trials::default();
         // The id 0 needs a new session each time, which on stdio is a new process.
         let fewest = if pair == Pair::Zero { 1 } else { ROUNDS };
-        while contrast.suspect.trials < fewest || contrast.wants_more() {
-            let harm = trial(run, lab, pair, contrast.suspect.trials).await;
-            contrast.suspect.add(harm.is_some());
-            example = example.or(harm);
-            for _ in 0..if example.is_some() { 3 } else { 0 } {
-                contrast.control.add(trial(run, lab, Pair::Distinct, 0).await.is_some());
+        while trials.count() < fewest || trials.contrast.wants_more() {
+            trials.add(trial(context, lab, pair, trials.count()).await);
+            for _ in 0..if trials.example.is_some() { 3 } else { 0 } {
+                trials.add_control(trial(context, lab, Pair::Distinct, 0).await.is_some());
             }
         }
-        rounds += contrast.suspect.trials;
-        if let Some(harm) = example.as_ref().filter(|_| contrast.is_proven()) {
-            Proven::new(NAME, kind, cause, circumstance, harm, contrast.suspect)
-                .against("with ordinary ids", contrast)
-                .report(run, lab);
-        } else if contrast.control.rate() > 0.5 {
-            return Err(Doubt::new(
+        conclusion.rounds += trials.count();
+        if trials.contrast.is_proven() {
+            conclusion.findings.extend(trials.accuse(
+                context,
+                lab,
+                Accusation { kind, cause, circumstance, control: Some("with ordinary ids") },
+            ));
+        } else if trials.contrast.control.rate() > 0.5 {
+            conclusion.unsettled = Some(ReasonKind::ControlFailed.because(
                 "two calls on one session go wrong even with ordinary ids",
                 "run --check crossing, and fix what it finds first",
-            )
-            .into());
+            ));
+            break;
         }
     }
-    Ok(Covered {
-        rounds,
-        detail: if can_repeat { "look-alike, zero and repeated ids" } else { "look-alike and zero ids" }.into(),
-    })
+    Ok(conclusion)
 }
 
-async fn trial(run: &mut Run<'_>, lab: &mut Lab, pair: Pair, nth: u64) -> Option<Harm> {
+async fn trial(context: &mut Context<'_>, lab: &mut Lab, pair: Pair, nth: u64) -> Option<FailedRound> {
     let (probe, number) = (lab.slowest_probe(), lab.next_id());
     let mut ids = match pair {
         Pair::Distinct => [Id::Number(number), Id::Number(lab.next_id())],
@@ -84,11 +85,15 @@ async fn trial(run: &mut Run<'_>, lab: &mut Lab, pair: Pair, nth: u64) -> Option
         calls.push(Call { id, after, ..Call::new(0, 0, lab.judgeable(probe, 0, place)) });
     }
     let open = Step::Open(vec![Opening { id: -1, ..lab.opening(0) }]);
-    lab.engine.patience = (lab.short_patience(2) + Duration::from_millis(300)).min(run.scenario.timeout);
-    let round = lab.engine.run(vec![open, Step::fire(calls)]).await;
-    lab.rest().await;
-    back_off(&round).await;
-    let judgement = super::judge_trial(run, lab, &round);
+    let timeout = (lab.short_timeout(2) + Duration::from_millis(300)).min(context.scenario.timeout);
+    let round =
+        lab.run(Plan::new(Purpose::trial_if(pair != Pair::Distinct), [open, Step::fire(calls)]).within(timeout)).await;
+    lab.close_sessions().await;
+    let judgement = context.judge_trial(&lab.oracle, &round);
+    confusion(pair, round, judgement)
+}
+
+fn confusion(pair: Pair, round: Round, judgement: Judgement) -> Option<FailedRound> {
     // Refusing a repeated id is the right thing to do.
     let error = judgement
         .errors
@@ -96,5 +101,36 @@ async fn trial(run: &mut Run<'_>, lab: &mut Lab, pair: Pair, nth: u64) -> Option
         .filter(|_| pair != Pair::Repeated)
         .map(|&index| Symptom::error(Kind::IdConfusion, &round, index));
     let symptom = judgement.symptoms.into_iter().find(|symptom| symptom.kind != Kind::WrongResult).or(error)?;
-    Some(Harm { round, symptom })
+    Some(FailedRound { round, symptom })
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::checks::testing::{Tested, run_check};
+    use crate::model::{Outcome, SessionNumber};
+    use crate::transport::fake::{FakeServer, error};
+
+    /// Loses a call once a later one comes whose id has the same `key`; an equal id it refuses.
+    fn filing_by(key: fn(&Id) -> String) -> FakeServer {
+        FakeServer::new(move |call| async move {
+            let own = |(session, _): &&(SessionNumber, Call)| *session == call.session;
+            if call.peers().iter().filter(own).any(|(_, peer)| peer.id == call.call.id) {
+                return error("that id is in use");
+            }
+            let is_displaced = call.peers().iter().filter(own).any(|(_, peer)| key(&peer.id) == key(&call.call.id));
+            if is_displaced { Outcome::Empty.into() } else { call.echo().await }
+        })
+    }
+
+    #[tokio::test(start_paused = true)]
+    async fn it_goes_by_which_ids_are_taken_for_each_other() {
+        let as_text = |id: &Id| id.to_json().to_string().replace('"', "");
+        assert_eq!(run_check(Check::Ids, filing_by(as_text)).await, Tested::Accused(Kind::IdConfusion));
+        assert_eq!(run_check(Check::Ids, filing_by(|id| id.to_json().to_string())).await, Tested::Cleared);
+        assert_eq!(
+            run_check(Check::Ids, filing_by(|_| String::new())).await,
+            Tested::Undecided(ReasonKind::ControlFailed)
+        );
+    }
 }

@@ -1,20 +1,21 @@
 //! `leak`: finished sessions, or calls where there are no sessions, leave nothing behind in the server's processes.
 
 use std::sync::Arc;
-use std::time::{Duration, Instant};
+use std::time::Duration;
 
+use tokio::time::Instant;
+
+use super::Context;
+use super::conclusion::{Checked, Conclusion, not_applicable};
 use super::payload::padded;
-use super::{Covered, Outcome, not_applicable};
-use crate::explain::{self, Cause};
-use crate::history::Round;
-use crate::lab::{Alone, Lab, back_off};
-use crate::plan::Step;
-use crate::process::Usage;
-use crate::report::{Doubt, Finding, Growth, Reproduction};
-use crate::run::Run;
-use crate::vocabulary::{Kind, Sessions};
+use crate::diagnose::{Cause, name_cause, reproduction_of_check};
+use crate::discover::{Alone, Lab};
+use crate::model::{
+    Check, Finding, Growth, Kind, Plan, Purpose, ReasonKind, Reproduction, Round, Sessions, Step, Usage,
+};
+use crate::scenario::Scenario;
 
-const NAME: &str = "leak";
+pub const NAME: &str = "leak";
 const AT_ONCE: usize = 4;
 /// A large argument makes a kept session stand out from a collector's noise.
 const PADDING: usize = 64 * 1024;
@@ -79,17 +80,22 @@ enum Trend {
     Unclear,
 }
 
-pub async fn check(run: &mut Run<'_>, lab: &mut Lab) -> Outcome {
-    let stdio = lab.engine.session(0).ok().and_then(|session| Some(session.process()?.pid()));
-    let Some(pid) = run.scenario.target.pid.or(stdio).or(run.server.as_ref().map(|server| server.process.pid())) else {
+pub fn is_chosen(scenario: &Scenario) -> bool {
+    scenario.checks.include(Check::Leak, false)
+}
+
+pub async fn check(context: &mut Context<'_>, lab: &mut Lab) -> Checked {
+    let Some(pid) = lab.engine.pid() else {
         return not_applicable(
             "it has to watch the server's process",
             "give --pid, or let the harness start it: run URL -- COMMAND",
         );
     };
-    let unseen =
-        || Doubt::new(format!("the process {pid} is not running"), "check --pid, and that the server did not crash");
-    let has_sessions = lab.endpoint().has_sessions && !lab.is_stdio();
+    let unseen = || {
+        ReasonKind::ServerFailed
+            .because(format!("the process {pid} is not running"), "check --pid, and that the server did not crash")
+    };
+    let has_sessions = lab.server().has_sessions && !lab.is_stdio();
     let unit = if has_sessions { "session" } else { "call" };
     let padding = padding(lab).await;
     let (started, mut samples, mut cycles, mut failures) = (Instant::now(), Vec::new(), 0, 0);
@@ -104,26 +110,27 @@ pub async fn check(run: &mut Run<'_>, lab: &mut Lab) -> Outcome {
         }
         cycles += AT_ONCE;
         failures += round.exchanges.iter().filter(|exchange| exchange.success().is_none()).count();
-        back_off(&round).await;
         if cycles >= 40 && 2 * failures > cycles {
-            let reason = format!("most calls of the leak check failed: {}", round.exchanges[0].reply.end.describe());
-            return Err(
-                Doubt::new(reason, "give a call that succeeds with --call, or raise the server's rate limit").into()
-            );
+            let reason =
+                format!("most calls of the leak check failed: {}", round.exchanges[0].reply.outcome.describe());
+            return Err(ReasonKind::ControlFailed
+                .because(reason, "give a call that succeeds with --call, or raise the server's rate limit")
+                .into());
         }
         if cycles % (AT_ONCE * (1 + cycles / 200)) != 0 && sampled_at.elapsed() < Duration::from_millis(500) {
             continue;
         }
         sampled_at = Instant::now();
-        samples.push((cycles as f64, Usage::of_tree(pid).ok_or_else(unseen)?));
-        run.progress.advance_to(
+        samples.push((cycles as f64, lab.engine.usage(pid).ok_or_else(unseen)?));
+        context.progress.advance_to(
             (cycles as f64 / CLEAN_CYCLES / 2.0).min(0.5) + started.elapsed().div_duration_f64(BUDGET) / 2.0,
         );
         let trends = RESOURCES.each_ref().map(|resource| trend(resource, &series(resource, &samples)));
         if let Some(suspect) = trends.iter().position(|(trend, _)| *trend == Trend::Leaking) {
             tokio::time::sleep(SETTLING).await;
             let read = RESOURCES[suspect].read;
-            let (middle, settled) = (read(&samples[samples.len() * 2 / 3].1), Usage::of_tree(pid).ok_or_else(unseen)?);
+            let (middle, settled) =
+                (read(&samples[samples.len() * 2 / 3].1), lab.engine.usage(pid).ok_or_else(unseen)?);
             if read(&settled) > middle {
                 break (trends, round);
             }
@@ -137,8 +144,8 @@ pub async fn check(run: &mut Run<'_>, lab: &mut Lab) -> Outcome {
             );
         }
     };
-    run.report.calls += (cycles - failures) as u64;
-    run.report.growth = RESOURCES
+    context.current.calls += (cycles - failures) as u64;
+    context.current.growth = RESOURCES
         .iter()
         .zip(&trends)
         .map(|(resource, (trend, slope))| {
@@ -153,30 +160,34 @@ pub async fn check(run: &mut Run<'_>, lab: &mut Lab) -> Outcome {
             resource.name, resource.unit
         ))
     };
+    let mut conclusion = Conclusion::new(cycles as u64, format!("{:.1} KiB for each {unit}", trends[0].1), None);
     if let Some(growth) = growth(Trend::Leaking) {
         let mut finding =
             Finding::new(NAME, Kind::Leak, format!("The server's {growth}, and it gave nothing back when left idle"));
         (finding.failed_rounds, finding.rounds) = (1, 1);
-        explain::name_cause(&mut finding, Cause::StateOutlivesSession, lab, Vec::new());
+        finding.span = last.span();
+        name_cause(&mut finding, Cause::StateOutlivesSession, lab.server(), Vec::new());
         finding.reproduction = Some(Reproduction {
             transcript: Vec::new(),
-            ..explain::reproduction_of_check(run, lab, &last, Sessions::PerCall)
+            ..reproduction_of_check(context.scenario, &lab.oracle, lab.server(), &last, Sessions::PerCall)
         });
-        run.add(finding);
+        conclusion.findings.push(finding);
     } else if let Some(growth) = growth(Trend::Unclear) {
         let next = "run it with a small heap limit, so that its collector runs sooner, or with a quicker --call";
-        return Err(Doubt::new(format!("the server's {growth}: neither flat nor steady enough to call"), next).into());
+        return Err(ReasonKind::Unsettled
+            .because(format!("the server's {growth}: neither flat nor steady enough to call"), next)
+            .into());
     }
-    Ok(Covered { rounds: cycles as u64, detail: format!("{:.1} KiB for each {unit}", trends[0].1) })
+    Ok(conclusion)
 }
 
 /// As much padding as every tool takes.
 async fn padding(lab: &mut Lab) -> String {
     for size in [PADDING, PADDING / 8] {
         let padding = "p".repeat(size);
-        let asks: Vec<_> = (0..lab.probes().len()).map(|probe| Arc::new(padded(lab, probe, &padding))).collect();
-        let round = lab.alone(&asks, Alone::OnNew(0)).await;
-        if 2 * round.exchanges.iter().filter(|exchange| exchange.success().is_some()).count() > asks.len() {
+        let requests: Vec<_> = (0..lab.probes().len()).map(|probe| Arc::new(padded(lab, probe, &padding))).collect();
+        let round = lab.alone(&requests, Alone::on_new(0, Purpose::Calibration)).await;
+        if 2 * round.exchanges.iter().filter(|exchange| exchange.success().is_some()).count() > requests.len() {
             return padding;
         }
     }
@@ -186,14 +197,16 @@ async fn padding(lab: &mut Lab) -> String {
 async fn cycle(lab: &mut Lab, done: usize, padding: &str, has_sessions: bool) -> Round {
     let slots: Vec<usize> = (0..if has_sessions { AT_ONCE } else { 1 }).collect();
     let mut call = |place: usize| {
-        let ask = Arc::new(padded(lab, (done + place) % lab.probes().len(), padding));
-        lab.call(place % slots.len(), ask)
+        let request = Arc::new(padded(lab, (done + place) % lab.probes().len(), padding));
+        lab.call(place % slots.len(), request)
     };
     let calls = (0..AT_ONCE).map(&mut call).collect();
     let open = Step::Open(slots.iter().map(|&slot| lab.opening(slot)).collect());
-    lab.engine
-        .run([open, Step::fire(calls)].into_iter().chain(has_sessions.then_some(Step::Close(slots))).collect())
-        .await
+    lab.run(Plan::new(
+        Purpose::Trial,
+        [open, Step::fire(calls)].into_iter().chain(has_sessions.then_some(Step::Close(slots))),
+    ))
+    .await
 }
 
 fn series(resource: &Resource, samples: &[(f64, Usage)]) -> Vec<[f64; 2]> {
@@ -216,17 +229,22 @@ fn trend(resource: &Resource, samples: &[[f64; 2]]) -> (Trend, f64) {
     let is_steady = floors.windows(2).all(|pair| pair[1] - pair[0] >= 0.6 * growth / WINDOWS as f64);
     let (enough_growth, enough_cycles) = resource.convincing;
     let is_convincing = (growth >= enough_growth && cycles >= enough_cycles) || growth >= resource.overwhelming;
-    let trend = match () {
-        () if slope < resource.negligible && cycles >= CLEAN_CYCLES => Trend::Flat,
-        () if slope >= resource.negligible && is_steady && is_convincing => Trend::Leaking,
-        () => Trend::Unclear,
-    };
-    (trend, slope)
+    if slope < resource.negligible && cycles >= CLEAN_CYCLES {
+        (Trend::Flat, slope)
+    } else if slope >= resource.negligible && is_steady && is_convincing {
+        (Trend::Leaking, slope)
+    } else {
+        (Trend::Unclear, slope)
+    }
 }
 
 #[cfg(test)]
 mod tests {
+    use tokio::time::sleep;
+
     use super::*;
+    use crate::checks::testing::{Tested, run_check};
+    use crate::transport::fake::{FakeServer, State};
 
     /// The first verdict on memory, in KiB after so many sessions.
     fn first_verdict(memory: impl Fn(f64) -> f64) -> Option<Trend> {
@@ -246,5 +264,23 @@ mod tests {
         assert_eq!(first_verdict(|at| 75.0 * at.min(1500.0)), Some(Trend::Flat));
         assert_eq!(first_verdict(|at| 300_000.0 * (1.0 - (-at / 600.0).exp())), Some(Trend::Flat));
         assert_eq!(first_verdict(|at| 400.0 * (at % 100.0)), Some(Trend::Flat));
+    }
+
+    /// Each call takes a second and opens this many descriptors, and a closing session runs `on_close`.
+    async fn tested(opened: f64, on_close: fn(&mut State)) -> Tested {
+        let mut server = FakeServer::new(move |call| async move {
+            call.state().usage.descriptors += opened;
+            sleep(Duration::from_millis(400)).await;
+            call.echo().await
+        });
+        server.on_close = on_close;
+        run_check(Check::Leak, server).await
+    }
+
+    #[tokio::test(start_paused = true)]
+    async fn it_goes_by_what_finished_sessions_leave_behind() {
+        assert_eq!(tested(1.0, |_| {}).await, Tested::Accused(Kind::Leak));
+        assert_eq!(tested(1.0, |state| state.usage.descriptors = 0.0).await, Tested::Cleared);
+        assert_eq!(tested(0.03, |_| {}).await, Tested::Undecided(ReasonKind::Unsettled));
     }
 }

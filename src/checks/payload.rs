@@ -1,21 +1,22 @@
 //! `payload`: large multibyte arguments and replies, sent together, arrive whole.
 
 use std::sync::Arc;
-use std::time::{Duration, Instant};
+use std::time::Duration;
 
-use super::{Covered, Harm, Outcome, Proven, not_applicable};
-use crate::explain::Cause;
-use crate::history::{Exchange, Round};
-use crate::judge::{Field, Proof, Role, Sign, Symptom};
-use crate::lab::{Alone, Lab, back_off};
-use crate::marker;
-use crate::plan::{Ask, Call, Manner, Step};
-use crate::report::Doubt;
-use crate::run::Run;
-use crate::stats::{Contrast, Tally};
-use crate::vocabulary::{Kind, Release, Sessions};
+use tokio::time::Instant;
 
-const NAME: &str = "payload";
+use super::Context;
+use super::conclusion::{Accusation, Checked, Conclusion, Trials, not_applicable};
+use crate::diagnose::Cause;
+use crate::discover::{Alone, Lab};
+use crate::json;
+use crate::judge::{FailedRound, Field, Oracle, Proof, Role, Sign, Symptom};
+use crate::model::{
+    Call, CallerBehaviour, Check, Exchange, Kind, Plan, Purpose, ReasonKind, Release, Request, Round, Sessions, Step,
+};
+use crate::scenario::Scenario;
+
+pub const NAME: &str = "payload";
 /// Past a pipe's 64 KiB and within the usual body limit of 100 kB; smaller only if the server refuses that.
 const SIZES: [usize; 4] = [90_000, 70_000, 30_000, 8000];
 /// Three and four bytes each, with no upper case and no other normal form.
@@ -26,7 +27,7 @@ const BUDGET: Duration = Duration::from_secs(4);
 
 /// One large call, and what makes its answer whole.
 struct Large {
-    ask: Arc<Ask>,
+    request: Arc<Request>,
     whole: Whole,
 }
 
@@ -37,75 +38,80 @@ enum Whole {
 }
 
 /// A call with `padding` after its marker, wherever that stands.
-pub fn padded(lab: &mut Lab, probe: usize, padding: &str) -> Ask {
-    let ask = lab.fresh(probe, 0);
-    let word = lab.oracle.markers.text(ask.marker);
-    Ask { arguments: marker::replace(&ask.arguments, &word, &format!("{word}{padding}")), ..ask }
+pub fn padded(lab: &mut Lab, probe: usize, padding: &str) -> Request {
+    let request = lab.fresh(probe, 0);
+    let word = lab.oracle.markers.text(request.marker);
+    Request { arguments: json::replace(&request.arguments, &word, &format!("{word}{padding}")), ..request }
 }
 
-pub async fn check(run: &mut Run<'_>, lab: &mut Lab) -> Outcome {
+pub fn is_chosen(scenario: &Scenario) -> bool {
+    scenario.checks.include(Check::Payload, false)
+}
+
+pub async fn check(context: &mut Context<'_>, lab: &mut Lab) -> Checked {
     // A scenario's expectations are of calls with no padding.
     let calibrated = Arc::clone(&lab.oracle);
     lab.probes_mut().iter_mut().for_each(|probe| probe.named = None);
-    let outcome = send_large_calls(run, lab).await;
+    let outcome = send_large_calls(context, lab).await;
     lab.oracle = calibrated;
     outcome
 }
 
-async fn send_large_calls(run: &mut Run<'_>, lab: &mut Lab) -> Outcome {
-    let Some((calls, size)) = choose(lab, run.scenario.batch.min(MOST_CALLS)).await else {
+async fn send_large_calls(context: &mut Context<'_>, lab: &mut Lab) -> Checked {
+    let Some((calls, size)) = choose(lab, context.scenario.batch.min(MOST_CALLS)).await else {
         let next = r#"name a tool whose answer depends on a long string: --call 'NAME={"text":"{{marker}}"}'"#;
         return not_applicable("no tool takes a large string and shows it in its answer", next);
     };
     let default = if lab.is_stdio() { vec![Sessions::Shared] } else { vec![Sessions::Separate, Sessions::Shared] };
-    let layouts = if run.scenario.sessions.is_empty() { default } else { run.scenario.sessions.clone() };
-    let (mut rate, mut example) = (Tally::default(), None);
+    let layouts = if context.scenario.sessions.is_empty() { default } else { context.scenario.sessions.clone() };
+    let mut conclusion = Conclusion::new(0, format!("{} kB each, read quickly and slowly", size / 1000), None);
+    let mut damage = Trials::default();
     for sessions in layouts {
-        let (started, mut errors, mut error) = (Instant::now(), Contrast::default(), None);
-        let is_short = |errors: Contrast| {
-            errors.suspect.trials < 2 || (errors.suspect.trials < ROUNDS && started.elapsed() < BUDGET)
-        };
-        while is_short(errors) || (errors.wants_more() && example.is_none()) {
-            let manner = if errors.suspect.trials % 2 == 1 { Manner::ReadSlowly } else { Manner::Plain };
-            let round = fire(lab, &calls, sessions, Release::Barrier, manner).await;
-            let harm = match torn(lab, &calls, &round).await {
-                Some(symptom) => Some(Harm { round, symptom }),
-                None => Harm::find(run, lab, round),
+        let (started, mut errors) = (Instant::now(), Trials::default());
+        let is_short = |rounds: u64| rounds < 2 || (rounds < ROUNDS && started.elapsed() < BUDGET);
+        while is_short(errors.count()) || (errors.contrast.wants_more() && damage.example.is_none()) {
+            let behaviour = if errors.count() % 2 == 1 { CallerBehaviour::ReadSlowly } else { CallerBehaviour::Plain };
+            let round = fire(lab, &calls, sessions, Release::Barrier, behaviour).await;
+            let mut failed = match confirmed_damage(lab, &calls, &round).await {
+                Some(symptom) => Some(FailedRound { round, symptom }),
+                None => context.failure_in(&lab.oracle, round),
             };
             // Errors and hangs count only beside a control, since large calls may just be too much for the server.
-            let (sure, unsure) = match harm {
-                Some(harm) if harm.symptom.proof == Proof::Certain && harm.symptom.sign != Sign::Hang => {
-                    (Some(harm), None)
-                }
-                other => (None, other),
-            };
-            rate.add(sure.is_some());
-            errors.suspect.add(unsure.is_some());
-            (example, error) = (example.or(sure), error.or(unsure));
-            if errors.wants_more() {
-                let round = fire(lab, &calls, sessions, Release::Serial, Manner::Plain).await;
-                errors.control.add(Harm::find(run, lab, round).is_some());
+            damage.add(
+                failed.take_if(|failed| failed.symptom.proof == Proof::Certain && failed.symptom.sign != Sign::Hang),
+            );
+            errors.add(failed);
+            if errors.contrast.wants_more() {
+                let round = fire(lab, &calls, sessions, Release::Serial, CallerBehaviour::Plain).await;
+                errors.add_control(context.failure_in(&lab.oracle, round).is_some());
             }
         }
-        lab.rest().await;
-        if let Some(harm) = error.as_ref().filter(|_| errors.is_proven()) {
-            Proven::new(NAME, harm.symptom.kind, Cause::TornBytes, "With large calls at once", harm, errors.suspect)
-                .against("one at a time", errors)
-                .report(run, lab);
-        } else if let Some(harm) = error.filter(|_| errors.suspect.hits == errors.suspect.trials) {
-            return Err(Doubt::new(
-                format!("every round had a large call that {}", harm.symptom.detail),
-                "lower --batch",
-            )
-            .into());
+        lab.close_sessions().await;
+        let Some(FailedRound { symptom, .. }) = &errors.example else { continue };
+        if errors.contrast.is_proven() {
+            let accusation = Accusation {
+                kind: symptom.kind,
+                cause: Cause::TornBytes,
+                circumstance: "With large calls at once",
+                control: Some("one at a time"),
+            };
+            conclusion.findings.extend(errors.accuse(context, lab, accusation));
+        } else if errors.all_failed() {
+            let what = format!("every round had a large call that {}", symptom.detail);
+            conclusion.unsettled = Some(ReasonKind::ControlFailed.because(what, "lower --batch"));
+            break;
         }
     }
-    if let Some(harm) = &example {
-        let cause = if harm.symptom.kind.is_crossing() { Cause::SharedHandlerState } else { Cause::TornBytes };
-        Proven::new(NAME, harm.symptom.kind, cause, format!("With {} kB of multibyte text", size / 1000), harm, rate)
-            .report(run, lab);
+    if let Some(FailedRound { symptom: Symptom { kind, .. }, .. }) = damage.example {
+        let cause = if kind.is_crossing() { Cause::SharedHandlerState } else { Cause::TornBytes };
+        let circumstance = &format!("With {} kB of multibyte text", size / 1000);
+        conclusion.findings.extend(damage.accuse(
+            context,
+            lab,
+            Accusation { kind, cause, circumstance, control: None },
+        ));
     }
-    Ok(Covered { rounds: rate.trials, detail: format!("{} kB each, read quickly and slowly", size / 1000) })
+    Ok(Conclusion { rounds: damage.count(), ..conclusion })
 }
 
 /// The first tool that shows a large argument in its answer, at the largest size that it takes.
@@ -137,61 +143,112 @@ async fn learn(lab: &mut Lab, probe: usize, size: usize, nth: usize) -> Option<L
     let small = lab.fresh(probe, 0);
     let places = lab.oracle.markers.find_in(&small.arguments).len();
     let padding = "0".repeat(nth % 3) + &character.to_string().repeat(size.checked_div(places)? / character.len_utf8());
-    let ask = Arc::new(padded(lab, probe, &padding));
-    let round = lab.alone(&[Arc::clone(&ask), Arc::clone(&ask)], Alone::OnNew(0)).await;
+    let request = Arc::new(padded(lab, probe, &padding));
+    let round = lab.alone(&[Arc::clone(&request), Arc::clone(&request)], Alone::on_new(0, Purpose::Calibration)).await;
     let answers: Vec<String> =
         round.exchanges.iter().filter_map(|exchange| Some(exchange.success()?.to_string())).collect();
     // A server that tears text may do so alone too, and then it has still tried to repeat all of it.
     let is_echo =
         |answer: &String| answer.contains(&padding) || (answer.len() >= padding.len() && answer.contains('\u{fffd}'));
     if answers.iter().any(is_echo) {
-        return Some(Large { ask, whole: Whole::Holds(padding) });
+        return Some(Large { request, whole: Whole::Holds(padding) });
     }
     let (first, second) = (lab.oracle.read(&round.exchanges[0])?, lab.oracle.read(&round.exchanges[1])?);
     let is_telling = |field: &Field| lab.probes()[probe].profile.role(field.key).is_some_and(|role| role != Role::Echo);
     let steady = first.fields.into_iter().filter(|field| second.has(field) && is_telling(field));
-    Some(Large { ask, whole: Whole::Has(steady.collect()) })
+    Some(Large { request, whole: Whole::Has(steady.collect()) })
 }
 
-async fn fire(lab: &mut Lab, calls: &[Large], sessions: Sessions, release: Release, manner: Manner) -> Round {
+async fn fire(
+    lab: &mut Lab,
+    calls: &[Large],
+    sessions: Sessions,
+    release: Release,
+    behaviour: CallerBehaviour,
+) -> Round {
     let slots = if sessions == Sessions::Shared { 1 } else { calls.len() };
-    let call = |(place, large): (usize, &Large)| Call { manner, ..lab.call(place % slots, Arc::clone(&large.ask)) };
+    let call =
+        |(place, large): (usize, &Large)| Call { behaviour, ..lab.call(place % slots, Arc::clone(&large.request)) };
     let calls = calls.iter().enumerate().map(call).collect();
     let open = Step::OpenInTurn((0..slots).map(|slot| lab.opening(slot)).collect());
     let close = (sessions == Sessions::PerCall).then(|| Step::Close((0..slots).collect()));
-    let round =
-        lab.engine.run([open, Step::Fire { calls, release, closing: None }].into_iter().chain(close).collect()).await;
-    back_off(&round).await;
-    round
+    lab.run(Plan::new(
+        Purpose::trial_if(release != Release::Serial),
+        [open, Step::Fire { calls, release, closing: None }].into_iter().chain(close),
+    ))
+    .await
 }
 
-/// The first answer that is not whole, unless it is simply another call's, which the oracle will say.
-async fn torn(lab: &mut Lab, calls: &[Large], round: &Round) -> Option<Symptom> {
-    let is_whole = |lab: &Lab, large: &Large, exchange: &Exchange| {
-        Some(match &large.whole {
-            Whole::Holds(padding) => exchange.success()?.to_string().contains(padding),
-            Whole::Has(fields) => {
-                let reading = lab.oracle.read(exchange)?;
-                fields.iter().all(|field| reading.has(field))
-            }
-        })
-    };
+/// The first answer that is not whole. One that does not repeat its input must be whole again alone.
+async fn confirmed_damage(lab: &mut Lab, calls: &[Large], round: &Round) -> Option<Symptom> {
+    let symptom = damage(&lab.oracle, calls, round)?;
+    let large = &calls[symptom.victim?];
+    if let Whole::Has(_) = large.whole {
+        let again = lab.alone(&[Arc::clone(&large.request)], Alone::on_new(calls.len(), Purpose::Control)).await;
+        large.is_whole(&lab.oracle, &again.exchanges[0]).filter(|&whole| whole)?;
+    }
+    Some(symptom)
+}
+
+fn damage(oracle: &Oracle, calls: &[Large], round: &Round) -> Option<Symptom> {
     let index = calls
         .iter()
         .zip(&round.exchanges)
-        .position(|(large, exchange)| is_whole(lab, large, exchange) == Some(false))?;
-    let (large, exchange) = (&calls[index], &round.exchanges[index]);
+        .position(|(large, exchange)| large.is_whole(oracle, exchange) == Some(false))?;
+    let exchange = &round.exchanges[index];
     let replaced = exchange.success()?.to_string().matches('\u{fffd}').count();
-    if let Whole::Has(_) = large.whole {
-        let again = lab.alone(&[Arc::clone(&large.ask)], Alone::OnNew(calls.len())).await;
-        is_whole(lab, large, &again.exchanges[0]).filter(|&whole| whole)?;
-    }
-    let symptom = |kind, detail: String| Some(Symptom::certain(kind, Sign::Garbled, Some(index), detail));
-    match calls.iter().position(|other| is_whole(lab, other, exchange) == Some(true)) {
-        Some(owner) => Some(symptom(Kind::CrossedReply, "got another call's answer".into())?.from(Some(owner))),
+    let symptom = |kind, detail: String| Symptom::certain(kind, Sign::Garbled, Some(index), detail);
+    Some(match calls.iter().position(|other| other.is_whole(oracle, exchange) == Some(true)) {
+        Some(owner) => symptom(Kind::CrossedReply, "got another call's answer".into()).from(Some(owner)),
         None if replaced > 0 => {
             symptom(Kind::CorruptFrame, format!("got its text back with {replaced} replacement characters in it"))
         }
         None => symptom(Kind::CorruptFrame, "got an answer that does not match the text that it sent".into()),
+    })
+}
+
+impl Large {
+    /// None if the call has no answer to go by.
+    fn is_whole(&self, oracle: &Oracle, exchange: &Exchange) -> Option<bool> {
+        Some(match &self.whole {
+            Whole::Holds(padding) => exchange.success()?.to_string().contains(padding),
+            Whole::Has(fields) => {
+                let reading = oracle.read(exchange)?;
+                fields.iter().all(|field| reading.has(field))
+            }
+        })
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use serde_json::json;
+
+    use super::*;
+    use crate::checks::testing::{Tested, run_check};
+    use crate::transport::fake::{FakeServer, answer, error};
+
+    #[tokio::test(start_paused = true)]
+    async fn torn_text_is_accused_and_whole_text_cleared() {
+        let tearing = FakeServer::new(async |call| {
+            let reply = call.echo().await;
+            if call.peers().is_empty() {
+                reply
+            } else {
+                answer(json!({"text": call.text().as_str().unwrap().replacen('€', "\u{fffd}", 1)}))
+            }
+        });
+        assert_eq!(run_check(Check::Payload, tearing).await, Tested::Accused(Kind::CorruptFrame));
+        assert_eq!(run_check(Check::Payload, FakeServer::sound()).await, Tested::Cleared);
+    }
+
+    #[tokio::test(start_paused = true)]
+    async fn large_calls_that_fail_in_turn_too_prove_nothing() {
+        // The quota lasts until the large calls have been learnt.
+        let server = FakeServer::new(async |call| {
+            let is_spent = call.state().calls > 42;
+            if is_spent { error("out of credit") } else { call.echo().await }
+        });
+        assert_eq!(run_check(Check::Payload, server).await, Tested::Undecided(ReasonKind::ControlFailed));
     }
 }

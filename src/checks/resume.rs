@@ -1,61 +1,108 @@
 //! `resume`: a stream that is taken up again with `Last-Event-ID` replays only its own messages.
 
-use super::{Covered, Harm, Outcome, Proven, not_applicable};
-use crate::explain::Cause;
-use crate::judge::{Proof, Sign};
-use crate::lab::{Lab, back_off};
-use crate::plan::{Call, Manner, Step};
-use crate::run::Run;
-use crate::stats::Tally;
-use crate::vocabulary::{Kind, Transport};
+use super::Context;
+use super::conclusion::{Accusation, Checked, Conclusion, Trials, not_applicable};
+use crate::diagnose::Cause;
+use crate::discover::Lab;
+use crate::judge::{FailedRound, Oracle, Proof, Sign, Symptom};
+use crate::model::{Call, CallerBehaviour, Check, Kind, Plan, Purpose, Reply, Round, Step};
+use crate::protocol::TransportKind;
+use crate::scenario::Scenario;
 
-const NAME: &str = "resume";
+pub const NAME: &str = "resume";
 const ROUNDS: usize = 8;
 const CALLS: usize = 4;
 
-pub async fn check(run: &mut Run<'_>, lab: &mut Lab) -> Outcome {
+pub fn is_chosen(scenario: &Scenario) -> bool {
+    scenario.checks.include(Check::Resume, false)
+}
+
+pub async fn check(context: &mut Context<'_>, lab: &mut Lab) -> Checked {
     let advice = "leave resume out, or give the server an event store";
-    if lab.endpoint().transport != Transport::StreamableHttp || lab.endpoint().revision.is_modern() {
+    if lab.server().transport != TransportKind::StreamableHttp || lab.server().revision.is_modern() {
         return not_applicable("only Streamable HTTP before 2026-07-28 can resume a stream", advice);
     }
-    let (mut rate, mut example) = (Tally::default(), None);
+    let mut trials = Trials::default();
     for nth in 0..ROUNDS {
         // On separate sessions the ids are equal, since an event store may name streams after them.
         let (slots, common_id) = (if nth % 2 == 0 { 1 } else { CALLS }, lab.next_id());
         let mut calls = Vec::new();
         for place in 0..CALLS {
-            let manner = if nth % 4 < 2 { Manner::ResumeAfterwards } else { Manner::ResumeMidway };
-            let ask = lab.judgeable((nth / 4 + place) % lab.probes().len(), 0, place);
+            let behaviour = if nth % 4 < 2 { CallerBehaviour::ResumeAfterwards } else { CallerBehaviour::ResumeMidway };
+            let request = lab.judgeable((nth / 4 + place) % lab.probes().len(), 0, place);
             let id = if slots == 1 { lab.next_id() } else { common_id };
-            calls.push(Call { manner, ..Call::new(place % slots, id, ask) });
+            calls.push(Call { behaviour, ..Call::new(place % slots, id, request) });
         }
         let open = Step::OpenInTurn((0..slots).map(|slot| lab.opening(slot)).collect());
         // A server need not resume at all, so a call that then gets nothing is no fault, and not worth a long wait.
-        lab.engine.patience = lab.short_patience(CALLS) * 2;
-        let round = lab.engine.run(vec![open, Step::fire(calls)]).await;
-        lab.rest().await;
-        back_off(&round).await;
-        let was_replayed = |reply: &crate::history::Reply| {
-            reply.replayed.seen > 0 || (reply.resumed && (reply.end.success().is_some() || reply.side.seen > 0))
-        };
-        if !round.exchanges.iter().any(|exchange| was_replayed(&exchange.reply)) {
-            continue;
+        let plan = Plan::new(Purpose::Trial, [open, Step::fire(calls)]).within(lab.short_timeout(CALLS) * 2);
+        let round = lab.run(plan).await;
+        lab.close_sessions().await;
+        if round.exchanges.iter().any(|exchange| was_replayed(&exchange.reply)) {
+            context.current.count_calls(&round);
+            trials.add(foreign_replay(&lab.oracle, round));
         }
-        super::count_calls(run, &round);
-        let is_foreign = |symptom: &crate::judge::Symptom| {
-            let resumed = symptom.victim.is_some_and(|victim| round.exchanges[victim].reply.resumed);
-            symptom.sign == Sign::Replay || (resumed && symptom.kind.is_crossing() && symptom.proof == Proof::Certain)
-        };
-        let symptom = lab.oracle.judge(&round, None).symptoms.into_iter().find(is_foreign);
-        rate.add(symptom.is_some());
-        example = example.or(symptom.map(|symptom| Harm { round, symptom }));
     }
-    if rate.trials == 0 {
+    if trials.count() == 0 {
         return not_applicable("the server's streams have no event ids, or it replays nothing", advice);
     }
-    if let Some(harm) = &example {
-        Proven::new(NAME, Kind::StrayMessage, Cause::ReplayIgnoresStream, "On a resumed stream", harm, rate)
-            .report(run, lab);
+    let accusation = Accusation {
+        kind: Kind::StrayMessage,
+        cause: Cause::ReplayIgnoresStream,
+        circumstance: "On a resumed stream",
+        control: None,
+    };
+    Ok(Conclusion::new(
+        trials.count(),
+        "streams resumed in mid-call and afterwards",
+        trials.accuse(context, lab, accusation),
+    ))
+}
+
+fn was_replayed(reply: &Reply) -> bool {
+    reply.replayed.seen > 0 || (reply.resumed && (reply.outcome.success().is_some() || reply.side.seen > 0))
+}
+
+fn foreign_replay(oracle: &Oracle, round: Round) -> Option<FailedRound> {
+    let is_foreign = |symptom: &Symptom| {
+        let resumed = symptom.victim.is_some_and(|victim| round.exchanges[victim].reply.resumed);
+        symptom.sign == Sign::Replay || (resumed && symptom.kind.is_crossing() && symptom.proof == Proof::Certain)
+    };
+    let symptom = oracle.judge(&round, None).symptoms.into_iter().find(is_foreign)?;
+    Some(FailedRound { round, symptom })
+}
+
+#[cfg(test)]
+mod tests {
+    use serde_json::json;
+
+    use super::*;
+    use crate::checks::testing::{Tested, run_check};
+    use crate::model::Time;
+    use crate::transport::fake::{FakeServer, Incoming};
+
+    /// Each call logs its text. Asked for the stream again, the server sends the logs of the calls that it `replays`.
+    async fn tested(replays: fn(&Incoming) -> Vec<Call>) -> Tested {
+        let log =
+            |call: &Call| Ok(json!({"method": "notifications/message", "params": {"data": call.request.arguments}}));
+        let server = FakeServer::new(move |call| async move {
+            let mut reply = call.echo().await;
+            reply.side.push(Time::ZERO, log(&call.call), 0);
+            if call.call.behaviour == CallerBehaviour::ResumeAfterwards {
+                replays(&call).iter().for_each(|replayed| reply.replayed.push(Time::ZERO, log(replayed), 0));
+            }
+            reply
+        });
+        run_check(Check::Resume, server).await
     }
-    Ok(Covered { rounds: rate.trials, detail: "streams resumed in mid-call and afterwards".into() })
+
+    #[tokio::test(start_paused = true)]
+    async fn it_goes_by_whose_messages_are_replayed() {
+        assert_eq!(
+            tested(|call| call.peers().into_iter().map(|(_, peer)| peer).collect()).await,
+            Tested::Accused(Kind::StrayMessage)
+        );
+        assert_eq!(tested(|call| vec![call.call.clone()]).await, Tested::Cleared);
+        assert_eq!(tested(|_| Vec::new()).await, Tested::NotApplicable);
+    }
 }

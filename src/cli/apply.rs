@@ -1,10 +1,11 @@
 //! Lays flags over a scenario.
 
-use super::flags::{CallFlags, CredentialFlags, GateFlags, LayoutFlags, RoundFlags, ServerFlags};
+use super::flags::{CallFlags, CredentialFlags, GateFlags, LayoutFlags, LogFlags, RoundFlags, ServerFlags};
 use crate::error::{Error, Result};
-use crate::report::Gates;
-use crate::scenario::{Checks, Given, NamedCall, OAuth, Scenario, Target, Variables};
-use crate::scenario::{from_config, parse_call, parse_duration, parse_field, parse_rate, read_header_file};
+use crate::scenario::{
+    Baseline, Checks, Gates, Given, NamedCall, OAuth, Scenario, Target, Variables, from_config, parse_call,
+    parse_duration, parse_field, parse_rate, read_header_file,
+};
 
 /// Reads a flag's value, and names the flag in any error.
 pub fn of_flag<T>(flag: &str, value: Option<&String>, read: impl FnOnce(&str) -> Result<T>) -> Result<Option<T>> {
@@ -115,6 +116,13 @@ impl CredentialFlags {
     }
 }
 
+impl LogFlags {
+    pub fn apply(&self, scenario: &mut Scenario) {
+        scenario.trace = self.trace.clone().or(scenario.trace.take());
+        scenario.server_log = self.server_log.clone().or(scenario.server_log.take());
+    }
+}
+
 impl GateFlags {
     pub fn gates(&self) -> Result<Gates> {
         Ok(Gates {
@@ -122,7 +130,7 @@ impl GateFlags {
             assure: of_flag("--assure", self.assure.as_ref(), parse_rate)?,
             strict: self.strict,
             expected: Vec::new(),
-            baseline: self.baseline.as_deref().map(crate::saved::load_baseline).transpose()?,
+            baseline: self.baseline.as_deref().map(Baseline::load).transpose()?,
         })
     }
 }

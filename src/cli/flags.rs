@@ -79,6 +79,8 @@ pub struct RunFlags {
     pub gates: GateFlags,
     #[command(flatten)]
     pub outputs: OutputFlags,
+    #[command(flatten)]
+    pub logs: LogFlags,
 }
 
 #[derive(Args)]
@@ -114,6 +116,8 @@ pub struct ReplayFlags {
     pub credentials: CredentialFlags,
     #[command(flatten)]
     pub outputs: OutputFlags,
+    #[command(flatten)]
+    pub logs: LogFlags,
 }
 
 #[derive(Args)]
@@ -153,6 +157,8 @@ pub struct ClientFlags {
     pub gates: GateFlags,
     #[command(flatten)]
     pub outputs: OutputFlags,
+    #[command(flatten)]
+    pub logs: LogFlags,
 }
 
 #[derive(Args)]
@@ -301,4 +307,15 @@ pub struct OutputFlags {
     /// A baseline that allows what this run found
     #[arg(long, value_name = "FILE")]
     pub write_baseline: Option<PathBuf>,
+}
+
+#[derive(Args)]
+#[command(next_help_heading = "Logs (written as the run goes)")]
+pub struct LogFlags {
+    /// Every event on the wire, as JSON Lines
+    #[arg(long, value_name = "FILE")]
+    pub trace: Option<PathBuf>,
+    /// All that the started command prints
+    #[arg(long, value_name = "FILE")]
+    pub server_log: Option<PathBuf>,
 }

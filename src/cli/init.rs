@@ -3,17 +3,18 @@
 use std::io::Write;
 use std::path::Path;
 
+use super::bar::progress_bar;
+use super::destination::Destination;
 use super::flags::InitFlags;
 use super::output::{say, say_aside};
+use crate::checks::Stop;
 use crate::error::{Error, Result};
-use crate::progress::Progress;
+use crate::model::Verdict;
 use crate::render::export::header_variable;
 use crate::render::toml::{array, key, string};
-use crate::run::{Run, Stop};
-use crate::saved::Destination;
-use crate::secrets::REDACTED;
+use crate::run::Surroundings;
 use crate::text::{count, printable};
-use crate::vocabulary::Verdict;
+use crate::transport::LogFiles;
 
 pub async fn init(flags: &InitFlags) -> Result<u8> {
     let path = &flags.output;
@@ -24,29 +25,21 @@ pub async fn init(flags: &InitFlags) -> Result<u8> {
     }
     let mut scenario = flags.server.scenario()?;
     flags.credentials.apply(&mut scenario)?;
-    let (secrets, progress) = (scenario.secrets(), Progress::on_terminal());
-    let mut run =
-        Run::new(&scenario, &progress, &secrets).map_err(|error| error.map_text(|text| secrets.redact(text)))?;
+    let surroundings = Surroundings { progress: progress_bar(), logs: LogFiles::default() };
     let server = server_table(flags, path.parent().filter(|_| !is_printed).unwrap_or(Path::new("")));
-    let written = tokio::select! {
-        written = crate::scenario::init(&mut run, &server) => written,
-        () = crate::process::interrupted() => Err(crate::report::Doubt::new("it was interrupted", "run it again").into()),
-    };
-    run.clean_up().await;
-    progress.clear();
-    let (text, used) = match written {
+    let (text, used) = match crate::run::init(&scenario, &server, &surroundings).await {
         Ok(written) => written,
         Err(Stop::Mistake(error)) => return Err(error),
-        Err(Stop::Doubt(doubt)) => {
-            let lines = [format!("Nothing was written: {}", doubt.reason)]
+        Err(Stop::Inconclusive(reason)) => {
+            let lines = [format!("Nothing was written: {}", reason.what)]
                 .into_iter()
-                .chain(doubt.output)
-                .chain([format!("Next: {}", doubt.next)]);
-            lines.for_each(|line| say_aside(&(printable(&secrets.redact(&line)) + "\n")));
+                .chain(reason.output)
+                .chain([format!("Next: {}", reason.next)]);
+            lines.for_each(|line| say_aside(&(printable(&line) + "\n")));
             return Ok(Verdict::Inconclusive.exit_code());
         }
     };
-    let text = secrets.redact(&text).replace(REDACTED, "${MCP_SECRET}");
+
     if is_printed {
         say(&text);
         return Ok(0);

@@ -1,28 +1,36 @@
 //! The command line. Each subcommand returns its exit code; an error is exit code 2.
 
 mod apply;
+mod bar;
 mod demo;
+mod demo_server;
+mod destination;
 mod flags;
 mod init;
 mod output;
 mod replay;
+mod review;
 mod test;
 
 use std::process::ExitCode;
 
 use clap::{CommandFactory, Parser};
-
-use crate::error::{Error, Result};
-use crate::saved::Review;
 use flags::{Action, Cli, Document, ReportFlags};
 use output::{say, say_aside};
+use review::Review;
+
+use crate::checks::relay_if_asked;
+use crate::error::Result;
+use crate::report::report_schema;
+use crate::run::runtime;
+use crate::scenario::scenario_schema;
 
 const WRONG_INPUT: u8 = 2;
 
 /// The `mcp-crosstalk` program. It is public only so that the binary can call it.
 #[doc(hidden)]
 pub fn program_main() -> ExitCode {
-    if let Some(code) = crate::client::relay_if_asked() {
+    if let Some(code) = relay_if_asked() {
         return code;
     }
     let action = Cli::parse().action;
@@ -32,14 +40,6 @@ pub fn program_main() -> ExitCode {
         say_aside(&format!("{red}error{red:#}: {error}\n"));
         WRONG_INPUT
     }))
-}
-
-/// One thread does all I/O, so that a round's calls go out back to back; judging moves to another.
-pub(crate) fn runtime() -> Result<tokio::runtime::Runtime> {
-    let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build();
-    runtime.map_err(|problem| {
-        Error::new(format!("cannot start: {problem}")).help("raise the limit on open files (ulimit -n)")
-    })
 }
 
 async fn act(action: Action) -> Result<u8> {
@@ -52,8 +52,8 @@ async fn act(action: Action) -> Result<u8> {
         Action::Report(flags) => report(&flags),
         Action::Schema { of } => {
             let schema = match of {
-                Document::Scenario => crate::scenario::scenario_schema(),
-                Document::Report => crate::saved::report_schema(),
+                Document::Scenario => scenario_schema(),
+                Document::Report => report_schema(),
             };
             say(&format!("{schema:#}\n"));
             Ok(0)
@@ -68,7 +68,7 @@ async fn act(action: Action) -> Result<u8> {
 }
 
 fn report(flags: &ReportFlags) -> Result<u8> {
-    let (outputs, gates) = (flags.outputs.prepare()?, flags.gates.gates()?);
+    let (outputs, gates) = (flags.outputs.prepare_beside(&[])?, flags.gates.gates()?);
     let review = match &flags.trend {
         Some(folder) => Review::of_trend(folder, &gates)?,
         None => Review::of_reports(&flags.reports, flags.compare.as_deref(), &gates)?,

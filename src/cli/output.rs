@@ -3,11 +3,12 @@
 use std::io::Write;
 use std::path::PathBuf;
 
+use super::destination::Destination;
 use super::flags::OutputFlags;
 use crate::error::{Error, Result};
 use crate::render::{Format, terminal};
 use crate::report::Report;
-use crate::saved::Destination;
+use crate::scenario::Scenario;
 
 pub struct Outputs(Vec<(Format, Destination)>);
 
@@ -21,8 +22,10 @@ pub fn say_aside(text: &str) {
 }
 
 impl OutputFlags {
-    /// Refuses, before anything runs, a path that could not be written afterwards.
-    pub fn prepare(&self) -> Result<Outputs> {
+    /// Refuses, before anything runs, a path that could not be written afterwards, or that a scenario logs to.
+    pub fn prepare_beside(&self, scenarios: &[Scenario]) -> Result<Outputs> {
+        let logs: Vec<&PathBuf> =
+            scenarios.iter().flat_map(|scenario| scenario.trace.iter().chain(&scenario.server_log)).collect();
         let all = [
             (Format::Json, &self.json),
             (Format::Junit, &self.junit),
@@ -36,7 +39,7 @@ impl OutputFlags {
         let asked: Vec<(Format, &PathBuf)> =
             all.into_iter().filter_map(|(format, path)| Some((format, path.as_ref()?))).collect();
         for (place, (_, path)) in asked.iter().enumerate() {
-            if asked[..place].iter().any(|(_, earlier)| earlier == path) {
+            if asked[..place].iter().any(|(_, earlier)| earlier == path) || logs.contains(path) {
                 return Err(Error::new(format!("two outputs go to {}", path.display())).help("give each its own path"));
             }
         }
@@ -50,8 +53,10 @@ impl OutputFlags {
 
 impl Outputs {
     /// Writes everything, and returns the exit code.
-    pub fn deliver(&self, report: &Report) -> Result<u8> {
-        self.deliver_as(&terminal(report), |format| format.render(report)).map(|()| report.verdict.exit_code())
+    pub fn deliver(&self, (report, logged): (Report, Result<()>)) -> Result<u8> {
+        self.deliver_as(&terminal(&report), |format| format.render(&report))
+            .and(logged)
+            .map(|()| report.verdict.exit_code())
     }
 
     /// One file that cannot be written does not cost the others.

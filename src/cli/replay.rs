@@ -1,21 +1,22 @@
 //! `replay`.
 
 use super::flags::ReplayFlags;
+use crate::diagnose::named_calls;
 use crate::error::{Error, Result};
-use crate::explain::named_calls;
+use crate::model::{Check, Finding, Kind, Release};
 use crate::render::export::{header_variable, identity_variable};
-use crate::report::{Finding, Report};
+use crate::report::{Report, load};
 use crate::run::Mode;
 use crate::scenario::{Checks, Command, Given, Scenario, Target, Variables, parse_url};
 use crate::secrets::REDACTED;
 use crate::text::shell_line;
-use crate::vocabulary::{Check, Kind, Release};
+use crate::transport::is_loopback;
 
 pub async fn replay(flags: &ReplayFlags) -> Result<u8> {
-    let saved = crate::saved::load(&flags.report)?;
-    let parts = if saved.scenarios.is_empty() { std::slice::from_ref(&saved) } else { &saved.scenarios };
+    let saved = load(&flags.report)?;
+
     let mut scenarios = Vec::new();
-    for report in parts {
+    for report in saved.parts() {
         let mut checks: Vec<&str> = Vec::new();
         for finding in report.findings.iter().filter(|finding| finding.reproduction.is_some() || report.target.client) {
             // One run of a client, or of a check other than `crossing`, shows all that it found.
@@ -30,8 +31,8 @@ pub async fn replay(flags: &ReplayFlags) -> Result<u8> {
         let message = format!("{} holds no reproduction; its verdict is {}", flags.report.display(), saved.verdict);
         return Err(Error::new(message).help("give a report with a finding"));
     }
-    let outputs = flags.outputs.prepare()?;
-    outputs.deliver(&super::test::in_turn(&scenarios, Mode::Test, false).await?)
+    let outputs = flags.outputs.prepare_beside(&scenarios)?;
+    outputs.deliver(super::test::in_turn(&scenarios, Mode::Test, false).await?)
 }
 
 fn scenario(flags: &ReplayFlags, report: &Report, finding: &Finding) -> Result<Scenario> {
@@ -58,9 +59,10 @@ fn scenario(flags: &ReplayFlags, report: &Report, finding: &Finding) -> Result<S
         }
     }
     flags.rounds.apply(&mut scenario)?;
+    flags.logs.apply(&mut scenario);
     flags.credentials.apply(&mut scenario)?;
     // A report can come from anyone, so it does not get to choose where the environment's credentials go.
-    let is_local = |url: &String| parse_url(url).is_ok_and(|url| crate::wire::is_loopback(&url));
+    let is_local = |url: &String| parse_url(url).is_ok_and(|url| is_loopback(&url));
     if !flags.urls.is_empty() || scenario.target.urls.iter().all(is_local) {
         from_environment(&mut scenario, report)?;
     } else if scenario.identities.len() < report.target.identities.len()

@@ -3,9 +3,8 @@
 use super::fields::{Field, Key, Reading, value_at};
 use super::profile::Role;
 use super::{Oracle, Probe, Proof, Sign, Symptom, expectation};
-use crate::history::{Exchange, Round};
-use crate::plan::Ask;
-use crate::vocabulary::Kind;
+use crate::model::{Exchange, Kind, PLACEHOLDER, Request, Round};
+use crate::scenario::NamedCall;
 
 /// Matched characters from which chance is no explanation.
 const STRONG_WEIGHT: u32 = 6;
@@ -17,7 +16,7 @@ struct Case<'a> {
     round: &'a Round,
     readings: &'a [Option<Reading>],
     index: usize,
-    ask: &'a Ask,
+    request: &'a Request,
     probe: &'a Probe,
     reading: &'a Reading,
     reference: &'a [Field],
@@ -33,9 +32,10 @@ struct Match {
 /// Ok(true) if the answer is the call's own and could have been told from a peer's; Ok(false) if it proves nothing.
 pub fn attribute(oracle: &Oracle, round: &Round, readings: &[Option<Reading>], index: usize) -> Result<bool, Symptom> {
     let exchange = &round.exchanges[index];
-    let (ask, probe) = (&*exchange.call.ask, oracle.probe_of(exchange));
+    let (request, probe) = (&*exchange.call.request, oracle.probe_of(exchange));
     let Some(reading) = &readings[index] else { return Ok(false) };
-    let case = Case { oracle, round, readings, index, ask, probe, reading, reference: probe.profile.reference(ask) };
+    let case =
+        Case { oracle, round, readings, index, request, probe, reading, reference: probe.profile.reference(request) };
 
     if let Some(found) = case.foreign_marker() {
         return Err(case.crossing(found));
@@ -60,7 +60,7 @@ pub fn attribute(oracle: &Oracle, round: &Round, readings: &[Option<Reading>], i
     }
     // A field that is the same for every call may follow the load, as a count of running calls does.
     let telling = changed.iter().find(|field| probe.profile.role(field.key).is_some());
-    match telling.or(changed.first().filter(|_| changed.len() == case.reference.len() && ask.pooled.is_some())) {
+    match telling.or(changed.first().filter(|_| changed.len() == case.reference.len() && request.pooled.is_some())) {
         Some(field) => {
             let detail = "got an answer that is neither its own nor another call's";
             let symptom = Symptom::certain(Kind::WrongResult, Sign::Content, Some(index), detail);
@@ -73,39 +73,37 @@ pub fn attribute(oracle: &Oracle, round: &Round, readings: &[Option<Reading>], i
 impl Case<'_> {
     fn peers(&self) -> impl Iterator<Item = (usize, &Exchange)> {
         let is_peer =
-            |(index, peer): &(usize, &Exchange)| *index != self.index && !peer.call.ask.same_question(self.ask);
+            |(index, peer): &(usize, &Exchange)| *index != self.index && !peer.call.request.same_question(self.request);
         self.round.exchanges.iter().enumerate().filter(is_peer)
     }
 
     fn reference_of(&self, peer: &Exchange) -> &[Field] {
-        self.oracle.probe_of(peer).profile.reference(&peer.call.ask)
+        self.oracle.probe_of(peer).profile.reference(&peer.call.request)
     }
 
     fn can_tell_from(&self, peer: &Exchange) -> bool {
         let (profile, theirs) = (&self.probe.profile, self.reference_of(peer));
         let differs = |field: &Field| match profile.role(field.key) {
-            Some(Role::Echo) => peer.call.ask.marker != self.ask.marker,
+            Some(Role::Echo) => peer.call.request.marker != self.request.marker,
             _ => value_at(theirs, field.key).is_some_and(|their| their != field),
         };
         let other = self.oracle.probe_of(peer);
         self.reference.iter().any(differs)
-            || (self.ask.pooled.is_none() && !profile.unique.is_empty())
+            || (self.request.pooled.is_none() && !profile.unique.is_empty())
             || (!other.is_same_tool(self.probe) && !self.reference.is_empty() && self.reference != theirs)
             || self.probe.expectations().is_some_and(|ours| {
-                let is_marked =
-                    || format!("{:?}{:?}", ours.expect, ours.expect_text).contains(crate::marker::PLACEHOLDER);
-                let same = |theirs: &crate::scenario::NamedCall| {
-                    (&ours.expect, &ours.expect_text) == (&theirs.expect, &theirs.expect_text)
-                };
+                let is_marked = || format!("{:?}{:?}", ours.expect, ours.expect_text).contains(PLACEHOLDER);
+                let same =
+                    |theirs: &NamedCall| (&ours.expect, &ours.expect_text) == (&theirs.expect, &theirs.expect_text);
                 !other.expectations().is_some_and(same) || is_marked()
             })
     }
 
     fn crossing(&self, found: Match) -> Symptom {
-        let owner = found.owner.map(|owner| &self.round.exchanges[owner].call.ask);
+        let owner = found.owner.map(|owner| &self.round.exchanges[owner].call.request);
         let by_identity = self.probe.profile.role(found.key) == Some(Role::Identity);
         let (kind, detail) = match owner {
-            Some(owner) if owner.identity != self.ask.identity => {
+            Some(owner) if owner.identity != self.request.identity => {
                 (Kind::CrossedIdentity, "got another identity's answer")
             }
             None if by_identity => (Kind::CrossedIdentity, "got another identity's answer"),
@@ -120,7 +118,7 @@ impl Case<'_> {
     fn foreign_marker(&self) -> Option<Match> {
         let profile = &self.probe.profile;
         let found = self.reading.foreign.iter().filter_map(|&(key, marker)| {
-            let owner = self.round.exchanges.iter().position(|peer| peer.call.ask.marker == marker);
+            let owner = self.round.exchanges.iter().position(|peer| peer.call.request.marker == marker);
             let echoes = |probe: &Probe| probe.profile.role(key) == Some(Role::Echo);
             let is_theirs = owner.is_some_and(|owner| echoes(self.oracle.probe_of(&self.round.exchanges[owner])));
             let lacks_own = || self.reference.iter().any(|field| !self.reading.has(field)) || self.reference.is_empty();
@@ -146,7 +144,7 @@ impl Case<'_> {
     fn missed_expectation(&self, asker: &Exchange) -> Option<(String, String)> {
         let expected = self.oracle.probe_of(asker).expectations()?;
         let result = self.round.exchanges[self.index].success()?;
-        expectation::miss(expected, &self.oracle.markers.text(asker.call.ask.marker), result)
+        expectation::miss(expected, &self.oracle.markers.text(asker.call.request.marker), result)
     }
 
     fn meets_peers_expectation(&self) -> Option<Match> {
@@ -177,7 +175,7 @@ impl Case<'_> {
                 theirs.iter().filter(|field| self.reading.has(field)).filter(is_evidence).collect();
             let is_rare = |field: &&&Field| other.profile.role(field.key) != Some(Role::Varying);
             let weight = distinct_weight(matched.iter().filter(is_rare).map(|field| **field));
-            let is_sure = self.ask.pooled.is_some() && !self.probe.drifts;
+            let is_sure = self.request.pooled.is_some() && !self.probe.drifts;
             let key = matched.iter().min_by_key(|field| (self.is_in_text(field.key), u32::MAX - field.weight))?.key;
             Some(Match {
                 owner: Some(owner),
@@ -192,21 +190,22 @@ impl Case<'_> {
     /// Another identity's value, though no call of that identity with a known answer is in the round.
     fn other_identity(&self, changed: &[&Field]) -> Option<Match> {
         let profile = &self.probe.profile;
-        let mirrors = profile.pool.iter().filter(|entry| entry.ask.arguments == self.ask.arguments);
-        let mirrors = mirrors.map(|entry| (entry.ask.identity, entry.fields.as_slice()));
-        let constants = profile.pool.iter().map(|entry| (entry.ask.identity, profile.constants_of(entry.ask.identity)));
+        let mirrors = profile.pool.iter().filter(|entry| entry.request.arguments == self.request.arguments);
+        let mirrors = mirrors.map(|entry| (entry.request.identity, entry.fields.as_slice()));
+        let constants =
+            profile.pool.iter().map(|entry| (entry.request.identity, profile.constants_of(entry.request.identity)));
         changed.iter().filter(|field| profile.role(field.key).is_some()).find_map(|field| {
             let mut others =
-                mirrors.clone().chain(constants.clone()).filter(|(identity, _)| *identity != self.ask.identity);
+                mirrors.clone().chain(constants.clone()).filter(|(identity, _)| *identity != self.request.identity);
             let (identity, theirs) =
                 others.find(|(_, theirs)| value_at(theirs, field.key).is_some_and(|f| self.reading.has(f)))?;
-            let owner = self.peers().find(|(_, peer)| peer.call.ask.identity == identity).map(|(owner, _)| owner);
+            let owner = self.peers().find(|(_, peer)| peer.call.request.identity == identity).map(|(owner, _)| owner);
             let weight = value_at(theirs, field.key)?.weight;
             Some(Match {
                 owner,
                 key: field.key,
                 weight,
-                proof: proof(weight, self.ask.pooled.is_some() && !self.probe.drifts),
+                proof: proof(weight, self.request.pooled.is_some() && !self.probe.drifts),
             })
         })
     }
@@ -231,11 +230,11 @@ impl Case<'_> {
     /// Never-seen arguments have no known answer, but where every input has its own value, two must not share one.
     fn collision(&self) -> Option<Match> {
         let unique = &self.probe.profile.unique;
-        if self.ask.pooled.is_some() || unique.is_empty() {
+        if self.request.pooled.is_some() || unique.is_empty() {
             return None;
         }
         let ours = || unique.iter().filter_map(|&key| value_at(&self.reading.fields, key));
-        let asks_otherwise = |peer: &Exchange| peer.call.ask.arguments != self.ask.arguments;
+        let asks_otherwise = |peer: &Exchange| peer.call.request.arguments != self.request.arguments;
         let peers = self
             .peers()
             .filter(|(_, peer)| self.oracle.probe_of(peer).is_same_tool(self.probe) && asks_otherwise(peer));

@@ -5,12 +5,11 @@ use std::time::Duration;
 use serde_json::Value;
 
 use super::{Judgement, Oracle, Sign, Symptom};
-use crate::history::{End, Exchange, Overheard, Round, SessionNumber, describe_response, is_response};
-use crate::plan::Id;
-use crate::report::Doubt;
+use crate::model::{
+    Exchange, InconclusiveReason, Kind, Outcome, ReasonKind, Round, SessionNumber, UnsolicitedMessage, token_owner,
+};
+use crate::protocol::{Id, describe_response, is_response};
 use crate::text::{duration, shorten};
-use crate::vocabulary::Kind;
-use crate::wire::token_owner;
 
 struct Delivery<'a> {
     oracle: &'a Oracle,
@@ -29,20 +28,20 @@ pub fn judge(oracle: &Oracle, round: &Round, previous: Option<&Round>, judgement
             judgement.symptoms.extend(delivery.replayed(index, message));
         }
         let took_anothers = judgement.symptoms[before..].iter().any(|symptom| symptom.kind.is_crossing());
-        if matches!(exchange.reply.end, End::Empty | End::TimedOut(_)) && !exchange.walked_away() {
+        if matches!(exchange.reply.outcome, Outcome::Empty | Outcome::TimedOut(_)) && !exchange.walked_away() {
             match delivery.unanswered(index) {
                 Ok(Some(symptom)) => {
                     judgement.judged += 1;
                     judgement.symptoms.extend((!took_anothers).then_some(symptom));
                 }
                 Ok(None) => {}
-                Err(doubt) => judgement.doubts.push(doubt),
+                Err(reason) => judgement.reasons.push(reason),
             }
         }
     }
-    for overheard in &round.overheard {
-        match &overheard.frame.content {
-            Ok(message) => judgement.symptoms.extend(delivery.overheard(overheard, message)),
+    for unsolicited in &round.unsolicited {
+        match &unsolicited.frame.content {
+            Ok(message) => judgement.symptoms.extend(delivery.unsolicited(unsolicited, message)),
             Err(text) if round.all_answered() => judgement.notes.push(not_a_message(text)),
             Err(_) => {}
         }
@@ -63,10 +62,11 @@ impl Delivery<'_> {
     fn owner_of(&self, response: &Value, session: SessionNumber) -> Option<(Option<usize>, &Exchange)> {
         let id = Id::of(&response["id"])?;
         let markers = self.oracle.markers.find_in(response);
-        let unanswered = |exchange: &Exchange| !matches!(exchange.reply.end, End::Answered(_));
+        let unanswered = |exchange: &Exchange| !matches!(exchange.reply.outcome, Outcome::Answered(_));
         let candidates = self.exchanges().filter(|(_, exchange)| exchange.call.id == id);
-        candidates
-            .max_by_key(|(_, one)| (markers.contains(&one.call.ask.marker), one.session == session, unanswered(one)))
+        candidates.max_by_key(|(_, one)| {
+            (markers.contains(&one.call.request.marker), one.session == session, unanswered(one))
+        })
     }
 
     /// Within a session, a server may answer on a sibling's event stream: the rule against it is only a SHOULD.
@@ -86,7 +86,7 @@ impl Delivery<'_> {
             return symptom(Kind::DuplicateReply, Sign::Repeat, detail).filter(|_| !exchange.walked_away());
         }
         let owner = self.owner_of(message, exchange.session);
-        let is_answered = |exchange: &Exchange| matches!(exchange.reply.end, End::Answered(_));
+        let is_answered = |exchange: &Exchange| matches!(exchange.reply.outcome, Outcome::Answered(_));
         if owner
             .is_some_and(|(_, owner)| self.may_carry(exchange, owner) && !is_answered(owner) && !exchange.reply.resumed)
         {
@@ -102,12 +102,12 @@ impl Delivery<'_> {
     /// A stream that is asked for again may repeat its own messages, and no others.
     fn replayed(&self, index: usize, message: &Value) -> Option<Symptom> {
         let exchange = &self.round.exchanges[index];
-        let is_own_answer = matches!(&exchange.reply.end, End::Answered(answer) if answer == message);
+        let is_own_answer = matches!(&exchange.reply.outcome, Outcome::Answered(answer) if answer == message);
         if is_own_answer || exchange.reply.side.messages().any(|own| own == message) {
             return None;
         }
         let carried = |other: &Exchange| {
-            matches!(&other.reply.end, End::Answered(answer) if answer == message)
+            matches!(&other.reply.outcome, Outcome::Answered(answer) if answer == message)
                 || other.reply.side.messages().any(|theirs| theirs == message)
         };
         let (owner, _) = self.exchanges().find(|(_, other)| carried(other))?;
@@ -116,11 +116,11 @@ impl Delivery<'_> {
         Some(Symptom::certain(Kind::StrayMessage, Sign::Replay, Some(index), detail).from(owner))
     }
 
-    fn overheard(&self, overheard: &Overheard, message: &Value) -> Option<Symptom> {
-        let victim = self.round.exchanges.iter().position(|exchange| exchange.session == overheard.session);
+    fn unsolicited(&self, unsolicited: &UnsolicitedMessage, message: &Value) -> Option<Symptom> {
+        let victim = self.round.exchanges.iter().position(|exchange| exchange.session == unsolicited.session);
         let stray = |sign, detail: String| Symptom::certain(Kind::StrayMessage, sign, victim, detail);
         let tag = Id::of(&message["params"]["_meta"]["io.modelcontextprotocol/subscriptionId"]);
-        if let (Some(tag), Some(own)) = (&tag, &overheard.subscription)
+        if let (Some(tag), Some(own)) = (&tag, &unsolicited.subscription)
             && tag != own
         {
             let detail =
@@ -128,15 +128,15 @@ impl Delivery<'_> {
             return Some(stray(Sign::Subscription, detail));
         }
         if !is_response(message) {
-            return self.side_traffic(message, overheard.session, None).map(|symptom| Symptom { victim, ..symptom });
+            return self.side_traffic(message, unsolicited.session, None).map(|symptom| Symptom { victim, ..symptom });
         }
         // Some servers answer notifications, with no id; and a subscription may end with a response.
-        let id = Id::of(&message["id"]).filter(|id| Some(id) != overheard.subscription.as_ref())?;
+        let id = Id::of(&message["id"]).filter(|id| Some(id) != unsolicited.subscription.as_ref())?;
         let (id, shown) = (id.to_json(), describe_response(message));
-        Some(match self.owner_of(message, overheard.session) {
-            Some((_, owner)) if owner.session == overheard.session && owner.walked_away() => return None,
-            Some((own, owner)) if owner.session == overheard.session => match owner.reply.end {
-                End::Answered(_) => Symptom::certain(
+        Some(match self.owner_of(message, unsolicited.session) {
+            Some((_, owner)) if owner.session == unsolicited.session && owner.walked_away() => return None,
+            Some((own, owner)) if owner.session == unsolicited.session => match owner.reply.outcome {
+                Outcome::Answered(_) => Symptom::certain(
                     Kind::DuplicateReply,
                     Sign::Repeat,
                     own.or(victim),
@@ -182,16 +182,16 @@ impl Delivery<'_> {
             );
         }
         let markers = self.oracle.markers.find_in(&message["params"]);
-        let named = || self.exchanges().filter(|(_, exchange)| markers.contains(&exchange.call.ask.marker));
+        let named = || self.exchanges().filter(|(_, exchange)| markers.contains(&exchange.call.request.marker));
         if named().any(|(_, exchange)| is_ours(exchange.session, exchange.serial)) {
             return None;
         }
         // Pool calls are repeated by every session, so their markers prove nothing about a late message.
-        stray(named().find(|(_, exchange)| exchange.call.ask.pooled.is_none())?.0)
+        stray(named().find(|(_, exchange)| exchange.call.request.pooled.is_none())?.0)
     }
 
     /// What to make of a call that got no answer. An error means that it may only have been slow.
-    fn unanswered(&self, index: usize) -> Result<Option<Symptom>, Doubt> {
+    fn unanswered(&self, index: usize) -> Result<Option<Symptom>, InconclusiveReason> {
         let exchange = &self.round.exchanges[index];
         let is_its_answer =
             |message: &Value| is_response(message) && Id::of(&message["id"]).as_ref() == Some(&exchange.call.id);
@@ -200,7 +200,7 @@ impl Delivery<'_> {
             return Ok(None);
         }
         let on_session =
-            self.round.overheard.iter().filter(|heard| heard.session == exchange.session).map(|heard| &heard.frame);
+            self.round.unsolicited.iter().filter(|heard| heard.session == exchange.session).map(|heard| &heard.frame);
         let garbled =
             on_session.filter_map(|frame| frame.content.as_ref().err()).filter(|text| text.contains(['{', '}', '"']));
         let own = exchange.reply.side.kept.iter().filter_map(|frame| frame.content.as_ref().err());
@@ -208,28 +208,27 @@ impl Delivery<'_> {
             let detail = format!("got bytes that are no JSON-RPC message in place of its answer: {text}");
             return Ok(Some(Symptom::certain(Kind::CorruptFrame, Sign::Garbled, Some(index), detail)));
         }
-        let end = &exchange.reply.end;
-        let sign = match *end {
-            End::TimedOut(waited) if self.was_queueing(exchange, waited) => {
+        let outcome = &exchange.reply.outcome;
+        let sign = match *outcome {
+            Outcome::TimedOut(waited) if self.was_queueing(exchange, waited) => {
                 let reason = format!(
                     "calls ran past the timeout of {} while the server was still answering others",
                     duration(waited)
                 );
-                return Err(Doubt::new(reason, "raise --timeout, or lower --batch"));
+                return Err(ReasonKind::TooSlow.because(reason, "raise --timeout, or lower --batch"));
             }
-            End::TimedOut(_) => Sign::Hang,
+            Outcome::TimedOut(_) => Sign::Hang,
             _ => Sign::EmptyStream,
         };
         let what = if exchange.session == 0 { "could not open its session" } else { "was never answered" };
-        Ok(Some(Symptom::certain(Kind::LostReply, sign, Some(index), format!("{what}: {}", end.describe()))))
+        Ok(Some(Symptom::certain(Kind::LostReply, sign, Some(index), format!("{what}: {}", outcome.describe()))))
     }
 
     /// A server that takes calls in turn is slow, not faulty.
     fn was_queueing(&self, exchange: &Exchange, waited: Duration) -> bool {
         let overlapping =
             || self.round.exchanges.iter().filter(|other| other.sent < exchange.ended && other.ended > exchange.sent);
-        let answered_late =
-            |other: &Exchange| matches!(other.reply.end, End::Answered(_)) && other.latency() > waited / 2;
+        let answered_late = |other: &Exchange| other.reply.outcome.answer().is_some() && other.latency() > waited / 2;
         let progressed_late =
             exchange.reply.side.kept.last().is_some_and(|frame| frame.at > exchange.sent + waited / 2);
         let in_turn: Duration = overlapping().map(|other| self.oracle.probe_of(other).latency).sum();

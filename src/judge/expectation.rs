@@ -2,21 +2,17 @@
 
 use serde_json::Value;
 
-use crate::marker::{self, PLACEHOLDER};
+use crate::json;
+use crate::model::PLACEHOLDER;
+use crate::protocol::{structured, texts};
 use crate::scenario::NamedCall;
 use crate::text::shorten;
 
 /// The first expectation that `result` misses: its field, and a phrase on how.
 pub fn miss(expected: &NamedCall, marker: &str, result: &Value) -> Option<(String, String)> {
-    let blocks = ["content", "contents", "messages"].into_iter().filter_map(|list| result[list].as_array()).flatten();
-    let texts: Vec<&str> =
-        blocks.filter_map(|block| block["text"].as_str().or(block["content"]["text"].as_str())).collect();
-    // Before 2025-06-18 there was no structured content, and many tools still put their JSON in text.
-    let in_text = || texts.first().and_then(|text| serde_json::from_str::<Value>(text).ok());
-    let parsed = result.get("structuredContent").is_none().then(in_text).flatten();
-    let structured = parsed.as_ref().unwrap_or(&result["structuredContent"]);
+    let structured = structured(result);
     for (pointer, value) in &expected.expect {
-        let value = marker::replace(value, PLACEHOLDER, marker);
+        let value = json::replace(value, PLACEHOLDER, marker);
         let found = structured.pointer(pointer);
         if !found.is_some_and(|found| is_same(found, &value)) {
             let found = found.map_or("missing".to_owned(), |found| shorten(&found.to_string(), 120));
@@ -24,7 +20,7 @@ pub fn miss(expected: &NamedCall, marker: &str, result: &Value) -> Option<(Strin
         }
     }
     let mut wanted = expected.expect_text.iter().map(|text| text.replace(PLACEHOLDER, marker));
-    let absent = wanted.find(|wanted| !texts.iter().any(|text| text.contains(wanted)))?;
+    let absent = wanted.find(|wanted| !texts(result).any(|text| text.contains(wanted)))?;
     Some(("text".to_owned(), format!("its text lacks {:?}", shorten(&absent, 120))))
 }
 

@@ -9,7 +9,7 @@ use foldhash::HashMap;
 use foldhash::quality::FixedState;
 use serde_json::Value;
 
-use crate::marker::{self, Marker, Markers};
+use crate::model::{MARKER_LENGTH, Marker, Markers};
 
 const MOST_FIELDS: usize = 4000;
 /// Words of one text that get a field each; the rest share one.
@@ -141,7 +141,7 @@ impl Reader<'_> {
         if member.is_number() && ["elapsed", "took", "latency"].into_iter().any(times_itself) {
             return;
         }
-        if name.len() < marker::LENGTH || self.markers.find(name).next().is_none() {
+        if name.len() < MARKER_LENGTH || self.markers.find(name).next().is_none() {
             return self.within(hash(key, name), format_args!("/{name}"), |reader, key| reader.read(member, key));
         }
         self.within(hash(key, '*'), format_args!("/*"), |reader, key| {
@@ -160,7 +160,7 @@ impl Reader<'_> {
             self.unpacking -= 1;
             return;
         }
-        if text.len() >= marker::LENGTH {
+        if text.len() >= MARKER_LENGTH {
             self.read_mentions(text, key);
         }
         if !text.bytes().any(|byte| ends_word(byte.into())) {
@@ -208,7 +208,7 @@ impl Reader<'_> {
 
     fn add_value(&mut self, text: &str, key: Key, is_word: bool) {
         let (mut hasher, mut from, mut weight) = (FixedState::default().build_hasher(), 0, text.len());
-        if text.len() >= marker::LENGTH {
+        if text.len() >= MARKER_LENGTH {
             for (place, _) in self.markers.find(text) {
                 text[from..place.start].hash(&mut hasher);
                 (from, weight) = (place.end, weight - place.len());
@@ -246,13 +246,14 @@ fn looks_like_time(text: &str) -> bool {
 
 #[cfg(test)]
 mod tests {
-    use super::*;
     use serde_json::json;
+
+    use super::*;
 
     fn read(result: Value) -> (Reading, Labels) {
         let (markers, mut labels) = (Markers::new(1), Labels::default());
         let result = ["A", "B", "C"].iter().enumerate().fold(result, |result, (call, letter)| {
-            crate::marker::replace(&result, &format!("<{letter}>"), &markers.text(Marker::new(1, call)))
+            crate::json::replace(&result, &format!("<{letter}>"), &markers.text(Marker::new(1, call)))
         });
         (Reading::of(&json!({"result": result}), markers, Marker::new(1, 0), Some(&mut labels)), labels)
     }

@@ -1,6 +1,7 @@
 //! Judges a round's history. Nothing here has a clock, randomness or I/O.
 
 mod attribute;
+mod confirm;
 mod delivery;
 mod expectation;
 mod fields;
@@ -9,16 +10,13 @@ mod profile;
 #[cfg(test)]
 mod tests;
 
+pub use confirm::{Repeat, Ruling, confirm};
 pub use fields::{Field, Key, Labels, Reading};
 pub use probe::{Probe, Source, pointer_in};
 pub use profile::{Profile, Role, Sampled};
 
-use crate::history::{End, Exchange, Round};
-use crate::marker::Markers;
-use crate::refusal::sounds_like_a_refusal;
-use crate::report::Doubt;
-use crate::schema::Problem;
-use crate::vocabulary::{Kind, Revision};
+use crate::model::{Exchange, InconclusiveReason, Kind, Markers, Outcome, ReasonKind, Round, sounds_like_a_refusal};
+use crate::protocol::{Problem, Revision};
 
 /// All that is known about what a server should answer.
 #[derive(Clone)]
@@ -39,7 +37,7 @@ pub struct Judgement {
     pub judged: u64,
     pub refused: u64,
     /// Why some calls prove nothing either way.
-    pub doubts: Vec<Doubt>,
+    pub reasons: Vec<InconclusiveReason>,
     pub notes: Vec<String>,
 }
 
@@ -55,6 +53,12 @@ pub struct Symptom {
     /// The field that gave it away.
     pub key: Option<Key>,
     pub detail: String,
+}
+
+/// A round that went wrong, and how.
+pub struct FailedRound {
+    pub round: Round,
+    pub symptom: Symptom,
 }
 
 /// How a symptom showed, which diagnosis goes by.
@@ -102,9 +106,9 @@ impl Symptom {
     }
 
     pub fn error(kind: Kind, round: &Round, index: usize) -> Self {
-        let end = &round.exchanges[index].reply.end;
-        let sign = if matches!(end, End::Status(404, _)) { Sign::SessionGone } else { Sign::Error };
-        Self { proof: Proof::Weak, ..Self::certain(kind, sign, Some(index), format!("failed: {}", end.describe())) }
+        let outcome = &round.exchanges[index].reply.outcome;
+        let sign = if matches!(outcome, Outcome::Status(404, _)) { Sign::SessionGone } else { Sign::Error };
+        Self { proof: Proof::Weak, ..Self::certain(kind, sign, Some(index), format!("failed: {}", outcome.describe())) }
     }
 }
 
@@ -132,22 +136,24 @@ impl Oracle {
             }
             let is_crossed = matches!(&attributed, Some(Err(symptom)) if symptom.kind.is_crossing());
             let violated = !is_crossed && self.validate(exchange, index, &mut judgement);
-            match (attributed, &exchange.reply.end) {
+            match (attributed, &exchange.reply.outcome) {
                 (Some(Ok(told_apart)), _) => judgement.judged += u64::from(told_apart || violated),
                 (Some(Err(symptom)), _) => {
                     judgement.judged += 1;
                     judgement.symptoms.extend((!violated).then_some(symptom));
                 }
                 _ if exchange.walked_away() => {}
-                (None, End::Refused(_)) => judgement.refused += 1,
-                (None, End::OverLimit(what)) => {
-                    judgement.doubts.push(Doubt::new(what, "fix the server, which sent more than any real one does"));
+                (None, outcome) if outcome.refusal().is_some() => judgement.refused += 1,
+                (None, Outcome::OverLimit(what)) => {
+                    let next = "fix the server, which sent more than any real one does";
+                    judgement.reasons.push(ReasonKind::OverLimit.because(what, next));
                 }
-                (None, End::Overloaded(what)) => judgement.doubts.push(crate::lab::overloaded(what)),
-                (None, End::Answered(_) | End::Status(..) | End::Broken(_) | End::Gone(_)) => {
-                    judgement.errors.push(index)
+                (None, Outcome::Overloaded(what)) => {
+                    let next = "raise the limit on open files (ulimit -n), or lower --batch";
+                    judgement.reasons.push(ReasonKind::HarnessLimit.because(what, next));
                 }
-                (None, End::Empty | End::TimedOut(_) | End::Left) => {}
+                (None, Outcome::Empty | Outcome::TimedOut(_) | Outcome::Left) => {}
+                (None, _) => judgement.errors.push(index),
             }
         }
         judgement.symptoms.sort_by_key(|symptom| (symptom.kind, symptom.owner.is_none()));
@@ -156,20 +162,20 @@ impl Oracle {
 
     /// The fields of a call's answer, if it got one that can be judged.
     pub fn read(&self, exchange: &Exchange) -> Option<Reading> {
-        let End::Answered(response) = &exchange.reply.end else { return None };
+        let response = exchange.reply.outcome.answer()?;
         let is_usable = exchange.success().is_some() || self.probe_of(exchange).only_errors;
-        is_usable.then(|| Reading::of(response, self.markers, exchange.call.ask.marker, None))
+        is_usable.then(|| Reading::of(response, self.markers, exchange.call.request.marker, None))
     }
 
     pub fn probe_of(&self, exchange: &Exchange) -> &Probe {
-        &self.probes[exchange.call.ask.probe]
+        &self.probes[exchange.call.request.probe]
     }
 
     /// Some servers shed load with a result that is no error, and that the tool never gives alone.
     fn is_polite_refusal(&self, exchange: &Exchange, symptom: &Symptom) -> bool {
         let mut lone_answers = self.probes.iter().flat_map(|probe| &probe.profile.pool);
         (symptom.proof != Proof::Certain || symptom.kind == Kind::WrongResult)
-            && sounds_like_a_refusal(&exchange.reply.end.describe())
+            && sounds_like_a_refusal(&exchange.reply.outcome.describe())
             && !lone_answers.any(|entry| sounds_like_a_refusal(&entry.shown))
     }
 
@@ -184,7 +190,9 @@ impl Oracle {
             Some(Err(Problem::Invalid(why))) => format!("got a result that breaks the tool's outputSchema: {why}"),
             Some(Err(Problem::TooCostly)) => {
                 let reason = format!("the outputSchema of {} costs too much to check", probe.operation.name);
-                judgement.doubts.push(Doubt::new(reason, "simplify its references or patterns, or name other tools"));
+                judgement.reasons.push(
+                    ReasonKind::OverLimit.because(reason, "simplify its references or patterns, or name other tools"),
+                );
                 return false;
             }
         };

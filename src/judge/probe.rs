@@ -7,11 +7,10 @@ use rand::prelude::*;
 use serde_json::Value;
 
 use super::profile::Profile;
-use crate::arguments::Generator;
-use crate::marker::{self, Marker, Markers, PLACEHOLDER};
-use crate::plan::{Ask, Operation};
+use crate::json;
+use crate::model::{Marker, Markers, Operation, PLACEHOLDER, Request};
+use crate::protocol::{Generator, Schema};
 use crate::scenario::NamedCall;
-use crate::schema::Schema;
 
 #[derive(Clone)]
 pub struct Probe {
@@ -67,13 +66,19 @@ impl Probe {
     }
 
     /// New arguments. `index` is this probe's place among all probes.
-    pub fn ask(&self, index: usize, identity: usize, (markers, marker): (Markers, Marker), rng: &mut SmallRng) -> Ask {
+    pub fn request(
+        &self,
+        index: usize,
+        identity: usize,
+        (markers, marker): (Markers, Marker),
+        rng: &mut SmallRng,
+    ) -> Request {
         let arguments = match &self.source {
             Source::Generated(generator) => generator.generate(rng, &markers.text(marker)),
-            Source::Template(template) => marker::replace(template, PLACEHOLDER, &markers.text(marker)),
+            Source::Template(template) => json::replace(template, PLACEHOLDER, &markers.text(marker)),
             Source::OneOf(choices) => choices.choose(rng).cloned().unwrap_or_default(),
         };
-        Ask { operation: Arc::clone(&self.operation), arguments, marker, identity, probe: index, pooled: None }
+        Request { operation: Arc::clone(&self.operation), arguments, marker, identity, probe: index, pooled: None }
     }
 
     pub fn is_same_tool(&self, other: &Self) -> bool {

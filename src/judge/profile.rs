@@ -7,11 +7,11 @@ use foldhash::{HashMap, HashSet};
 
 use super::fields::{Field, Key, Labels, Reading, value_at};
 use super::pointer_in;
-use crate::plan::Ask;
+use crate::model::Request;
 
 /// One call made alone several times.
 pub struct Sampled {
-    pub ask: Arc<Ask>,
+    pub request: Arc<Request>,
     pub readings: Vec<Reading>,
     /// Its answer, for a person.
     pub shown: String,
@@ -37,7 +37,7 @@ pub struct Profile {
 
 #[derive(Clone)]
 pub struct Entry {
-    pub ask: Arc<Ask>,
+    pub request: Arc<Request>,
     /// Its steady fields, sorted by key.
     pub fields: Vec<Field>,
     pub shown: String,
@@ -78,7 +78,7 @@ impl Profile {
             let is_proven = |field: &Field| one.readings.len() > 1 || labels[&field.key].is_mention;
             let fields = one.readings.iter().take(1).flat_map(|reading| reading.fields.iter().copied());
             let fields = fields.filter(|field| !unsteady.contains(&field.key) && is_proven(field)).collect();
-            Entry { ask: Arc::clone(&one.ask), fields, shown: one.shown.clone() }
+            Entry { request: Arc::clone(&one.request), fields, shown: one.shown.clone() }
         };
         let pools: Vec<Vec<Entry>> = probes.iter().map(|probe| probe.iter().map(entry).collect()).collect();
         let roles = roles(&pools.iter().flatten().collect::<Vec<_>>(), labels);
@@ -90,7 +90,7 @@ impl Profile {
             let always = |key: &Key| readings().all(|reading| reading.value(*key).is_some());
             let is_json = |key: &Key| !labels[key].is_word && !labels[key].is_mention;
             let keys = readings().take(1).flat_map(|reading| reading.fields.iter().map(|field| field.key));
-            let of_identity = |identity| common(pool.iter().filter(move |entry| entry.ask.identity == identity));
+            let of_identity = |identity| common(pool.iter().filter(move |entry| entry.request.identity == identity));
             let is_unique = |key: &Key| roles[key] == Role::Unique && !labels[key].looks_like_time;
             Self {
                 constants: (0..identities).map(of_identity).collect(),
@@ -107,10 +107,10 @@ impl Profile {
     }
 
     /// The fields that this call's answer is known to have.
-    pub fn reference(&self, ask: &Ask) -> &[Field] {
-        match self.entry(ask) {
+    pub fn reference(&self, request: &Request) -> &[Field] {
+        match self.entry(request) {
             Some(entry) => &entry.fields,
-            None => self.constants_of(ask.identity),
+            None => self.constants_of(request.identity),
         }
     }
 
@@ -119,9 +119,10 @@ impl Profile {
     }
 
     /// The pool may have been calibrated again since the call was made, so its place there is checked.
-    pub fn entry(&self, ask: &Ask) -> Option<&Entry> {
-        let is_same = |entry: &&Entry| entry.ask.marker == ask.marker && entry.ask.identity == ask.identity;
-        self.pool.get(ask.pooled?).filter(is_same).or_else(|| self.pool.iter().find(is_same))
+    pub fn entry(&self, request: &Request) -> Option<&Entry> {
+        let is_same =
+            |entry: &&Entry| entry.request.marker == request.marker && entry.request.identity == request.identity;
+        self.pool.get(request.pooled?).filter(is_same).or_else(|| self.pool.iter().find(is_same))
     }
 
     pub fn role(&self, key: Key) -> Option<Role> {
@@ -143,14 +144,14 @@ impl Profile {
 
     /// Whether some field depends on who asks.
     pub fn tells_identities_apart(&self) -> bool {
-        let mirror = |a: &Entry, b: &Entry| a.ask.arguments == b.ask.arguments && a.fields != b.fields;
+        let mirror = |a: &Entry, b: &Entry| a.request.arguments == b.request.arguments && a.fields != b.fields;
         self.has_role(Role::Identity) || self.pool.iter().any(|a| self.pool.iter().any(|b| mirror(a, b)))
     }
 
     /// Whether some field shows that the answer is, in part, this call's own.
-    pub fn is_partly_own(&self, ask: &Ask, reading: &Reading) -> bool {
+    pub fn is_partly_own(&self, request: &Request, reading: &Reading) -> bool {
         let is_telling = |field: &&Field| matches!(self.role(field.key), Some(Role::Echo | Role::Unique));
-        self.reference(ask).iter().filter(is_telling).any(|field| reading.has(field))
+        self.reference(request).iter().filter(is_telling).any(|field| reading.has(field))
     }
 
     pub fn shows_others_at(&self, key: Key) -> bool {
@@ -187,15 +188,19 @@ fn roles(entries: &[&Entry], labels: &Labels) -> HashMap<Key, Role> {
     let role = |key: Key| {
         let value = |entry: &Entry| value_at(&entry.fields, key).map(|field| field.value);
         let values: HashSet<Option<u64>> = entries.iter().map(|entry| value(entry)).collect();
-        let by_identity: HashSet<_> = entries.iter().map(|entry| (entry.ask.identity, value(entry))).collect();
-        let identities: HashSet<usize> = entries.iter().map(|entry| entry.ask.identity).collect();
-        let questions: HashSet<String> = entries.iter().map(|entry| entry.ask.arguments.to_string()).collect();
-        match () {
-            () if labels[&key].is_mention => Some(Role::Echo),
-            () if values.len() == 1 => None,
-            () if by_identity.len() == identities.len() => Some(Role::Identity),
-            () if values.len() >= questions.len() && !values.contains(&None) => Some(Role::Unique),
-            () => Some(Role::Varying),
+        let by_identity: HashSet<_> = entries.iter().map(|entry| (entry.request.identity, value(entry))).collect();
+        let identities: HashSet<usize> = entries.iter().map(|entry| entry.request.identity).collect();
+        let questions: HashSet<String> = entries.iter().map(|entry| entry.request.arguments.to_string()).collect();
+        if labels[&key].is_mention {
+            Some(Role::Echo)
+        } else if values.len() == 1 {
+            None
+        } else if by_identity.len() == identities.len() {
+            Some(Role::Identity)
+        } else if values.len() >= questions.len() && !values.contains(&None) {
+            Some(Role::Unique)
+        } else {
+            Some(Role::Varying)
         }
     };
     keys.into_iter().filter_map(|key| Some((key, role(key)?))).collect()

@@ -1,17 +1,14 @@
 //! Handwritten and generated histories.
 
 use std::sync::Arc;
-use std::time::{Duration, Instant};
+use std::time::Duration;
 
 use proptest::prelude::*;
 use serde_json::{Value, json};
 
 use super::*;
-use crate::history::Overheard;
-use crate::marker::Marker;
-use crate::plan::{Ask, Call, Operation};
-use crate::schema::Schema;
-use crate::vocabulary::Method;
+use crate::model::{Call, Marker, Operation, Request, Time, UnsolicitedMessage};
+use crate::protocol::{Method, Schema};
 
 const POOL: usize = 8;
 
@@ -44,7 +41,7 @@ fn calibrated(tools: &[Tool]) -> Oracle {
         let mut labels = Labels::default();
         let mut sample = |n: usize| {
             let marker = Marker::new(index as u64, n);
-            let ask = Ask {
+            let request = Request {
                 operation: Arc::clone(&operation),
                 arguments: json!({"n": n}),
                 marker,
@@ -60,7 +57,7 @@ fn calibrated(tools: &[Tool]) -> Oracle {
                     Some(&mut labels),
                 )
             };
-            Sampled { readings: (0..3).map(read).collect(), ask: Arc::new(ask), shown: String::new() }
+            Sampled { readings: (0..3).map(read).collect(), request: Arc::new(request), shown: String::new() }
         };
         let sampled = (0..POOL).map(&mut sample).collect();
         let required: Vec<String> = answer(tools, index, 0, 0).as_object().unwrap().keys().cloned().collect();
@@ -79,18 +76,18 @@ fn calibrated(tools: &[Tool]) -> Oracle {
 }
 
 /// Call `n` on session `n + 1`, with id `n`.
-fn exchange(oracle: &Oracle, probe: usize, n: usize, end: End) -> Exchange {
-    let call = Call::new(n, n as i64, Arc::clone(&oracle.probes[probe].profile.pool[n].ask));
-    Exchange { session: n as u64 + 1, ..Exchange::unsent(call, end, Instant::now()) }
+fn exchange(oracle: &Oracle, probe: usize, n: usize, outcome: Outcome) -> Exchange {
+    let call = Call::new(n, n as i64, Arc::clone(&oracle.probes[probe].profile.pool[n].request));
+    Exchange { session: n as u64 + 1, ..Exchange::unsent(call, outcome, Time::ZERO) }
 }
 
-fn pair(oracle: &Oracle, first: End) -> Round {
-    let second = End::Answered(response(1, answer(&[POSITION], 0, 1, 99)));
+fn pair(oracle: &Oracle, first: Outcome) -> Round {
+    let second = Outcome::Answered(response(1, answer(&[POSITION], 0, 1, 99)));
     Round { exchanges: vec![exchange(oracle, 0, 0, first), exchange(oracle, 0, 1, second)], ..Round::default() }
 }
 
-fn own_answer() -> End {
-    End::Answered(response(0, answer(&[POSITION], 0, 0, 99)))
+fn own_answer() -> Outcome {
+    Outcome::Answered(response(0, answer(&[POSITION], 0, 0, 99)))
 }
 
 fn kinds(oracle: &Oracle, round: &Round) -> Vec<Kind> {
@@ -107,7 +104,7 @@ proptest! {
     ) {
         let tools = [POSITION, ECHO, LAYERS];
         let (oracle, owner) = (calibrated(&tools), |n: usize| owners[n].unwrap_or(n));
-        let delivered = |n: usize| End::Answered(response(n, answer(&tools, probes[owner(n)], owner(n), 500 + n)));
+        let delivered = |n: usize| Outcome::Answered(response(n, answer(&tools, probes[owner(n)], owner(n), 500 + n)));
         let exchanges = (0..POOL).map(|n| exchange(&oracle, probes[n], n, delivered(n))).collect();
         let judgement = oracle.judge(&Round { exchanges, ..Round::default() }, None);
         let found: Vec<_> = judgement.symptoms.iter().map(|symptom| (symptom.kind, symptom.victim, symptom.owner)).collect();
@@ -119,7 +116,7 @@ proptest! {
 #[test]
 fn answers_that_are_all_alike_are_not_counted_as_judged() {
     let oracle = calibrated(&[|_, _, _| json!({"status": "covered"})]);
-    let same = |n| exchange(&oracle, 0, n, End::Answered(response(n, json!({"status": "covered"}))));
+    let same = |n| exchange(&oracle, 0, n, Outcome::Answered(response(n, json!({"status": "covered"}))));
     let judgement = oracle.judge(&Round { exchanges: vec![same(0), same(1)], ..Round::default() }, None);
     assert_eq!((judgement.judged, judgement.symptoms.len()), (0, 0));
 }
@@ -127,7 +124,8 @@ fn answers_that_are_all_alike_are_not_counted_as_judged() {
 #[test]
 fn nobodys_answer_is_weak_evidence_and_a_broken_schema_is_certain() {
     let oracle = calibrated(&[POSITION]);
-    let judged = |content| oracle.judge(&pair(&oracle, End::Answered(response(0, content))), None).symptoms.remove(0);
+    let judged =
+        |content| oracle.judge(&pair(&oracle, Outcome::Answered(response(0, content))), None).symptoms.remove(0);
     let (wrong, invalid) = (judged(json!({"lon": 1.5, "served": 1})), judged(json!({"served": 1})));
     assert_eq!(
         [(wrong.kind, wrong.proof), (invalid.kind, invalid.proof)],
@@ -138,18 +136,18 @@ fn nobodys_answer_is_weak_evidence_and_a_broken_schema_is_certain() {
 #[test]
 fn a_missing_answer_is_lost_or_corrupt_unless_the_server_was_only_queueing() {
     let oracle = calibrated(&[POSITION]);
-    let mut round = pair(&oracle, End::Empty);
+    let mut round = pair(&oracle, Outcome::Empty);
     assert_eq!(kinds(&oracle, &round), [Kind::LostReply]);
-    round.exchanges[0].reply.side.push(Err("{\"jsonrpc\":".into()), 0);
+    round.exchanges[0].reply.side.push(Time::ZERO, Err("{\"jsonrpc\":".into()), 0);
     assert_eq!(kinds(&oracle, &round), [Kind::CorruptFrame]);
 
-    let mut slow = pair(&oracle, End::TimedOut(Duration::from_secs(10)));
+    let mut slow = pair(&oracle, Outcome::TimedOut(Duration::from_secs(10)));
     slow.exchanges[0].ended += Duration::from_secs(10);
     slow.exchanges[1].ended += Duration::from_secs(1);
     assert_eq!(kinds(&oracle, &slow), [Kind::LostReply]);
     slow.exchanges[1].ended += Duration::from_secs(8);
     let judgement = oracle.judge(&slow, None);
-    assert_eq!((judgement.symptoms.len(), judgement.doubts.len()), (0, 1));
+    assert_eq!((judgement.symptoms.len(), judgement.reasons.len()), (0, 1));
 }
 
 #[test]
@@ -166,9 +164,9 @@ fn a_message_is_stray_only_where_its_receiver_has_no_claim_to_it() {
         (response(0, json!({})), vec![Kind::DuplicateReply]),
     ] {
         let (mut on_own_stream, mut on_session) = (pair(&oracle, own_answer()), pair(&oracle, own_answer()));
-        on_own_stream.exchanges[0].reply.side.push(Ok(message.clone()), 0);
+        on_own_stream.exchanges[0].reply.side.push(Time::ZERO, Ok(message.clone()), 0);
         let frame = on_own_stream.exchanges[0].reply.side.kept[0].clone();
-        on_session.overheard.push(Overheard { slot: 0, session: 1, subscription: None, frame });
+        on_session.unsolicited.push(UnsolicitedMessage { slot: 0, session: 1, subscription: None, frame });
         assert_eq!(
             [kinds(&oracle, &on_own_stream), kinds(&oracle, &on_session)],
             [expected.clone(), expected],
@@ -180,6 +178,29 @@ fn a_message_is_stray_only_where_its_receiver_has_no_claim_to_it() {
 #[test]
 fn the_harnesss_own_overload_is_never_the_servers_fault() {
     let oracle = calibrated(&[POSITION]);
-    let judgement = oracle.judge(&pair(&oracle, End::Overloaded("no descriptors".into())), None);
-    assert_eq!((judgement.symptoms.len(), judgement.errors.len(), judgement.doubts.len()), (0, 0, 1));
+    let judgement = oracle.judge(&pair(&oracle, Outcome::Overloaded("no descriptors".into())), None);
+    assert_eq!((judgement.symptoms.len(), judgement.errors.len(), judgement.reasons.len()), (0, 0, 1));
+}
+
+/// Rules on a round in which call 0 got call 1's answer, giving these answers to the calls that are wished for.
+fn ruling(oracle: &Oracle, alone: [usize; 2]) -> Ruling {
+    let position = |n| response(0, answer(&[POSITION], 0, n, 99));
+    let round = pair(oracle, Outcome::Answered(position(1)));
+    let (symptom, mut repeats) = (oracle.judge(&round, None).symptoms.remove(0), Vec::new());
+    for n in alone {
+        let wish = confirm(oracle, &round, &symptom, &repeats).err().expect("it wants the call made alone");
+        assert_eq!(wish.request.arguments, json!({"n": 0}));
+        repeats.push(oracle.read(&exchange(oracle, 0, 0, Outcome::Answered(position(n)))));
+    }
+    confirm(oracle, &round, &symptom, &repeats).ok().expect("two repeats are enough")
+}
+
+#[test]
+fn a_match_stands_only_if_the_call_gets_its_old_answer_alone() {
+    let mut oracle = calibrated(&[POSITION]);
+    assert_eq!(ruling(&oracle, [0, 0]).symptom.unwrap().kind, Kind::CrossedReply);
+    let Ruling { symptom, lesson } = ruling(&oracle, [1, 1]);
+    assert!(symptom.is_none());
+    assert!(oracle.learn(lesson.unwrap())[0].starts_with("/lon of tool0 changed by itself"));
+    assert!(!oracle.probes[0].profile.tells_calls_apart());
 }

@@ -3,9 +3,9 @@
 use askama::Template;
 
 use super::markup::fill;
+use crate::model::{Finding, Verdict};
 use crate::report::Report;
 use crate::text::percent;
-use crate::vocabulary::Verdict;
 
 #[derive(Template)]
 #[template(path = "badge.svg")]
@@ -25,7 +25,9 @@ pub fn render(report: &Report) -> String {
         (Verdict::Fail, Some(fault)) if !fault.kind.is_crossing() => (fault.kind.to_string(), RED),
         (Verdict::Fail, _) => (crossed.unwrap_or_else(|| "fail".to_owned()), RED),
         (Verdict::Inconclusive, _) => ("inconclusive".to_owned(), "#666"),
-        (Verdict::Pass, _) if report.has_fault() => (crossed.unwrap_or_else(|| "known faults".to_owned()), AMBER),
+        (Verdict::Pass, _) if report.findings.iter().any(Finding::is_fault) => {
+            (crossed.unwrap_or_else(|| "known faults".to_owned()), AMBER)
+        }
         (Verdict::Pass, _) => {
             let bound = report.crossing.interval.map(|[_, high]| format!("pass, < {}", percent(high)));
             (bound.unwrap_or_else(|| "pass".to_owned()), "#1a7f37")

@@ -9,11 +9,11 @@ use serde_json::{Value, json};
 
 use super::export::{self, Export};
 use super::{markup, wording};
-use crate::report::{Report, Reproduction, ReproductionCall};
+use crate::model::{Check, Ids, Kind, Release, Reproduction, ReproductionCall, Sessions, rounds_to_catch};
+use crate::protocol::{Method, Revision, TransportKind};
+use crate::report::Report;
 use crate::secrets::REDACTED;
-use crate::stats::rounds_to_catch;
 use crate::text::{printable, shell_word, shorten};
-use crate::vocabulary::{Check, Ids, Kind, Method, Release, Revision, Sessions, Transport};
 
 const MARKER: &str = "{{marker}}";
 /// Every curl waits this long for its body, so that all have started by the time that the first one sends.
@@ -71,7 +71,7 @@ pub fn render(report: &Report) -> Result<String, String> {
         sessions: reproduction.calls.iter().map(session).collect(),
         calls: (0..reproduction.calls.len()).map(|index| call(reproduction, index)).collect(),
         modern,
-        sse: !modern && report.target.transport == Some(Transport::HttpSse),
+        sse: !modern && report.target.transport == Some(TransportKind::HttpSse),
         listen: !modern && finding.kind == Kind::StrayMessage,
         per_call: reproduction.sessions == Sessions::PerCall,
         serial: reproduction.release == Release::Serial,

@@ -1,7 +1,7 @@
 //! What the curl script and the exported scenario share: which reproduction, and where credentials come from.
 
-use super::wording;
-use crate::report::{Finding, Report, Reproduction};
+use crate::model::{Finding, Reproduction};
+use crate::report::Report;
 
 pub struct Export<'a> {
     /// The report itself or, in a folder's, the scenario that holds the finding.
@@ -16,16 +16,18 @@ pub fn candidates(report: &Report) -> Result<Vec<Export<'_>>, String> {
         return Err("the report is of a client, and only a server's faults can be exported".to_owned());
     }
     let mut exports = Vec::new();
-    for report in wording::parts(report) {
+    for report in report.parts() {
         for finding in &report.findings {
             exports.extend(finding.reproduction.as_ref().map(|reproduction| Export { report, finding, reproduction }));
         }
     }
     exports.sort_by_key(|export| (export.finding.accepted, !export.finding.is_fault()));
-    match () {
-        () if report.findings.is_empty() => Err("nothing was found, so there is no reproduction".to_owned()),
-        () if exports.is_empty() => Err("no finding has a reproduction".to_owned()),
-        () => Ok(exports),
+    if report.findings.is_empty() {
+        Err("nothing was found, so there is no reproduction".to_owned())
+    } else if exports.is_empty() {
+        Err("no finding has a reproduction".to_owned())
+    } else {
+        Ok(exports)
     }
 }
 

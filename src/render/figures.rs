@@ -1,7 +1,7 @@
 //! The geometry of the page's figures. Positions are percentages, so that figures stretch and their text does not.
 
 use super::wording;
-use crate::report::{Evidence, Growth, MatrixCell, Rate};
+use crate::model::{Evidence, Growth, MatrixCell, Rate};
 use crate::text::{percent, shorten};
 
 /// The height of a timeline's lane in pixels; page.css agrees.
@@ -71,10 +71,12 @@ impl Timeline {
         let span = calls.iter().map(|call| call.ended_ms).reduce(f64::max)?.max(0.1) * 1.04;
         let mut lanes = Vec::new();
         for (index, call) in calls.iter().enumerate() {
-            let class = match () {
-                () if call.fault.is_some() || evidence.victim == Some(index) => "wronged",
-                () if evidence.owner == Some(index) => "owner",
-                () => "bystander",
+            let class = if call.fault.is_some() || evidence.victim == Some(index) {
+                "wronged"
+            } else if evidence.owner == Some(index) {
+                "owner"
+            } else {
+                "bystander"
             };
             let start = position(call.sent_ms, span);
             let end = position(call.ended_ms, span).max(start + 0.5);

@@ -5,7 +5,8 @@ use askama::Template;
 use super::figures::{Matrix, Plot, Timeline, Whisker, rate_axis};
 use super::markup::{fill, rule_link};
 use super::wording;
-use crate::report::{Experiment, Rate, Report};
+use crate::model::{Experiment, Rate};
+use crate::report::Report;
 use crate::text::{percent, shorten};
 
 #[derive(Template)]

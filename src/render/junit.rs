@@ -6,13 +6,13 @@ use quick_junit::{NonSuccessKind, TestCase, TestCaseStatus, TestSuite};
 
 use super::screen::without_colour;
 use super::{terminal, wording};
-use crate::report::{Finding, Report};
+use crate::model::{Finding, Status, Verdict};
+use crate::report::Report;
 use crate::text::printable;
-use crate::vocabulary::{Status, Verdict};
 
 pub fn render(report: &Report) -> String {
     let mut all = quick_junit::Report::new("mcp-crosstalk");
-    all.set_time(time(report)).add_test_suites(wording::parts(report).iter().map(suite));
+    all.set_time(time(report)).add_test_suites(report.parts().iter().map(suite));
     all.to_string().expect("XML is written to memory")
 }
 
@@ -64,9 +64,9 @@ fn check_status(report: &Report, name: &str) -> TestCaseStatus {
 
 /// Failed gates and doubts belong to no one check, so the verdict is a case of its own.
 fn verdict_status(report: &Report) -> TestCaseStatus {
-    let doubts =
-        report.doubts.iter().flat_map(|doubt| [&doubt.reason].into_iter().chain(&doubt.output).chain([&doubt.next]));
-    let lines: Vec<String> = report.failed_gates.iter().chain(doubts).map(|line| printable(line)).collect();
+    let reasons =
+        report.reasons.iter().flat_map(|reason| [&reason.what].into_iter().chain(&reason.output).chain([&reason.next]));
+    let lines: Vec<String> = report.failed_gates.iter().chain(reasons).map(|line| printable(line)).collect();
     let kind = match report.verdict {
         Verdict::Pass => return TestCaseStatus::success(),
         Verdict::Fail => NonSuccessKind::Failure,

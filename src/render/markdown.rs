@@ -2,8 +2,8 @@
 
 use super::markup::{code, fenced, prose, rule_link, table};
 use super::wording;
-use crate::report::{CheckRun, Diagnosis, Finding, Report};
-use crate::vocabulary::Verdict;
+use crate::model::{Diagnosis, Finding, Verdict};
+use crate::report::{CheckRun, Report};
 
 /// Paragraphs, tables and other blocks, each already escaped.
 type Blocks = Vec<String>;
@@ -39,10 +39,10 @@ fn symbol(verdict: Verdict) -> &'static str {
 fn details(blocks: &mut Blocks, report: &Report) {
     blocks.push(format!("{}: {}", wording::role(report), code(&wording::target(report))));
     blocks.extend(report.failed_gates.iter().map(|gate| format!("**Gate failed:** {}", prose(gate))));
-    for doubt in &report.doubts {
-        blocks.push(format!("**Not proven:** {}", prose(&doubt.reason)));
-        blocks.extend((!doubt.output.is_empty()).then(|| fenced(&doubt.output)));
-        blocks.push(format!("**Next:** {}", prose(&doubt.next)));
+    for reason in &report.reasons {
+        blocks.push(format!("**Not proven:** {}", prose(&reason.what)));
+        blocks.extend((!reason.output.is_empty()).then(|| fenced(&reason.output)));
+        blocks.push(format!("**Next:** {}", prose(&reason.next)));
     }
     if !report.layouts.is_empty() {
         let heading = ["Sessions", "Protocol", "Crossed rounds", "Rate", "95% interval"];
@@ -74,6 +74,9 @@ fn explanation(finding: &Finding) -> Blocks {
     if let Some(evidence) = &finding.evidence {
         let lines = [("in", wording::setting(evidence))].into_iter().chain(wording::exchange(evidence));
         blocks.push(fenced(lines.map(|(label, text)| format!("{label:10} {text}"))));
+    }
+    if !finding.output.is_empty() {
+        blocks.extend(["What it printed around that round:".to_owned(), fenced(&finding.output)]);
     }
     blocks.extend(finding.diagnosis.iter().flat_map(|found| diagnosis(finding, found)));
     let reproduction = finding.reproduction.as_ref().map(|round| wording::reproduction(&finding.check, round));

@@ -6,7 +6,7 @@ use askama::Template;
 use askama::filters::{Escaper, Html};
 use serde::Serialize;
 
-use crate::report::Rule;
+use crate::model::Rule;
 use crate::text::{printable, shorten};
 
 /// The escaper of every HTML and SVG template; askama.toml names it.
@@ -32,15 +32,7 @@ pub fn rule_link(rule: &Rule) -> Option<&str> {
 /// JSON with the same value, in which no character can drive a terminal.
 pub fn json(value: &impl Serialize, pretty: bool) -> String {
     let text = if pretty { serde_json::to_string_pretty(value) } else { serde_json::to_string(value) };
-    let mut inert = String::new();
-    for character in text.expect("a report holds only JSON data").chars() {
-        if character >= '\u{7f}' && printable(character.encode_utf8(&mut [0; 4])).starts_with('\\') {
-            let _ = write!(inert, "\\u{:04x}", u32::from(character));
-        } else {
-            inert.push(character);
-        }
-    }
-    inert
+    crate::json::inert(&text.expect("a report holds only JSON data"))
 }
 
 /// One line of Markdown that reads as `text`, in a paragraph, a heading or a table's cell.

@@ -1,60 +1,44 @@
 //! Renderers. Each reads only the report, and treats every string in it as hostile.
+//!
+//! The library needs only the screen; files are written by the command line.
 
+use crate::report::Report;
+
+#[cfg(feature = "cli")]
 mod badge;
+#[cfg(feature = "cli")]
 mod curl;
 pub(crate) mod export;
+#[cfg(feature = "cli")]
 mod figures;
+#[cfg(feature = "cli")]
+mod format;
+#[cfg(feature = "cli")]
 mod html;
+#[cfg(feature = "cli")]
 mod junit;
+#[cfg(feature = "cli")]
 mod markdown;
+#[cfg(feature = "cli")]
 mod markup;
+#[cfg(feature = "cli")]
 mod scenario;
 mod screen;
+#[cfg(feature = "cli")]
 mod sheet;
+#[cfg(feature = "cli")]
+mod sheets;
 mod terminal;
-#[cfg(test)]
-pub(crate) mod tests;
+#[cfg(all(test, feature = "cli"))]
+mod tests;
 pub(crate) mod toml;
 pub(crate) mod wording;
 
-pub(crate) use figures::Plot;
+#[cfg(feature = "cli")]
+pub use format::Format;
+#[cfg(feature = "cli")]
 pub(crate) use sheet::Sheet;
 pub use terminal::terminal;
-
-use crate::report::{Baseline, Report};
-use crate::vocabulary::Verdict;
-
-/// A file that a report can be written as.
-#[derive(Clone, Copy, Debug, PartialEq)]
-pub enum Format {
-    Json,
-    Junit,
-    Markdown,
-    Html,
-    Badge,
-    Curl,
-    Scenario,
-    Baseline,
-}
-
-impl Format {
-    /// The file's text, or the reason why there is nothing to export.
-    pub fn render(self, report: &Report) -> Result<String, String> {
-        match self {
-            Self::Json => Ok(markup::json(report, true) + "\n"),
-            Self::Junit => Ok(junit::render(report)),
-            Self::Markdown => Ok(markdown::render(report)),
-            Self::Html => Ok(html::render(report)),
-            Self::Badge => Ok(badge::render(report)),
-            Self::Curl => curl::render(report),
-            Self::Scenario => scenario::render(report),
-            Self::Baseline if report.verdict == Verdict::Inconclusive => {
-                Err("an inconclusive run is no baseline".into())
-            }
-            Self::Baseline => Ok(markup::json(&Baseline::of(report), true) + "\n"),
-        }
-    }
-}
 
 impl std::fmt::Display for Report {
     fn fmt(&self, out: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {

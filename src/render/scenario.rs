@@ -4,10 +4,10 @@ use serde_json::Value;
 
 use super::export::{self, Export};
 use super::toml::{array, inline, key, string, table_or_json};
-use crate::report::{Report, ReproductionCall, Subject};
+use crate::model::{Check, ReproductionCall, rounds_to_catch};
+use crate::protocol::Method;
+use crate::report::{Report, Subject};
 use crate::secrets::REDACTED;
-use crate::stats::rounds_to_catch;
-use crate::vocabulary::{Check, Method};
 
 pub fn render(report: &Report) -> Result<String, String> {
     let Export { report, finding, reproduction } = export::candidates(report)?.remove(0);

@@ -6,7 +6,7 @@ use super::Format;
 use super::figures::Plot;
 use super::markup::{fill, prose, table};
 use super::screen::{BOLD, DIM, PLAIN, RED, Screen, verdict_style};
-use crate::vocabulary::Verdict;
+use crate::model::Verdict;
 
 #[derive(Template)]
 #[template(path = "sheet.html")]

@@ -4,9 +4,9 @@ use anstyle::Style;
 
 use super::screen::{BOLD, DIM, GREEN, PLAIN, RED, Screen, YELLOW, verdict_style};
 use super::wording;
-use crate::report::{Finding, Report};
+use crate::model::{Finding, Status, Verdict};
+use crate::report::Report;
 use crate::text::shorten;
-use crate::vocabulary::{Status, Verdict};
 
 /// The report with colour codes, ending in a newline.
 pub fn terminal(report: &Report) -> String {
@@ -104,6 +104,7 @@ fn finding_in_full(screen: &mut Screen, finding: &Finding) {
             screen.styled(&format!("  {label}"), DIM, &shorten(&text, 170), style);
         }
     }
+    output(screen, &finding.output);
     screen.gap();
     if let Some(diagnosis) = &finding.diagnosis {
         if !diagnosis.experiments.is_empty() {
@@ -126,6 +127,13 @@ fn finding_in_full(screen: &mut Screen, finding: &Finding) {
     screen.list("reproduce", finding.reproduction.as_ref().map(|round| wording::reproduction(&finding.check, round)));
 }
 
+/// What a started command printed.
+fn output(screen: &mut Screen, lines: &[String]) {
+    for (index, line) in lines.iter().enumerate() {
+        screen.verbatim(if index == 0 { "  output" } else { "" }, &format!("| {line}"));
+    }
+}
+
 fn checks(screen: &mut Screen, report: &Report) {
     for (index, check) in wording::checks_run(report).enumerate() {
         let status = if check.status == Status::Found { "found something" } else { check.status.as_str() };
@@ -145,13 +153,11 @@ fn remarks(screen: &mut Screen, report: &Report) {
     for note in &report.notes {
         screen.field("note", note);
     }
-    for doubt in &report.doubts {
+    for reason in &report.reasons {
         screen.gap();
-        screen.styled("not proven", YELLOW, &doubt.reason, PLAIN);
-        for (index, line) in doubt.output.iter().enumerate() {
-            screen.verbatim(if index == 0 { "  output" } else { "" }, &format!("| {line}"));
-        }
-        screen.styled("  next", GREEN, &doubt.next, PLAIN);
+        screen.styled("not proven", YELLOW, &reason.what, PLAIN);
+        output(screen, &reason.output);
+        screen.styled("  next", GREEN, &reason.next, PLAIN);
     }
     screen.gap();
     for gate in &report.failed_gates {

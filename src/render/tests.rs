@@ -5,9 +5,10 @@ use serde_json::{Value, json};
 
 use super::screen::without_colour;
 use super::{Format, terminal};
-use crate::report::{Doubt, Report, Subject};
+use crate::model::{InconclusiveReason, Rate, ReasonKind};
+use crate::protocol::{Revision, TransportKind};
+use crate::report::{Report, Subject, sample};
 use crate::text::printable;
-use crate::vocabulary::{Revision, Transport};
 
 const HOSTILE: [&str; 24] = [
     "<evil onload=x>",
@@ -36,21 +37,15 @@ const HOSTILE: [&str; 24] = [
     " ",
 ];
 
-/// A report of a server that crosses replies.
-pub fn sample() -> Report {
-    let mut report: Report = serde_json::from_str(include_str!("../../tests/samples/report-1.json")).unwrap();
-    report.conclude();
-    report
-}
-
 /// The sample with every part filled in, and hostile text in every string that a saved report could hold it in.
 fn hostile(seed: u64) -> Report {
     let mut report = sample();
     report.target = Subject { urls: vec![String::new()], command: vec![String::new()], ..report.target };
     (report.target.headers, report.target.identities) = (vec![String::new()], vec![String::new()]);
-    report.doubts.push(Doubt { output: vec![String::new(); 2], ..Doubt::new("", "") });
+    report.reasons.push(InconclusiveReason { output: vec![String::new(); 2], ..ReasonKind::Unknown.because("", "") });
     (report.scenario, report.notes, report.failed_gates) = (Some(String::new()), vec!["".into()], vec!["".into()]);
     let finding = &mut report.findings[0];
+    finding.output = vec![String::new(); 2];
     let rule = json!({"level": "", "text": "", "url": ""});
     finding.diagnosis.as_mut().unwrap().rule = serde_json::from_value(rule).unwrap();
     let reproduction = finding.reproduction.as_mut().unwrap();
@@ -129,7 +124,7 @@ fn hostile_text_survives_json_and_toml_unchanged() {
         assert_eq!(json["notes"], json!(report.notes));
         let scenario: Value = toml::from_str(&Format::Scenario.render(&report).unwrap()).unwrap();
         let call = &report.findings[0].reproduction.as_ref().unwrap().calls[0];
-        let escaped = crate::marker::map_values(&call.arguments, &|text| text.replace("${", "$${"));
+        let escaped = crate::json::map_values(&call.arguments, &|text| text.replace("${", "$${"));
         assert_eq!(scenario["call"][0]["arguments"], escaped);
         assert_eq!(scenario["server"]["url"], report.target.urls[0].replace("${", "$${"));
     }
@@ -163,7 +158,10 @@ sleep() { :; }
 #[test]
 fn an_inconclusive_run_is_green_in_no_format() {
     let mut report = Report::new(Subject { urls: vec!["http://a.invalid/mcp".into()], ..Subject::default() });
-    report.doubt(Doubt { output: vec!["Error: no such module".into()], ..Doubt::new("it exited", "start it by hand") });
+    report.add_reason(InconclusiveReason {
+        output: vec!["Error: no such module".into()],
+        ..ReasonKind::Unreachable.because("it exited", "start it by hand")
+    });
     report.conclude();
     assert!(Format::Junit.render(&report).unwrap().contains(r#"errors="1""#));
     assert!(Format::Badge.render(&report).unwrap().contains(">inconclusive<"));
@@ -176,7 +174,7 @@ fn an_inconclusive_run_is_green_in_no_format() {
 #[test]
 fn a_clean_run_states_the_bound_that_its_table_shows() {
     let mut report = Report { findings: Vec::new(), ..sample() };
-    report.layouts.iter_mut().for_each(|layout| layout.crossing = crate::report::Rate::new(0, 100));
+    report.layouts.iter_mut().for_each(|layout| layout.crossing = Rate::new(0, 100));
     report.conclude();
     let screen = without_colour(&terminal(&report));
     assert!(screen.contains("0% to 3.6%") && screen.contains("below 3.6%"), "{screen}");
@@ -188,7 +186,7 @@ fn a_clean_run_states_the_bound_that_its_table_shows() {
 fn a_stdio_fault_exports_as_a_scenario_but_not_for_curl() {
     let mut report = sample();
     let command = ["serve", "--token=[redacted]"].map(String::from).to_vec();
-    report.target = Subject { command, transport: Some(Transport::Stdio), ..Subject::default() };
+    report.target = Subject { command, transport: Some(TransportKind::Stdio), ..Subject::default() };
     report.findings[0].reproduction.as_mut().unwrap().calls[0].arguments = json!({"cursor": null});
     assert!(Format::Curl.render(&report).unwrap_err().contains("stdio"));
     let scenario: Value = toml::from_str(&Format::Scenario.render(&report).unwrap()).unwrap();

@@ -1,41 +1,80 @@
-//! Values written as TOML, each on one line.
+//! Values written as TOML, each on one line, so that it can be commented out. A server's text stays inert.
+
+use std::collections::BTreeMap;
+use std::fmt;
 
 use serde_json::Value;
+use toml_writer::{ToTomlKey, ToTomlValue, TomlKeyBuilder, TomlStringBuilder, TomlWrite, WriteTomlKey, WriteTomlValue};
 
-use super::markup::json;
+use crate::json;
+
+struct Inline<'a>(&'a Value);
+
+#[derive(PartialEq, Eq, PartialOrd, Ord)]
+struct Key<'a>(&'a str);
+
+impl WriteTomlKey for Key<'_> {
+    fn write_toml_key<W: TomlWrite + ?Sized>(&self, out: &mut W) -> fmt::Result {
+        let key = TomlKeyBuilder::new(self.0);
+        out.key(key.as_unquoted().unwrap_or(key.as_basic()))
+    }
+}
+
+impl WriteTomlValue for Inline<'_> {
+    fn write_toml_value<W: TomlWrite + ?Sized>(&self, out: &mut W) -> fmt::Result {
+        match self.0 {
+            Value::Null => Err(fmt::Error),
+            Value::Bool(switch) => out.value(switch),
+            Value::Number(number) if number.is_f64() => write!(out, "{number}"),
+            Value::Number(number) => out.value(number.as_i64().ok_or(fmt::Error)?),
+            Value::String(text) => out.value(TomlStringBuilder::new(text).as_basic()),
+            Value::Array(items) => out.value(items.iter().map(Inline).collect::<Vec<_>>()),
+            Value::Object(fields) => {
+                out.value(fields.iter().map(|(name, field)| (Key(name), Inline(field))).collect::<BTreeMap<_, _>>())
+            }
+        }
+    }
+}
 
 /// Arguments or expectations, in which nothing is taken for a variable.
 pub fn table_or_json(value: &Value) -> String {
-    let value = &crate::marker::map_values(value, &|text| text.replace("${", "$${"));
-    inline(value).filter(|_| value.is_object()).unwrap_or_else(|| string(&json(value, false)))
+    let value = &json::map_values(value, &|text| text.replace("${", "$${"));
+    inline(value).filter(|_| value.is_object()).unwrap_or_else(|| string(&value.to_string()))
 }
 
 /// None where TOML cannot hold the value: it has no null, and no integer past 63 bits.
 pub fn inline(value: &Value) -> Option<String> {
-    match value {
-        Value::Null => None,
-        Value::Number(number) if number.is_u64() && !number.is_i64() => None,
-        Value::Bool(_) | Value::Number(_) => Some(value.to_string()),
-        Value::String(text) => Some(string(text)),
-        Value::Array(items) => Some(array(items.iter().map(inline).collect::<Option<Vec<_>>>()?)),
-        Value::Object(fields) if fields.is_empty() => Some("{}".to_owned()),
-        Value::Object(fields) => {
-            let field = |(name, value): (&String, &Value)| Some(format!("{} = {}", key(name), inline(value)?));
-            Some(format!("{{ {} }}", fields.iter().map(field).collect::<Option<Vec<_>>>()?.join(", ")))
-        }
-    }
+    let mut text = String::new();
+    text.value(Inline(value)).ok().map(|()| json::inert(&text))
 }
 
 pub fn array(items: impl IntoIterator<Item = String>) -> String {
     format!("[{}]", items.into_iter().collect::<Vec<_>>().join(", "))
 }
 
-/// A JSON string is a TOML string too, once DEL is escaped.
 pub fn string(text: &str) -> String {
-    json(&text, false)
+    json::inert(&TomlStringBuilder::new(text).as_basic().to_toml_value())
 }
 
 pub fn key(name: &str) -> String {
-    let bare = |character: char| character.is_ascii_alphanumeric() || "-_".contains(character);
-    if !name.is_empty() && name.chars().all(bare) { name.to_owned() } else { string(name) }
+    json::inert(&Key(name).to_toml_key())
+}
+
+#[cfg(test)]
+mod tests {
+    use proptest::prelude::*;
+
+    use super::*;
+
+    proptest! {
+        #![proptest_config(crate::seeded_cases())]
+
+        #[test]
+        fn any_text_is_read_back_from_one_printable_line(name in "[a\"'\n\u{202e}. ]{0,4}", text in "(?s).{0,12}", number: f32) {
+            let value = serde_json::json!({name: [text, {"n": f64::from(number), "i": -3, "b": true}]});
+            let line = format!("v = {}", inline(&value).unwrap());
+            prop_assert_eq!(crate::text::printable(&line), line.clone());
+            prop_assert_eq!(&toml::from_str::<Value>(&line).unwrap()["v"], &value);
+        }
+    }
 }

@@ -1,16 +1,14 @@
 //! The sentences that several formats share. They hold a server's text as it came: each format escapes them.
 
 use crate::judge::pointer_in;
-use crate::report::{CallRecord, CheckRun, Evidence, Experiment, Finding, Layout, Percentiles, Report, Reproduction};
+use crate::model::{
+    CallRecord, Check, Evidence, Experiment, Finding, Ids, Layout, Percentiles, Release, Reproduction, Status, Verdict,
+};
+use crate::protocol::Method;
+use crate::report::{CheckRun, Report};
 use crate::text::{count, percent, shell_word, shorten, some_of};
-use crate::vocabulary::{Check, Ids, Method, Release, Status, Verdict};
 
 pub const NO_RULE: &str = "The specification is silent on this.";
-
-/// The reports that hold details: a folder's scenarios, or else the report itself.
-pub fn parts(report: &Report) -> &[Report] {
-    if report.scenarios.is_empty() { std::slice::from_ref(report) } else { &report.scenarios }
-}
 
 /// The scenario's name, or else the target's.
 pub fn title(report: &Report) -> String {
@@ -105,7 +103,7 @@ pub fn experiment_cells(tried: &Experiment) -> Vec<String> {
 
 /// What a clean run rules out. It is the top of the loosest interval, so that it agrees with the table.
 pub fn bound(report: &Report) -> Option<String> {
-    let clean = report.crossing.crossed_rounds == 0 && report.doubts.is_empty();
+    let clean = report.crossing.crossed_rounds == 0 && report.reasons.is_empty();
     let [_, high] = report.crossing.interval.filter(|_| clean)?;
     let assured =
         report.gates.assure.map(|limit| format!(" Every schedule meets --assure {} (one-sided).", percent(limit)));

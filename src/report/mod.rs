@@ -2,22 +2,28 @@
 //!
 //! Its JSON form is a promise. A field may be added, with a default, but never renamed or removed.
 
-mod finding;
-mod gates;
-mod reproduction;
+mod assemble;
+mod compare;
+mod load;
+mod merge;
+mod redact;
+mod trend;
+mod verdict;
 
 use std::time::SystemTime;
 
+pub(crate) use compare::{Change, Comparison, compare};
+pub(crate) use load::{load, report_schema};
+pub(crate) use merge::merge;
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
+pub(crate) use trend::{Trend, trend};
 
-pub use finding::Finding;
-pub(crate) use finding::{CallRecord, Diagnosis, Evidence, Experiment, Rule};
-pub(crate) use gates::{Baseline, Gates};
-pub(crate) use reproduction::{Reproduction, ReproductionCall, WireLine};
-
-use crate::stats;
-use crate::vocabulary::{Ids, Kind, Release, Revision, Sessions, Status, Transport, Verdict};
+use crate::model::{
+    Finding, Growth, InconclusiveReason, Kind, Latency, Layout, MOST_NOTES, MatrixCell, Rate, Status, ToolUse, Verdict,
+};
+use crate::protocol::TransportKind;
+use crate::scenario::{Gates, Scenario};
 
 pub(crate) const FORMAT: u32 = 1;
 
@@ -36,8 +42,8 @@ pub struct Report {
     /// The gravest first; one for each check and kind.
     pub(crate) findings: Vec<Finding>,
     /// Why nothing was proven. With no fault, any of these makes the verdict inconclusive.
-    #[serde(default)]
-    pub(crate) doubts: Vec<Doubt>,
+    #[serde(default, rename = "doubts")]
+    pub(crate) reasons: Vec<InconclusiveReason>,
     /// Gates that failed the run.
     #[serde(default)]
     pub(crate) failed_gates: Vec<String>,
@@ -84,51 +90,6 @@ pub struct Report {
     pub(crate) scenarios: Vec<Report>,
 }
 
-/// Crossed rounds out of all rounds. `rate` and `interval` are null where no round ran.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
-pub(crate) struct Rate {
-    pub rounds: u64,
-    pub crossed_rounds: u64,
-    #[serde(default)]
-    pub rate: Option<f64>,
-    /// The exact two-sided 95% interval.
-    #[serde(default)]
-    pub interval: Option<[f64; 2]>,
-}
-
-/// The rounds of one way to spread callers over sessions, in one protocol revision.
-#[derive(Clone, Debug, Serialize, Deserialize, JsonSchema)]
-pub(crate) struct Layout {
-    pub sessions: Sessions,
-    pub protocol: Revision,
-    #[serde(flatten)]
-    pub crossing: Rate,
-    /// Rounds with a fault of any kind.
-    #[serde(default)]
-    pub failed_rounds: u64,
-    /// The same rounds by schedule, since the rate depends on it.
-    #[serde(default)]
-    pub schedules: Vec<ScheduleRate>,
-}
-
-#[derive(Clone, Debug, Serialize, Deserialize, JsonSchema)]
-pub(crate) struct ScheduleRate {
-    pub ids: Ids,
-    pub release: Release,
-    #[serde(flatten)]
-    pub crossing: Rate,
-}
-
-/// A reason why nothing was proven, and what to do next.
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
-pub(crate) struct Doubt {
-    pub reason: String,
-    pub next: String,
-    /// The last lines that a started command printed.
-    #[serde(default, skip_serializing_if = "Vec::is_empty")]
-    pub output: Vec<String>,
-}
-
 #[derive(Clone, Debug, Serialize, Deserialize, JsonSchema)]
 pub(crate) struct CheckRun {
     pub name: String,
@@ -136,48 +97,6 @@ pub(crate) struct CheckRun {
     pub rounds: u64,
     /// What it covered, or why it did not run.
     pub detail: String,
-}
-
-#[derive(Clone, Debug, Serialize, Deserialize, JsonSchema)]
-pub(crate) struct ToolUse {
-    pub name: String,
-    pub used: bool,
-    /// How its answers are told apart, or why it was skipped.
-    pub reason: String,
-}
-
-/// How often `caller` got the answer meant for `owner`. Each is a tool, after its identity if there are any.
-#[derive(Clone, Debug, Serialize, Deserialize, JsonSchema)]
-pub(crate) struct MatrixCell {
-    pub caller: String,
-    pub owner: String,
-    pub count: u64,
-}
-
-#[derive(Clone, Debug, Serialize, Deserialize, JsonSchema)]
-pub(crate) struct Latency {
-    pub alone: Percentiles,
-    pub overlapped: Percentiles,
-}
-
-#[derive(Clone, Copy, Debug, Serialize, Deserialize, JsonSchema)]
-pub(crate) struct Percentiles {
-    pub p50_ms: f64,
-    pub p90_ms: f64,
-    pub p99_ms: f64,
-    pub max_ms: f64,
-}
-
-/// One resource of the server's process tree, sampled while sessions came and went.
-#[derive(Clone, Debug, Serialize, Deserialize, JsonSchema)]
-pub(crate) struct Growth {
-    /// `memory` (KiB), `descriptors`, `threads` or `children`.
-    pub resource: String,
-    /// The trend over the second half of the samples.
-    pub per_session: f64,
-    pub leaking: bool,
-    /// Pairs of finished sessions and the amount in use.
-    pub samples: Vec<[f64; 2]>,
 }
 
 /// What was tested. Credentials are never kept, only the names of their headers.
@@ -190,48 +109,28 @@ pub(crate) struct Subject {
     pub command: Vec<String>,
     /// The folder that the command ran in, if it was not the current one.
     pub cwd: Option<std::path::PathBuf>,
-    pub transport: Option<Transport>,
+    pub transport: Option<TransportKind>,
     /// The name and version that it gave for itself.
     pub software: Option<String>,
     pub headers: Vec<String>,
     pub identities: Vec<String>,
 }
 
-impl Rate {
-    pub fn new(crossed_rounds: u64, rounds: u64) -> Self {
-        let rate = (rounds > 0).then(|| crossed_rounds as f64 / rounds as f64);
-        Self { rounds, crossed_rounds, rate, interval: stats::interval(crossed_rounds, rounds) }
-    }
-
-    /// Counts one round. `rate` and `interval` wait for [`Report::conclude`], since they are slow to compute.
-    pub fn count(&mut self, crossed: bool) {
-        self.rounds += 1;
-        self.crossed_rounds += u64::from(crossed);
-    }
-}
-
-impl Layout {
-    pub fn new(sessions: Sessions, protocol: Revision) -> Self {
-        Self { sessions, protocol, crossing: Rate::default(), failed_rounds: 0, schedules: Vec::new() }
-    }
-
-    pub fn schedule(&mut self, ids: Ids, release: Release) -> &mut Rate {
-        let found = self.schedules.binary_search_by_key(&(ids, release), |known| (known.ids, known.release));
-        let index = found.unwrap_or_else(|index| {
-            self.schedules.insert(index, ScheduleRate { ids, release, crossing: Rate::default() });
-            index
-        });
-        &mut self.schedules[index].crossing
-    }
-}
-
-impl Doubt {
-    pub fn new(reason: impl Into<String>, next: impl Into<String>) -> Self {
-        Self { reason: reason.into(), next: next.into(), output: Vec::new() }
-    }
-}
-
 impl Subject {
+    pub fn of(scenario: &Scenario) -> Self {
+        let (target, command) = (&scenario.target, scenario.target.command.as_ref());
+        Self {
+            client: target.client.is_some(),
+            urls: target.urls.clone(),
+            command: command.map(|command| command.words.clone()).unwrap_or_default(),
+            cwd: command.and_then(|command| Some(command.cwd.as_ref()?.to_string_lossy().as_ref().into())),
+            transport: target.client,
+            software: None,
+            headers: target.headers.iter().map(|header| header.name.clone()).collect(),
+            identities: scenario.identities.iter().map(|identity| identity.name.clone()).collect(),
+        }
+    }
+
     /// The URLs, or else the command line.
     pub fn label(&self) -> String {
         if self.urls.is_empty() { crate::text::shell_line(&self.command) } else { self.urls.join(" ") }
@@ -281,7 +180,7 @@ impl Report {
             crossing: Rate::default(),
             layouts: Vec::new(),
             findings: Vec::new(),
-            doubts: Vec::new(),
+            reasons: Vec::new(),
             failed_gates: Vec::new(),
             checks: Vec::new(),
             tools: Vec::new(),
@@ -320,16 +219,30 @@ impl Report {
         all
     }
 
+    /// The reports that hold details: a folder's scenarios, or else this one.
+    pub(crate) fn parts(&self) -> &[Self] {
+        if self.scenarios.is_empty() { std::slice::from_ref(self) } else { &self.scenarios }
+    }
+
+    /// A tool is listed once, as used if any era or run used it.
+    fn list_tool(&mut self, tool: ToolUse) {
+        match self.tools.iter_mut().find(|listed| listed.name == tool.name) {
+            Some(listed) if tool.used => *listed = tool,
+            Some(_) => {}
+            None => self.tools.push(tool),
+        }
+    }
+
     pub(crate) fn note(&mut self, note: impl Into<String>) {
         let note = note.into();
-        if self.notes.len() < 40 && !self.notes.contains(&note) {
+        if self.notes.len() < MOST_NOTES && !self.notes.contains(&note) {
             self.notes.push(note);
         }
     }
 
-    pub(crate) fn doubt(&mut self, doubt: Doubt) {
-        if self.doubts.len() < 10 && self.doubts.iter().all(|known| known.next != doubt.next) {
-            self.doubts.push(doubt);
+    pub(crate) fn add_reason(&mut self, reason: InconclusiveReason) {
+        if self.reasons.iter().all(|known| (&known.what, &known.next) != (&reason.what, &reason.next)) {
+            self.reasons.push(reason);
         }
     }
 
@@ -337,23 +250,11 @@ impl Report {
         self.findings.iter_mut().find(|finding| finding.kind == kind && finding.check == check)
     }
 
-    /// Whether the run has already failed, so that it may be cut short. A fault that a gate may allow does not count.
-    pub(crate) fn has_fault(&self) -> bool {
-        self.findings.iter().any(|finding| finding.is_fault() && !self.gates.accept(finding, &self.scenario, 0.0))
-    }
-
-    pub(crate) fn count_crossing(&mut self, caller: &str, owner: &str, count: u64) {
-        match self.matrix.iter_mut().find(|cell| cell.caller == caller && cell.owner == owner) {
-            Some(cell) => cell.count += count,
-            None => self.matrix.push(MatrixCell { caller: caller.to_owned(), owner: owner.to_owned(), count }),
-        }
-    }
-
     /// Computes the rates from the counts, applies `self.gates` and gives the verdict. It can be run again.
     pub(crate) fn conclude(&mut self) {
         self.findings.sort_by_key(|finding| finding.kind);
         self.compute_rates();
-        gates::give_verdict(self);
+        verdict::give_verdict(self);
     }
 
     fn compute_rates(&mut self) {
@@ -371,4 +272,13 @@ impl Report {
         let rates = self.layouts.iter().map(|layout| layout.crossing);
         self.crossing = rates.reduce(|a, b| if badness(&b) > badness(&a) { b } else { a }).unwrap_or_default();
     }
+}
+
+/// The saved sample of format 1, for tests.
+#[cfg(test)]
+/// A report of a server that crosses replies.
+pub(crate) fn sample() -> Report {
+    let mut report: Report = serde_json::from_str(include_str!("../../tests/samples/report-1.json")).unwrap();
+    report.conclude();
+    report
 }

@@ -1,24 +1,23 @@
-//! One run from start to finish: reach the server, calibrate, run the checks, clean up, conclude.
+//! One run from start to finish: reach the server, run the checks, clean up, and derive the report.
 
-mod evidence;
-mod record;
+mod init;
+mod test_target;
 
 use std::sync::Arc;
-use std::time::{Duration, Instant};
 
-use serde_json::json;
+pub(crate) use init::init;
+pub use test_target::test_main;
 
-pub use evidence::Occasion;
-
-use crate::calibrate;
+use crate::checks::{Context, Stop, test_client, test_server};
 use crate::error::{Error, Result};
-use crate::lab::{Alone, Lab};
-use crate::marker::Markers;
+use crate::model::{InconclusiveReason, Markers, Purpose, ReasonKind};
 use crate::progress::Progress;
-use crate::report::{Doubt, Report, ToolUse};
+use crate::protocol::TransportKind;
+use crate::report::{Report, Subject};
 use crate::scenario::Scenario;
-use crate::vocabulary::Transport;
-use crate::wire::{self, Catalog, Endpoint, Launched, Wire};
+use crate::secrets::Secrets;
+use crate::text::milliseconds;
+use crate::transport::{LogFiles, Recorder, Transport, Wire, detect, raise_descriptor_limit};
 
 /// Tests a scenario's target and reports what was found.
 ///
@@ -29,250 +28,152 @@ use crate::wire::{self, Catalog, Endpoint, Launched, Wire};
 /// Only for a mistake in the scenario, such as a bad URL or an unknown tool. A server that is faulty or cannot be
 /// reached gives a [`Report`] that says so.
 pub async fn run(scenario: &Scenario) -> Result<Report> {
-    execute(scenario, Mode::Test, &Progress::default(), std::future::pending()).await
+    execute_alone(scenario, std::future::pending()).await
 }
 
 // Users spawn a run, so losing `Send` would break their programs.
 const _: fn(&'static Scenario) -> Box<dyn Send> = |scenario| Box::new(run(scenario));
 
 #[derive(Clone, Copy, PartialEq)]
+
 pub(crate) enum Mode {
     Test,
     /// List what would be called, and call nothing.
     DryRun,
 }
 
-/// The state of a run, kept outside its future so that an interrupted one still has a report and can clean up.
-pub(crate) struct Run<'a> {
-    pub scenario: &'a Scenario,
-    pub report: Report,
-    pub progress: &'a Progress,
-    pub wire: Arc<Wire>,
-    pub server: Option<Launched>,
-    /// What the server listed, in the first era that it was asked in.
-    pub catalog: Catalog,
-    started: Instant,
-    latencies: record::Latencies,
+/// What a run uses besides its scenario. The scenarios of a folder share it.
+pub(crate) struct Surroundings {
+    pub progress: Progress,
+    pub logs: LogFiles,
 }
 
-/// Why a run ends early.
-pub(crate) enum Stop {
-    Mistake(Error),
-    Doubt(Doubt),
+/// Kept outside a run's future, so that an interrupted one still has a report and can clean up.
+struct Run<'a> {
+    context: Context<'a>,
+    wire: Arc<Wire>,
+    secrets: Secrets,
+    transport: Option<TransportKind>,
 }
 
-impl From<Error> for Stop {
-    fn from(error: Error) -> Self {
-        Self::Mistake(error)
-    }
-}
-
-impl From<Doubt> for Stop {
-    fn from(doubt: Doubt) -> Self {
-        Self::Doubt(doubt)
-    }
+/// Runs a scenario with no progress bar, and with the logs that it names.
+async fn execute_alone(scenario: &Scenario, interrupted: impl Future<Output = ()>) -> Result<Report> {
+    let logs = LogFiles::of(std::slice::from_ref(scenario))?.remove(0);
+    let surroundings = Surroundings { progress: Progress::default(), logs };
+    let report = execute(scenario, Mode::Test, &surroundings, interrupted).await?;
+    surroundings.logs.flush().map(|()| report)
 }
 
 /// Runs until done or until `interrupted` resolves.
 pub(crate) async fn execute(
     scenario: &Scenario,
     mode: Mode,
-    progress: &Progress,
+    surroundings: &Surroundings,
     interrupted: impl Future<Output = ()>,
 ) -> Result<Report> {
-    let secrets = scenario.secrets();
-    let hide = |error: Error| error.map_text(|text| secrets.redact(text));
-    let mut run = Run::new(scenario, progress, &secrets).map_err(hide)?;
-    let stopped = tokio::select! {
-        stopped = Box::pin(run.work(mode)) => stopped,
-        () = interrupted => Err(Doubt::new("the run was interrupted", "run it again and let it finish").into()),
-    };
+    let (mut run, head) = (Run::new(scenario, surroundings)?, Report::new(Subject::of(scenario)));
+    let worked = until(interrupted, Box::pin(run.work(mode))).await;
     run.clean_up().await;
-    progress.clear();
-    match stopped {
-        Err(Stop::Mistake(error)) => return Err(hide(error)),
-        Err(Stop::Doubt(doubt)) => run.report.doubt(doubt),
+    match worked {
+        Err(Stop::Mistake(error)) => return Err(error.map_text(|text| run.secrets.redact(text))),
+        Err(Stop::Inconclusive(reason)) => run.context.current.reasons.push(reason),
         Ok(()) => {}
     }
-    let mut report = run.finish();
-    secrets.redact_report(&mut report);
-    Ok(report)
+    Ok(run.report(head))
+}
+
+async fn until<T>(
+    interrupted: impl Future<Output = ()>,
+    work: impl Future<Output = Result<T, Stop>>,
+) -> Result<T, Stop> {
+    tokio::select! {
+        worked = work => worked,
+        () = interrupted => Err(ReasonKind::Interrupted.because("the run was interrupted", "run it again and let it finish").into()),
+    }
+}
+
+/// One thread does all I/O, so that a round's calls go out back to back; judging moves to another.
+pub(crate) fn runtime() -> Result<tokio::runtime::Runtime> {
+    let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build();
+    runtime.map_err(|problem| {
+        Error::new(format!("cannot start: {problem}")).help("raise the limit on open files (ulimit -n)")
+    })
 }
 
 impl<'a> Run<'a> {
-    pub fn new(scenario: &'a Scenario, progress: &'a Progress, secrets: &crate::secrets::Secrets) -> Result<Self> {
-        scenario.validate()?;
+    fn new(scenario: &'a Scenario, Surroundings { progress, logs }: &'a Surroundings) -> Result<Self> {
+        let secrets = scenario.secrets();
+        let hide = |error: Error| error.map_text(|text| secrets.redact(text));
+        scenario.validate().map_err(hide)?;
         // Small enough to survive JSON tools that keep numbers as floats.
         let seed = scenario.seed.unwrap_or_else(|| rand::random::<u32>().into());
-        let mut report = Report::new(scenario.target.subject());
-        report.target.identities = scenario.identities.iter().map(|identity| identity.name.clone()).collect();
-        report.scenario = scenario.name.clone();
-        (report.gates, report.batch, report.seed) = (scenario.gates.clone(), scenario.batch, seed);
-        let wire = Wire::new(scenario, Markers::new(seed), secrets)?;
-        let (catalog, latencies) = Default::default();
-        Ok(Self { scenario, report, progress, wire, server: None, catalog, started: Instant::now(), latencies })
-    }
-
-    pub fn elapsed(&self) -> Duration {
-        self.started.elapsed()
+        let recorder = Recorder::new(secrets.clone(), logs.clone());
+        let wire = Wire::new(scenario, Markers::new(seed), &secrets, Arc::clone(&recorder)).map_err(hide)?;
+        Ok(Self {
+            context: Context::new(scenario, progress, recorder, seed),
+            wire,
+            secrets,
+            transport: scenario.target.client,
+        })
     }
 
     async fn work(&mut self, mode: Mode) -> Result<(), Stop> {
-        if self.scenario.target.client.is_some() {
-            return if mode == Mode::DryRun { Err(dry_run().into()) } else { crate::client::test(self).await };
+        let scenario = self.context.scenario;
+        if scenario.target.client.is_some() {
+            return if mode == Mode::DryRun { Err(dry_run()) } else { test_client(&mut self.context).await };
         }
-        crate::process::raise_descriptor_limit(4 * self.scenario.batch as u64 + 256);
-        let endpoints = self.reach().await?;
-        let (eras, mut labs) = (endpoints.len(), Vec::new());
-        for endpoint in endpoints {
-            let mut lab = Lab::new(endpoint, self.scenario.identities.len(), self.report.seed);
-            let catalog = self.list(&mut lab).await?;
-            let candidates = calibrate::choose(self.scenario, &catalog, lab.identities > 1)?;
-            if labs.is_empty() {
-                self.catalog = catalog;
-            }
-            if mode == Mode::DryRun {
-                return Err(self.list_candidates(&mut lab, &candidates).into());
-            }
-            crate::checks::run_first(self, &mut lab, &candidates, eras).await?;
-            // Two processes of one stdio server may not be able to run side by side.
-            lab.engine.close_from(0).await;
-            labs.push(lab);
-            if self.scenario.fail_fast && self.report.has_fault() {
-                break;
-            }
+        raise_descriptor_limit(4 * scenario.batch as u64 + 256);
+        let mut eras = self.reach().await?;
+        if mode == Mode::DryRun {
+            let (mut lab, candidates) = self.context.survey(eras.remove(0)).await?;
+            self.context.current.tools = candidates.iter().map(|candidate| candidate.preview(&mut lab)).collect();
+            return Err(dry_run());
         }
-        crate::checks::run_rest(self, &mut labs).await
+        test_server(&mut self.context, eras).await
     }
 
     /// Starts the server if that is ours to do, and finds the eras to test it in.
-    pub async fn reach(&mut self) -> Result<Vec<Arc<Endpoint>>, Doubt> {
-        self.progress.stage("reaching the server");
-        self.server = Launched::start(&self.wire).await?;
-        let mut endpoints = match wire::detect(&self.wire, self.scenario.protocol, &mut self.report.notes).await {
+    async fn reach(&mut self) -> Result<Vec<Arc<dyn Transport>>, InconclusiveReason> {
+        let context = &mut self.context;
+        context.begin("discovery");
+        context.progress.stage("reaching the server");
+        self.wire.start_server().await?;
+        let mut endpoints = match detect(&self.wire, context.scenario.protocol, &mut context.current.notes).await {
             Ok(endpoints) => endpoints,
-            Err(doubt) => return Err(self.with_output(doubt).await),
+            Err(reason) => return Err(self.wire.with_output(reason).await),
         };
-        if let Some(era) = self.scenario.era {
+        if let Some(era) = context.scenario.era {
             // The other era stands in only where the server no longer speaks the one that failed.
             endpoints.sort_by_key(|endpoint| endpoint.revision.is_modern() != era.is_modern());
             endpoints.truncate(1);
         }
-        self.report.target.transport = Some(endpoints[0].transport);
-        self.report.target.software = endpoints.iter().find_map(|endpoint| endpoint.software.clone());
-        Ok(endpoints)
+        self.transport = Some(endpoints[0].transport);
+        context.software = endpoints.iter().find_map(|endpoint| endpoint.software.clone());
+        Ok(endpoints.into_iter().map(|endpoint| endpoint as Arc<dyn Transport>).collect())
     }
 
-    /// What the server offers to its first identity, and any further tools that only others see.
-    pub async fn list(&mut self, lab: &mut Lab) -> Result<Catalog, Doubt> {
-        let mut catalog = Catalog::default();
-        for identity in 0..lab.identities {
-            let listed = async {
-                let opened = lab.open(lab.opening_as(0, identity)).await?;
-                lab.oracle.judge(&opened, None).notes.iter().for_each(|note| self.report.note(note));
-                let session = Arc::clone(lab.engine.session(0)?);
-                let listed = Catalog::fetch(&session, self.scenario.calls.is_empty() && identity == 0).await?;
-                let idle = if lab.endpoint().revision.is_modern() { "server/discover" } else { "ping" };
-                let asked = Instant::now();
-                // Only the time matters: an error for an unknown method is as quick as an answer.
-                let _ = session.request(idle, json!({}), Duration::from_millis(300)).await;
-                lab.baseline = asked.elapsed().min(Duration::from_millis(5));
-                Ok(listed)
-            };
-            match listed.await {
-                Ok(listed) if identity == 0 => catalog = listed,
-                Ok(mut listed) => {
-                    listed.tools.retain(|tool| !catalog.tools.contains(tool));
-                    catalog.tools.append(&mut listed.tools);
-                }
-                Err(end) => {
-                    let session = lab.engine.session(0).ok().map(Arc::as_ref);
-                    let mut doubt = wire::unreachable(lab.endpoint(), session, 0, &end).await;
-                    let who = self.scenario.identities.get(identity).map(|who| format!(" as {}", who.name));
-                    doubt.reason =
-                        format!("the tools could not be listed{}: {}", who.unwrap_or_default(), doubt.reason);
-                    return Err(self.with_output(doubt).await);
-                }
-            }
-            lab.rest().await;
-        }
-        Ok(catalog)
-    }
-
-    fn list_candidates(&mut self, lab: &mut Lab, candidates: &[calibrate::Candidate]) -> Doubt {
-        for candidate in candidates {
-            let example = candidate.attempts.as_ref().map(|attempts| {
-                let marker = (self.wire.markers, lab.next_marker());
-                let arguments = attempts[0][0].ask(0, 0, marker, &mut lab.rng).arguments.to_string();
-                format!("would be called with arguments like {}", crate::text::shorten(&arguments, 120))
-            });
-            let (used, reason) = (example.is_ok(), example.unwrap_or_else(Clone::clone));
-            self.list_tool(ToolUse { name: candidate.name.clone(), used, reason });
-        }
-        dry_run()
-    }
-
-    /// Whether a fresh server can be had: by starting its command again.
-    pub fn can_restart(&self) -> bool {
-        self.scenario.target.command.is_some()
-    }
-
-    /// Replaces the server's process with one that has seen no request.
-    pub async fn restart(&mut self, lab: &mut Lab) -> Result<(), Doubt> {
-        lab.engine.close_from(0).await;
-        if let Some(server) = self.server.take() {
-            server.stop().await;
-        }
-        self.server = Launched::start(&self.wire).await?;
-        Ok(())
-    }
-
-    /// Whether a call made alone on a new session succeeds, given a few tries.
-    pub async fn is_healthy(&mut self, lab: &mut Lab) -> bool {
-        for nth in 0..3 {
-            let ask = lab.judgeable(lab.slowest_probe(), 0, nth);
-            let round = lab.alone(&[ask], Alone::OnNew(0)).await;
-            match &round.exchanges[0].reply.end {
-                crate::history::End::TimedOut(_) => break,
-                _ if lab.oracle.read(&round.exchanges[0]).is_some() => return true,
-                _ => {}
-            }
-        }
-        false
-    }
-
-    /// Says so if the server's process has ended or its port has closed.
-    pub async fn death(&self, lab: &Lab, when: &str) -> Option<Doubt> {
-        let next = "find out from its own log why it ended; a crash under load is a fault to fix";
-        if lab.endpoint().transport == Transport::Stdio {
-            let process = lab.engine.session(0).ok()?.process()?;
-            tokio::time::timeout(Duration::from_millis(100), process.exited()).await.ok()?;
-            return Some(process.explain(Doubt::new(format!("the server's process ended {when}"), next)).await);
-        }
-        // A dying process closes its connections a moment before its port.
-        tokio::time::sleep(Duration::from_millis(20)).await;
-        let url = self.wire.dead_address().await?;
-        Some(self.with_output(Doubt::new(format!("the server stopped listening at {url} {when}"), next)).await)
-    }
-
-    pub async fn with_output(&self, doubt: Doubt) -> Doubt {
-        match &self.server {
-            Some(server) => server.process.explain(doubt).await,
-            None => doubt,
-        }
-    }
-
-    pub async fn clean_up(&mut self) {
-        self.progress.stage("closing sessions");
+    async fn clean_up(&mut self) {
+        self.context.stamp_findings().await;
+        self.context.progress.stage("closing sessions");
+        self.context.recorder.begin_check("clean-up");
+        self.context.recorder.begin_round(Purpose::Setup);
         self.wire.close_all().await;
-        if let Some(server) = self.server.take() {
-            server.stop().await;
-        }
+        self.context.progress.clear();
+    }
+
+    /// `head` says what was tested, and when.
+    fn report(&self, mut head: Report) -> Report {
+        let Context { scenario, seed, .. } = self.context;
+        (head.target.transport, head.target.software) = (self.transport, self.context.software.clone());
+        (head.scenario, head.gates, head.batch, head.seed) =
+            (scenario.name.clone(), scenario.gates.clone(), scenario.batch, seed);
+        head.seconds = milliseconds(self.context.recorder.now()).round() / 1e3;
+        head.with_outcomes(self.context.outcomes()).redacted(&self.secrets)
     }
 }
 
-fn dry_run() -> Doubt {
-    Doubt::new("this was a dry run: nothing was called", "run it again without --dry-run")
+fn dry_run() -> Stop {
+    ReasonKind::DryRun.because("this was a dry run: nothing was called", "run it again without --dry-run").into()
 }
 
 impl Drop for Run<'_> {

@@ -131,7 +131,9 @@ impl Entry<'_> {
         if let ([line], None) = (words.as_slice(), self.server["args"].get(0))
             && !Path::new(line).exists()
         {
-            words = line.split_whitespace().map(str::to_owned).collect();
+            // A backslash there is part of a path, and a lone quote part of a name.
+            words = shlex::split(&line.replace('\\', r"\\"))
+                .unwrap_or_else(|| line.split_whitespace().map(str::to_owned).collect());
         }
         let args = |entry: &mut Self, args: &Value| match args {
             Value::Array(_) => entry.words(args),
@@ -194,11 +196,13 @@ fn pairs(object: &Value) -> Result<Vec<(String, String)>> {
         .collect()
 }
 
+/// As Node.js reads one, like the clients that name it: a shell's rules would alter `$`, `\` and JSON in values.
 fn env_file(path: &Path) -> Result<Vec<(String, String)>> {
-    let text = read_text(path)?;
-    let lines = text.lines().map(str::trim).filter(|line| !line.starts_with('#'));
-    let pairs = lines.filter_map(|line| line.trim_start_matches("export ").split_once('='));
-    Ok(pairs.map(|(name, value)| (name.trim().to_owned(), value.trim().trim_matches(['"', '\'']).to_owned())).collect())
+    let mut pairs = Vec::new();
+    deno_dotenv::parse_env_content_hook(&read_text(path)?, &mut |name, value| {
+        pairs.push((name.to_owned(), value.to_owned()))
+    });
+    Ok(pairs)
 }
 
 #[cfg(test)]
@@ -247,5 +251,17 @@ mod tests {
             error.contains(":3:1") && error.contains("did you mean `args`") && !error.contains("hunter2"),
             "{error}"
         );
+    }
+
+    #[test]
+    fn a_whole_command_line_and_an_env_file_are_read_as_their_clients_read_them() {
+        let env = tempfile::NamedTempFile::new().unwrap();
+        let lines = "# note\r\nexport A=two words\r\nB='x # y' # note\r\nC=pa$$word\r\nD={\"k\":1}\r\nE=C:\\new\r\nF=\"1\r\n2\"\r\nstray\r\n";
+        std::fs::write(&env, lines).unwrap();
+        let config = serde_json::json!({"a": {"command": r#"C:\bin\node "my server.js""#, "envFile": env.path()}});
+        let command = read(&config.to_string(), None).unwrap().command.unwrap();
+        assert_eq!(command.words, [r"C:\bin\node", "my server.js"]);
+        let values: Vec<String> = command.env.iter().map(|(name, value)| format!("{name}={value}")).collect();
+        assert_eq!(values, ["A=two words", "B=x # y", "C=pa$$word", r#"D={"k":1}"#, r"E=C:\new", "F=1\n2"]);
     }
 }

@@ -1,4 +1,4 @@
-//! Reads text files as people save them: with a byte-order mark, CRLF or in UTF-16.
+//! Reads text files as people save them: with CRLF, and in UTF-8 or as a byte-order mark says.
 
 use std::path::Path;
 
@@ -10,33 +10,18 @@ pub fn read_text(path: &Path) -> Result<String> {
     let bytes = std::fs::read(path).map_err(|problem| {
         Error::new(format!("cannot read {}: {}", path.display(), problem.kind())).help("check the path")
     })?;
-    let text = decode(&bytes).map_err(|valid| {
-        Error::new(format!("{} is neither UTF-8 nor UTF-16", path.display()))
-            .at(Place::new(path, &valid, valid.len()))
-            .help("save it as UTF-8")
-    })?;
-    Ok(text.trim_start_matches('\u{feff}').replace("\r\n", "\n").replace('\r', "\n"))
-}
-
-/// An error holds the text up to the first byte that could not be read.
-fn decode(bytes: &[u8]) -> Result<String, String> {
-    // Without a mark, UTF-16 shows in the zero byte of its first character.
-    let unit: fn([u8; 2]) -> u16 = match bytes {
-        [0xff, 0xfe, ..] | [1..0x80, 0, ..] => u16::from_le_bytes,
-        [0xfe, 0xff, ..] | [0, 1..0x80, ..] => u16::from_be_bytes,
-        _ => {
-            let valid =
-                |problem: std::str::Utf8Error| String::from_utf8_lossy(&bytes[..problem.valid_up_to()]).into_owned();
-            return str::from_utf8(bytes).map(str::to_owned).map_err(valid);
-        }
+    let (text, encoding, is_malformed) = encoding_rs::UTF_8.decode(&bytes);
+    let refuse = |problem: &str, odd: char| {
+        let place = Place::new(path, &text, text.find(odd).unwrap_or(0)).unquoted();
+        Err(Error::new(format!("{} {problem}", path.display())).at(place).help("save it as UTF-8"))
     };
-    let (units, odd_byte) = bytes.as_chunks();
-    let mut text = String::new();
-    for character in char::decode_utf16(units.iter().copied().map(unit)) {
-        let Ok(character) = character else { return Err(text) };
-        text.push(character);
+    if is_malformed {
+        return refuse(&format!("is not valid {}", encoding.name()), char::REPLACEMENT_CHARACTER);
     }
-    if odd_byte.is_empty() { Ok(text) } else { Err(text) }
+    if text.contains('\0') {
+        return refuse("holds NUL characters, as UTF-16 without a byte-order mark does", '\0');
+    }
+    Ok(text.trim_start_matches('\u{feff}').replace("\r\n", "\n").replace('\r', "\n"))
 }
 
 /// Names what a paste from a chat or a word processor has left at a syntax error, since it is hard to see.
@@ -65,8 +50,9 @@ pub fn read_header_file(path: &Path, variables: &mut Variables) -> Result<Vec<He
 
 #[cfg(test)]
 mod tests {
-    use super::*;
     use proptest::prelude::*;
+
+    use super::*;
 
     proptest! {
         #![proptest_config(crate::seeded_cases())]
@@ -76,7 +62,8 @@ mod tests {
             let saved = format!("{mark}{}", text.replace('\n', &ending));
             let utf16 = |bytes: fn(u16) -> [u8; 2]| saved.encode_utf16().flat_map(bytes).collect::<Vec<u8>>();
             let file = tempfile::NamedTempFile::new().unwrap();
-            for bytes in [saved.clone().into_bytes(), utf16(u16::to_le_bytes), utf16(u16::to_be_bytes)] {
+            let marked = [utf16(u16::to_le_bytes), utf16(u16::to_be_bytes)].into_iter().filter(|_| !mark.is_empty());
+            for bytes in marked.chain([saved.clone().into_bytes()]) {
                 std::fs::write(&file, bytes).unwrap();
                 prop_assert_eq!(&read_text(file.path()).unwrap(), &text);
             }
@@ -91,7 +78,14 @@ mod tests {
     }
 
     #[test]
-    fn another_encoding_is_refused_at_its_first_odd_byte() {
-        assert_eq!(decode(b"a\nMand\xe9"), Err("a\nMand".to_owned()));
+    fn another_encoding_is_refused_by_name_at_its_first_odd_byte() {
+        let file = tempfile::NamedTempFile::new().unwrap();
+        for (bytes, words) in
+            [(&b"a\nMand\xe9"[..], ["not valid UTF-8", ":2:5"]), (b"a\0=\0", ["without a byte-order mark", ":1:2"])]
+        {
+            std::fs::write(&file, bytes).unwrap();
+            let error = read_text(file.path()).unwrap_err().to_string();
+            assert!(words.iter().all(|word| error.contains(word)), "{error}");
+        }
     }
 }

@@ -9,10 +9,12 @@ use toml::{Spanned, Value};
 use super::format::{self, Case, File};
 use super::reader::{Reader, written};
 use super::values::parse_pointer;
-use super::{Checks, Command, Header, NamedCall, OAuth, Scenario, Target, Variables};
-use super::{from_config, parse_duration, parse_rate, parse_url, read_header_file, read_text};
+use super::{
+    Baseline, Checks, Command, Header, NamedCall, OAuth, Scenario, Target, Variables, from_config, parse_duration,
+    parse_rate, parse_transport, parse_url, read_header_file, read_text,
+};
 use crate::error::{Error, Result};
-use crate::vocabulary::{Method, Transport};
+use crate::protocol::{Method, TransportKind};
 
 /// A server named on the command line, which takes the place of the file's.
 #[derive(Default)]
@@ -105,9 +107,10 @@ impl Reader<'_> {
         scenario.gates.expected = self.maybe(&file.expect_findings, Self::names)?.unwrap_or_default();
         scenario.gates.max_rate = self.maybe(&file.max_rate, |reader, value| parse_rate(&reader.scalar(value)?))?;
         scenario.gates.assure = self.maybe(&file.assure, |reader, value| parse_rate(&reader.scalar(value)?))?;
-        scenario.gates.baseline =
-            self.maybe(&file.baseline, |reader, path| crate::saved::load_baseline(&reader.path_of(path)?))?;
+        scenario.gates.baseline = self.maybe(&file.baseline, |reader, path| Baseline::load(&reader.path_of(path)?))?;
 
+        scenario.trace = self.maybe(&file.trace, |reader, path| reader.path_of(path))?;
+        scenario.server_log = self.maybe(&file.server_log, |reader, path| reader.path_of(path))?;
         scenario.ignore = self.maybe(&file.ignore, Self::fields)?.unwrap_or_default();
         let name_place = file.tool.as_ref().map(|tools| self.place(tools.span()));
         let tools = self.maybe(&file.tool, Self::list)?.unwrap_or_default();
@@ -174,9 +177,9 @@ impl Reader<'_> {
     }
 
     fn client(&mut self, client: &format::Client) -> Result<Target> {
-        let transport = self.maybe(&client.transport, |_, name| crate::client::parse_transport(name))?;
+        let transport = self.maybe(&client.transport, |_, name| parse_transport(name))?;
         let command = Some(self.command(Some(&client.command), &client.env, &client.cwd)?);
-        Ok(Target { command, client: transport.or(Some(Transport::StreamableHttp)), ..Target::default() })
+        Ok(Target { command, client: transport.or(Some(TransportKind::StreamableHttp)), ..Target::default() })
     }
 
     fn command(

@@ -6,7 +6,8 @@ use schemars::JsonSchema;
 use serde::Deserialize;
 use toml::{Spanned, Value};
 
-use crate::vocabulary::{Check, Kind, Revision, Sessions};
+use crate::model::{Check, Kind, Sessions};
+use crate::protocol::Revision;
 
 pub const FORMAT: u32 = 1;
 
@@ -98,6 +99,13 @@ pub struct File {
     /// A file of known findings.
     #[schemars(with = "Option<String>")]
     pub baseline: Option<Text>,
+    /// A file for every event on the wire, as JSON Lines.
+    #[schemars(with = "Option<String>")]
+    pub trace: Option<Text>,
+    /// A file for all that the started command prints.
+    #[serde(alias = "server-log")]
+    #[schemars(with = "Option<String>")]
+    pub server_log: Option<Text>,
     pub server: Option<Server>,
     #[schemars(with = "Option<Client>")]
     pub client: Option<Spanned<Client>>,

@@ -5,31 +5,33 @@ mod encoding;
 mod file;
 mod folder;
 mod format;
-mod init;
+mod gates;
 mod reader;
+mod saved;
 mod target;
 mod values;
 mod variables;
 
 use std::collections::BTreeMap;
+use std::path::PathBuf;
 use std::time::Duration;
-
-use serde_json::Value;
 
 pub(crate) use config::from_config;
 pub(crate) use encoding::{read_header_file, read_text};
 pub(crate) use file::{Given, is_skipped};
 pub(crate) use folder::scenario_files;
 pub(crate) use format::scenario_schema;
-pub(crate) use init::init;
+pub(crate) use gates::{Baseline, Gates, Known};
+pub(crate) use saved::read_saved;
+use serde_json::Value;
 pub use target::Target;
 pub(crate) use target::{Command, Header, OAuth, parse_url};
-pub(crate) use values::{parse_call, parse_duration, parse_field, parse_rate};
+pub(crate) use values::{parse_call, parse_duration, parse_field, parse_rate, parse_transport};
 pub(crate) use variables::Variables;
 
 use crate::error::{Error, Place, Result};
-use crate::report::{Gates, Reproduction};
-use crate::vocabulary::{Check, Method, Revision, Sessions};
+use crate::model::{Check, Reproduction, Sessions};
+use crate::protocol::{Method, Revision};
 
 /// Three base-36 digits of a marker number the calls of a round.
 const LARGEST_BATCH: usize = 10_000;
@@ -58,6 +60,8 @@ pub struct Scenario {
     pub(crate) timeout: Duration,
     pub(crate) seed: Option<u64>,
     pub(crate) gates: Gates,
+    pub(crate) trace: Option<PathBuf>,
+    pub(crate) server_log: Option<PathBuf>,
     /// When replaying a report, a revision of the era to test in.
     pub(crate) era: Option<Revision>,
     /// The round to repeat, when replaying a report.
@@ -114,11 +118,21 @@ impl Checks {
     pub fn parse<'a>(names: impl IntoIterator<Item = &'a str>) -> Result<Self> {
         let (all, names): (Vec<&str>, Vec<&str>) = names.into_iter().partition(|name| name.trim() == "all");
         let named: Vec<Check> = names.into_iter().map(str::parse).collect::<Result<_>>()?;
-        Ok(match () {
-            () if !all.is_empty() => Self::All,
-            () if named.is_empty() => Self::Default,
-            () => Self::Named(named),
+        Ok(if !all.is_empty() {
+            Self::All
+        } else if named.is_empty() {
+            Self::Default
+        } else {
+            Self::Named(named)
         })
+    }
+
+    pub fn include(&self, check: Check, by_default: bool) -> bool {
+        match self {
+            Self::Default => by_default,
+            Self::All => true,
+            Self::Named(named) => named.contains(&check),
+        }
     }
 }
 
@@ -143,6 +157,8 @@ impl Scenario {
             timeout: Duration::from_secs(10),
             seed: None,
             gates: Gates::default(),
+            trace: None,
+            server_log: None,
             era: None,
             replay: None,
         }
@@ -221,6 +237,10 @@ impl Scenario {
         }
     }
 
+    pub(crate) fn identity_name(&self, identity: usize) -> Option<String> {
+        self.identities.get(identity).map(|identity| identity.name.clone())
+    }
+
     pub(crate) fn secrets(&self) -> crate::secrets::Secrets {
         let secrets = self.target.secrets();
         for Identity { name, headers } in &self.identities {
@@ -253,6 +273,16 @@ impl Scenario {
             }
             _ if self.identities.len() > self.batch => {
                 refuse("there are more identities than calls in a round", "raise the batch to the number of identities")
+            }
+            _ if self.server_log.is_some() && self.target.command.is_none() => refuse(
+                "a server log needs a command that the harness starts",
+                "give it after `--`, or leave the log out",
+            ),
+            _ if self.trace.is_some() && self.trace == self.server_log => {
+                refuse("the trace and the server log go to one file", "give each its own path")
+            }
+            _ if [&self.trace, &self.server_log].into_iter().flatten().any(|path| path.as_os_str() == "-") => {
+                refuse("a log cannot go to `-`", "give a file, or /dev/stderr")
             }
             _ if self.read_back.is_some() && self.calls.is_empty() => refuse(
                 "a read-back needs writes to look for",

@@ -5,9 +5,8 @@ use std::path::PathBuf;
 use url::Url;
 
 use crate::error::{Error, Result};
-use crate::report::Subject;
+use crate::protocol::TransportKind;
 use crate::secrets::{Secrets, sounds_secret};
-use crate::vocabulary::Transport;
 
 /// The server to test.
 #[derive(Clone, Default)]
@@ -24,7 +23,7 @@ pub struct Target {
     /// The running server's process, for the leak check.
     pub(crate) pid: Option<u32>,
     /// Set when `command` is a client under test: the transport to offer it.
-    pub(crate) client: Option<Transport>,
+    pub(crate) client: Option<TransportKind>,
     /// Values that came from the environment or a file and may be credentials.
     pub(crate) hidden: Vec<String>,
 }
@@ -96,21 +95,6 @@ impl Target {
         let token_url = self.oauth.iter().map(|oauth| &oauth.token_url);
         self.urls.iter().chain(token_url).try_for_each(|url| parse_url(url).map(drop))?;
         self.headers.iter().try_for_each(Header::validate)
-    }
-
-    pub(crate) fn subject(&self) -> Subject {
-        Subject {
-            client: self.client.is_some(),
-            urls: self.urls.clone(),
-            command: self.command.iter().flat_map(|command| command.words.clone()).collect(),
-            cwd: self
-                .command
-                .as_ref()
-                .and_then(|command| Some(command.cwd.as_ref()?.to_string_lossy().as_ref().into())),
-            transport: self.client,
-            headers: self.headers.iter().map(|header| header.name.clone()).collect(),
-            ..Subject::default()
-        }
     }
 
     pub(crate) fn secrets(&self) -> Secrets {

@@ -6,6 +6,7 @@ use serde_json::Value;
 
 use super::NamedCall;
 use crate::error::{Error, Result};
+use crate::protocol::TransportKind;
 
 /// `10s`, `500ms`, `2m`, or a bare number of seconds.
 pub fn parse_duration(text: &str) -> Result<Duration> {
@@ -54,6 +55,14 @@ pub fn parse_field(field: &str) -> Result<String> {
         "" => Err(Error::new("no field is named").help("write a JSON Pointer, like /meta/load")),
         _ if field == "text" || field.contains(':') => Ok(field.to_owned()),
         _ => parse_pointer(field),
+    }
+}
+
+pub fn parse_transport(name: &str) -> Result<TransportKind> {
+    match name {
+        "http" | "streamable-http" => Ok(TransportKind::StreamableHttp),
+        "stdio" => Ok(TransportKind::Stdio),
+        _ => Err(Error::new(format!("`{name}` is not a transport for a client")).suggest(name, ["http", "stdio"])),
     }
 }
 

@@ -87,8 +87,9 @@ impl Variables {
 
 #[cfg(test)]
 mod tests {
-    use super::*;
     use proptest::prelude::*;
+
+    use super::*;
 
     #[test]
     fn variables_defaults_and_escapes() {

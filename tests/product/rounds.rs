@@ -71,7 +71,7 @@ fn a_batch_of_1000_works_or_names_the_limit_to_raise() {
     let flags = format!("run {} --batch 1000 --rounds 2 --sessions separate", server.url());
     let limited = Command::new("sh").args(["-c", &format!("ulimit -n 200; exec {BINARY} {flags}")]).output().unwrap();
     assert_eq!(limited.status.code(), Some(3), "{}", printed(&limited));
-    assert_says(&printed(&limited), &["limit on open files from 200"]);
+    assert_says(&printed(&limited), &["its limit is 200", "raise the limit on open files"]);
     let shared = folder.report(0, &format!("run --batch 1000 --rounds 2 --check crossing -- {} echo --stdio", *TWIN));
     assert_eq!(shared["calls"], 2000);
 }
@@ -112,8 +112,8 @@ fn a_running_server_is_watched_for_leaks_by_its_pid() {
 fn what_one_tool_writes_and_another_shows_is_no_crossing() {
     let (folder, server) = (Folder::new(), Server::twin("lost-update --fixed"));
     let calls = r#"--call 'list_notes={}' --call 'add_note={"note":"{{marker}}"}'"#;
-    folder.command(&format!("run {} --json out.json --rounds 10 {calls}", server.url())).output().unwrap();
-    assert!(kinds(&folder.json("out.json")).is_empty());
+    let report = folder.report(0, &format!("run {} --rounds 10 {calls}", server.url()));
+    assert!(kinds(&report).is_empty() && report["crossing"]["rounds"] == 10, "{report}");
 }
 
 #[test]

@@ -132,27 +132,22 @@ impl Entry {
         let (verdict, found) = (report["verdict"].as_str().unwrap(), kinds(report));
         let has = |listed: &[String]| listed.iter().any(|kind| found.contains(&kind.as_str()));
         let cause = report["findings"][0]["cause"].as_str();
-        Some(match () {
-            () if !self.verdict.split('|').any(|allowed| allowed == verdict) => {
-                format!("{verdict}, not {}", self.verdict)
-            }
-            () if *code
-                != ["pass", "fail", "", "inconclusive"]
-                    .iter()
-                    .position(|&one| one == verdict)
-                    .map(|code| code as i32) =>
-            {
-                format!("exit code {code:?} with {verdict}")
-            }
-            () if verdict == "pass" && report["calls"] == 0 => "a pass on no calls".to_owned(),
-            () if (!self.finds.is_empty() && !has(&self.finds)) || has(&self.never) => format!("found {found:?}"),
-            () if self.cause.is_some() && cause != self.cause.as_deref() => {
-                format!("the cause is {cause:?}, not {:?}", self.cause)
-            }
-            () if self.says.as_ref().is_some_and(|words| !report.to_string().contains(words)) => {
-                format!("it does not say {:?}", self.says)
-            }
-            () => return None,
+        Some(if !self.verdict.split('|').any(|allowed| allowed == verdict) {
+            format!("{verdict}, not {}", self.verdict)
+        } else if *code
+            != ["pass", "fail", "", "inconclusive"].iter().position(|&one| one == verdict).map(|code| code as i32)
+        {
+            format!("exit code {code:?} with {verdict}")
+        } else if verdict == "pass" && report["calls"] == 0 {
+            "a pass on no calls".to_owned()
+        } else if (!self.finds.is_empty() && !has(&self.finds)) || has(&self.never) {
+            format!("found {found:?}")
+        } else if self.cause.is_some() && cause != self.cause.as_deref() {
+            format!("the cause is {cause:?}, not {:?}", self.cause)
+        } else if self.says.as_ref().is_some_and(|words| !report.to_string().contains(words)) {
+            format!("it does not say {:?}", self.says)
+        } else {
+            return None;
         })
     }
 }

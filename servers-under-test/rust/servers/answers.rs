@@ -17,6 +17,7 @@ pub const SERVERS: &[Entry] = &[
     ("shared-accumulator", shared_accumulator),
     ("schema-violation", schema_violation),
     ("overlap-error", overlap_error),
+    ("logs-its-failures", logs_its_failures),
     ("crossed-resources", crossed_resources),
     ("crossed-prompts", crossed_prompts),
     ("lost-update", lost_update),
@@ -115,6 +116,18 @@ fn overlap_error(fixed: bool) -> Server {
     Server::new([lookup_with(move |call| async move {
         let lock = DATABASE.try_lock();
         if fixed || lock.is_ok() { look_up(call).await } else { Reply::failure("database is locked") }
+    })])
+}
+
+/// Its callers learn only that something failed; the cause is on stderr.
+fn logs_its_failures(_: bool) -> Server {
+    static CURSOR: tokio::sync::Mutex<()> = tokio::sync::Mutex::const_new(());
+    Server::new([lookup_with(|call| async move {
+        let Ok(_cursor) = CURSOR.try_lock() else {
+            eprintln!("CursorBusy: token {}", std::env::var("API_TOKEN").unwrap_or_default());
+            return Reply::failure("internal error");
+        };
+        look_up(call).await
     })])
 }
 

@@ -7,7 +7,8 @@ use axum::response::IntoResponse;
 use serde_json::json;
 
 use super::{Entry, look_up, lookup, lookup_with, parcel};
-use crate::kit::{Reply, Server, Shared, Tool, http::header, work};
+use crate::kit::http::header;
+use crate::kit::{Reply, Server, Shared, Tool, work};
 
 pub const SERVERS: &[Entry] = &[
     ("sheds-load", |_| sheds_load(|| Reply::failure("At most 4 concurrent lookups are served"))),

@@ -2,10 +2,8 @@
 
 use std::time::Duration;
 
-use crate::report::Layout;
+use crate::model::{Ids, Layout, Release, interval, rounds_to_catch};
 use crate::scenario::Scenario;
-use crate::stats::rounds_to_catch;
-use crate::vocabulary::{Ids, Release};
 
 /// The time that a run which sizes itself spreads over its layouts, and the most that one of them gets.
 const CLEAN_RUN: Duration = Duration::from_secs(14);
@@ -39,7 +37,7 @@ pub enum Outlook {
 impl Budget {
     pub fn new(scenario: &Scenario, layouts: usize, probes: usize, schedules: Vec<(Ids, Release)>) -> Self {
         let replayed = scenario.replay.as_ref().map(|replay| {
-            let lowest = crate::stats::interval(replay.failed_rounds, replay.rounds).map_or(0.0, |[low, _]| low);
+            let lowest = interval(replay.failed_rounds, replay.rounds).map_or(0.0, |[low, _]| low);
             rounds_to_catch(lowest.max(0.001), 0.001).max(100)
         });
         Self {
@@ -52,7 +50,7 @@ impl Budget {
         }
     }
 
-    /// Whether the run sizes itself, and so may go on to settle a doubt.
+    /// Whether the run sizes itself, and so may go on to settle a suspicion.
     pub fn is_flexible(&self) -> bool {
         self.rounds.is_none() && self.duration.is_none()
     }

@@ -1,22 +1,20 @@
 //! Runs the rounds of one layout.
 
 use std::sync::Arc;
-use std::time::{Duration, Instant};
+use std::time::Duration;
 
 use tokio::task::JoinHandle;
+use tokio::time::Instant;
 
 use super::budget::{Budget, Outlook};
 use super::planner::Planner;
 use super::score::Score;
-use super::{Batch, Observed};
-use crate::calibrate::sample_again;
-use crate::checks::Unable;
-use crate::history::{End, Round};
-use crate::judge::{Judgement, Sign};
-use crate::lab::{Lab, back_off};
-use crate::report::Doubt;
-use crate::run::Run;
-use crate::vocabulary::{Ids, Release, Sessions};
+use crate::checks::Context;
+use crate::diagnose::{Batch, Observed};
+use crate::discover::{Lab, sample_again};
+use crate::judge::{Judgement, Sign, Symptom};
+use crate::model::{Ids, InconclusiveReason, Outcome, Purpose, ReasonKind, Release, Round, Sessions};
+use crate::transport::back_off;
 
 /// After this many uneventful rounds in a row, each is judged while the next is already in flight.
 const QUIET_ROUNDS: u64 = 20;
@@ -27,17 +25,18 @@ const MOST_DEATHS: usize = 24;
 type Judging = JoinHandle<(Batch, Round, Judgement)>;
 
 pub async fn run(
-    run: &mut Run<'_>,
+    context: &mut Context<'_>,
     lab: &mut Lab,
     sessions: Sessions,
     layouts: usize,
     observed: &mut Observed,
-) -> Result<(), Unable> {
-    let scenario = run.scenario;
-    run.progress.stage(format!("crossing: {sessions} sessions, {}", lab.endpoint().revision));
-    let mut planner = Planner::new(scenario, sessions, run.report.seed);
+    overtime: &mut Duration,
+) -> Result<(), InconclusiveReason> {
+    let scenario = context.scenario;
+    context.progress.stage(format!("crossing: {sessions} sessions, {}", lab.server().revision));
+    let mut planner = Planner::new(scenario, sessions, context.seed);
     let budget = Budget::new(scenario, layouts, lab.probes().len(), planner.schedules(lab));
-    let mut score = Score::new(run, lab, sessions, observed);
+    let mut score = Score::new(context, lab, sessions, observed);
     let (mut judging, mut previous): (Option<Judging>, Option<Round>) = (None, None);
     let (started, mut fault_since, mut ended_at, mut deaths) = (Instant::now(), None, None, 0);
 
@@ -48,32 +47,33 @@ pub async fn run(
     loop {
         let batch = next.take().unwrap_or_else(|| planner.next(lab));
         let hangs = score.observed.signs.contains(&Sign::Hang);
-        lab.engine.patience = if hangs { lab.short_patience(batch.members.len()) } else { scenario.timeout };
-        let plan = batch.plan(lab);
-        let mut round = lab.engine.run(plan).await;
-        lab.engine.patience = scenario.timeout;
+        let timeout = if hangs { lab.short_timeout(batch.members.len()) } else { scenario.timeout };
+        let plan = batch.plan(lab, Purpose::trial_if(batch.release != Release::Serial || scenario.replay.is_some()));
+        let mut round = lab.engine.run(plan.within(timeout)).await;
         if let Some(judging) = judging.take() {
             let (batch, round, judgement) = judging.await.expect("judging does not panic");
-            score.add(run, lab, &batch, &round, judgement).await?;
+            score.add(context, lab, &batch, &round, judgement).await?;
             previous = Some(round);
         }
-        let death =
-            match round.exchanges.iter().any(|one| matches!(one.reply.end, End::Gone(_) | End::Broken(_) | End::Empty))
-            {
-                true => run.death(lab, &format!("with {} calls in flight", batch.members.len())).await,
-                false => None,
-            };
-        if let Some(doubt) = &death {
+        let death = match round
+            .exchanges
+            .iter()
+            .any(|one| matches!(one.reply.outcome, Outcome::Gone(..) | Outcome::Broken(_) | Outcome::Empty))
+        {
+            true => lab.engine.death(&format!("with {} calls in flight", batch.members.len())).await,
+            false => None,
+        };
+        if let Some(reason) = &death {
             deaths += 1;
-            run.report.doubt(doubt.clone());
-            if !run.can_restart() || deaths > MOST_DEATHS {
-                return Err(Unable::Undecided(doubt.clone()));
+            context.current.add_reason(reason.clone());
+            if !lab.server().can_restart || deaths > MOST_DEATHS {
+                return Err(reason.clone());
             }
-            run.restart(lab).await?;
+            lab.engine.restart().await?;
         }
-        back_off(&round).await;
+        back_off(round.refusal()).await;
 
-        let outlook = match (run.report.has_fault() && !scenario.exhaustive, hangs) {
+        let outlook = match (context.has_fault() && !scenario.exhaustive, hangs) {
             (false, _) => Outlook::Clean,
             (true, false) => Outlook::Faulty(fault_since.get_or_insert_with(Instant::now).elapsed()),
             (true, true) => Outlook::Hanging(fault_since.get_or_insert_with(Instant::now).elapsed()),
@@ -83,8 +83,8 @@ pub async fn run(
         } else {
             started.elapsed()
         };
-        let is_nearly_over = scenario.rounds.is_some_and(|all| score.layout(run).crossing.rounds + 2 >= all)
-            || (scenario.fail_fast && run.report.has_fault());
+        let is_nearly_over = scenario.rounds.is_some_and(|all| score.layout(context).crossing.rounds + 2 >= all)
+            || context.should_fail_fast();
         let (oracle, before) = (Arc::clone(&lab.oracle), previous.take());
         let is_quiet = score.quiet_rounds >= QUIET_ROUNDS && round.all_answered() && !is_nearly_over;
         let judge = move || {
@@ -94,49 +94,46 @@ pub async fn run(
             }
             (batch, round, judgement)
         };
-        if is_quiet && budget.used(score.layout(run), elapsed, outlook) < 1.0 {
+        if is_quiet && budget.used(score.layout(context), elapsed, outlook) < 1.0 {
             judging = Some(in_background(judge));
         } else {
             let (batch, round, mut judgement) = judge();
             if death.is_some() {
                 blame_death(&round, &mut judgement);
             }
-            score.add(run, lab, &batch, &round, judgement).await?;
+            score.add(context, lab, &batch, &round, judgement).await?;
             previous = Some(round);
             relearn(lab, &batch).await;
-            next =
-                (score.has_open_question() && budget.used(score.layout(run), elapsed, outlook) >= 1.0).then_some(batch);
+            next = (score.has_open_question() && budget.used(score.layout(context), elapsed, outlook) >= 1.0)
+                .then_some(batch);
         }
 
-        let used = budget.used(score.layout(run), elapsed, outlook);
-        run.progress.advance_to(used);
-        if judging.is_none() && scenario.fail_fast && run.report.has_fault() {
+        let used = budget.used(score.layout(context), elapsed, outlook);
+        context.progress.advance_to(used);
+        if judging.is_none() && context.should_fail_fast() {
             break;
         }
         if judging.is_some() || used < 1.0 {
             continue;
         }
         // The planned rounds are done. Go on only while controls, or more rounds, could still prove something.
-        let is_wanted = !run.report.has_fault() || scenario.exhaustive;
-        let allowed = (OVERTIME + lab.slowest_latency() * 100).saturating_sub(score.observed.overtime);
+        let is_wanted = !context.has_fault() || scenario.exhaustive;
+        let allowed = (OVERTIME + lab.slowest_latency() * 100).saturating_sub(*overtime);
         let deadline = *ended_at.get_or_insert_with(Instant::now) + allowed;
         let Some(like) = next.take().filter(|_| is_wanted && Instant::now() < deadline) else { break };
         while score.wants_control(!budget.is_flexible()) && Instant::now() < deadline {
             let like = if scenario.replay.is_some() { like.again(lab) } else { planner.next(lab) };
-            score.control(run, lab, &like).await;
+            score.control(context, lab, &like).await;
         }
         if !budget.is_flexible() || !score.has_open_question() {
             break;
         }
     }
-    score.observed.overtime += ended_at.map(|at| at.elapsed()).unwrap_or_default();
-    score.finish(run);
-    if score.layout(run).crossing.rounds == 0 && !run.report.has_fault() {
-        return Err(Doubt::new(
-            format!("no round could be judged on {sessions} sessions"),
-            "give it more time with --duration",
-        )
-        .into());
+    *overtime += ended_at.map(|at| at.elapsed()).unwrap_or_default();
+    score.finish(context);
+    if score.layout(context).crossing.rounds == 0 && !context.has_fault() {
+        return Err(ReasonKind::Unsettled
+            .because(format!("no round could be judged on {sessions} sessions"), "give it more time with --duration"));
     }
     Ok(())
 }
@@ -150,7 +147,7 @@ fn in_background<T: Send + 'static>(work: impl FnOnce() -> T + Send + 'static) -
 
 /// Streams that a dying server cut off are errors to weigh against calls made alone, not lost replies.
 fn blame_death(round: &Round, judgement: &mut Judgement) {
-    let cut_off = |symptom: &mut crate::judge::Symptom| matches!(symptom.sign, Sign::EmptyStream | Sign::Garbled);
+    let cut_off = |symptom: &mut Symptom| matches!(symptom.sign, Sign::EmptyStream | Sign::Garbled);
     let victims: Vec<usize> = judgement.symptoms.extract_if(.., cut_off).filter_map(|symptom| symptom.victim).collect();
     judgement.errors.extend(victims.into_iter().filter(|&victim| victim < round.exchanges.len()));
 }
@@ -162,7 +159,7 @@ async fn relearn(lab: &mut Lab, batch: &Batch) {
         if probe.drifts && !probe.profile.tells_calls_apart() && probe.expectations().is_none() && probe.relearnt < 100
         {
             lab.probes_mut()[index].relearnt += 1;
-            sample_again(lab, index, batch.alone()).await;
+            sample_again(lab, index, batch.alone(Purpose::Calibration)).await;
         }
     }
 }

@@ -1,89 +1,123 @@
 //! `crossing`: concurrent calls get their own answers and their own side traffic.
 
-mod batch;
 mod budget;
-mod confirm;
+mod controls;
 mod layout;
 mod planner;
 mod score;
-mod weigh;
 
-use std::collections::BTreeMap;
 use std::time::Duration;
 
 use foldhash::HashSet;
 
-pub use batch::{Batch, Member};
-
-use super::{Covered, Outcome};
-use crate::judge::{Sign, Symptom};
-use crate::lab::Lab;
-use crate::run::Run;
-use crate::stats::Tally;
-use crate::vocabulary::{Ids, Kind, Sessions};
+use crate::checks::Context;
+use crate::checks::alone::add_extras;
+use crate::checks::conclusion::{Checked, Conclusion};
+use crate::diagnose::{Observed, diagnose};
+use crate::discover::Lab;
+use crate::model::{Check, Sessions};
+use crate::scenario::Scenario;
+use crate::text::count;
 
 pub const NAME: &str = "crossing";
 const MANY_TOOLS: usize = 4;
 
-/// What the rounds showed, for diagnosis.
-#[derive(Default)]
-pub struct Observed {
-    /// For each kind, the round that established it.
-    pub leads: BTreeMap<Kind, Lead>,
-    pub signs: HashSet<Sign>,
-    /// The settings in which a fault showed.
-    pub settings: HashSet<(Sessions, Ids)>,
-    /// The time spent beyond the planned rounds.
-    overtime: Duration,
+pub fn is_chosen(scenario: &Scenario) -> bool {
+    scenario.checks.include(Check::Crossing, true)
 }
 
-#[derive(Clone)]
-pub struct Lead {
-    pub batch: Batch,
-    pub symptom: Symptom,
-    /// Its layout's failed rounds.
-    pub rate: Tally,
+/// Its findings and rates go into the outcome round by round, so that an interrupted run has them.
+pub async fn check(context: &mut Context<'_>, lab: &mut Lab) -> Checked {
+    if context.scenario.replay.is_none() {
+        Box::pin(add_extras(context, lab)).await;
+    }
+    let checked = Box::pin(run_layouts(context, lab)).await;
+    lab.probes_mut().retain(|probe| !probe.is_extra);
+    checked
 }
 
-pub async fn check(run: &mut Run<'_>, lab: &mut Lab, eras: usize) -> Outcome {
-    let mut layouts = match (&run.scenario.sessions, lab.is_stdio()) {
+async fn run_layouts(context: &mut Context<'_>, lab: &mut Lab) -> Checked {
+    let scenario = context.scenario;
+    let mut layouts = match (&scenario.sessions, lab.is_stdio()) {
         (chosen, _) if !chosen.is_empty() => chosen.clone(),
         (_, true) => vec![Sessions::Shared],
         (_, false) => Sessions::ALL.to_vec(),
     };
     layouts.sort_unstable();
     layouts.dedup();
-    let (mut observed, before) = (Observed::default(), rounds(run));
-    let mut outcome = Ok(());
+    let (mut observed, mut overtime, mut unsettled) = (Observed::default(), Duration::ZERO, None);
     for &sessions in &layouts {
-        outcome = layout::run(run, lab, sessions, layouts.len() * eras, &mut observed).await;
-        lab.rest().await;
-        if outcome.is_err() || (run.scenario.fail_fast && run.report.has_fault()) {
+        unsettled =
+            layout::run(context, lab, sessions, layouts.len() * context.eras, &mut observed, &mut overtime).await.err();
+        lab.close_sessions().await;
+        if unsettled.is_some() || context.should_fail_fast() {
             break;
         }
     }
-    let all = rounds(run);
-    run.report.findings.iter_mut().filter(|finding| finding.check == NAME).for_each(|finding| finding.rounds = all);
-    if outcome.is_ok() {
-        crate::explain::diagnose(run, lab, &observed).await;
+    if unsettled.is_none() {
+        diagnose(scenario, context.progress, lab, &observed, &mut context.current.findings).await;
     }
-    if let Some(doubt) = &lab.blind {
-        return Err(doubt.clone().into());
+    if let Some(reason) = &lab.untestable_reason {
+        return Err(reason.clone().into());
     }
     let tools: HashSet<&str> = lab.probes().iter().map(|probe| probe.operation.name.as_str()).collect();
     if tools.len() > MANY_TOOLS && observed.leads.keys().any(|kind| kind.is_crossing()) {
-        run.report.note("The rate is over rounds of many tools. If only some are at fault, name those with --tool to measure theirs.");
+        context.current.note("The rate is over rounds of many tools. If only some are at fault, name those with --tool to measure theirs.");
     }
-    if lab.slowest_latency() < lab.baseline + Duration::from_micros(1500) && !run.report.has_fault() {
-        run.report.note("The tools answer without waiting, so calls barely overlap inside the server, and a pass says little about its handlers. Name a tool that does I/O with --tool.");
+    if lab.slowest_latency() < lab.baseline + Duration::from_micros(1500) && !context.has_fault() {
+        context.current.note("The tools answer without waiting, so calls barely overlap inside the server, and a pass says little about its handlers. Name a tool that does I/O with --tool.");
     }
-    outcome?;
-    Ok(Covered {
-        rounds: all - before,
-        detail: format!("{} in each round", crate::text::count(run.report.batch, "call")),
+    let rounds = context.current.layouts.iter().map(|layout| layout.crossing.rounds).sum();
+    Ok(Conclusion {
+        unsettled,
+        ..Conclusion::new(rounds, format!("{} in each round", count(scenario.batch, "call")), None)
     })
 }
 
-fn rounds(run: &Run<'_>) -> u64 {
-    run.report.layouts.iter().map(|layout| layout.crossing.rounds).sum()
+#[cfg(test)]
+mod tests {
+    use serde_json::json;
+    use tokio::time::sleep;
+
+    use super::*;
+    use crate::checks::testing::{Tested, run_check};
+    use crate::model::{Kind, Outcome, ReasonKind};
+    use crate::transport::fake::{FakeServer, answer, error};
+
+    #[tokio::test(start_paused = true)]
+    async fn a_shared_variable_is_accused_explained_and_shrunk() {
+        let server = FakeServer::new(async |call| {
+            call.state().data.insert("current".into(), call.text());
+            sleep(Duration::from_millis(10)).await;
+            answer(json!({"text": call.state().data["current"]}))
+        });
+        let outcomes = crate::checks::testing::outcomes(&crate::checks::testing::scenario(), server).await;
+        let finding = outcomes.iter().flat_map(|outcome| &outcome.findings).next().unwrap();
+        assert_eq!((finding.kind, finding.cause()), (Kind::CrossedReply, Some("shared-handler-state")));
+        assert_eq!(finding.reproduction.as_ref().unwrap().calls.len(), 2);
+    }
+
+    #[tokio::test(start_paused = true)]
+    async fn errors_are_accused_only_if_they_need_overlap() {
+        let with_overlap =
+            FakeServer::new(
+                async |call| if call.peers().is_empty() { call.echo().await } else { error("cursor in use") },
+            );
+        assert_eq!(run_check(Check::Crossing, with_overlap).await, Tested::Accused(Kind::OverlapError));
+        let regardless = FakeServer::new(async |call| {
+            let fails = call.state().calls % 11 == 10;
+            if fails { error("upstream failed") } else { call.echo().await }
+        });
+        assert_eq!(run_check(Check::Crossing, regardless).await, Tested::Cleared);
+        assert_eq!(run_check(Check::Crossing, FakeServer::sound()).await, Tested::Cleared);
+    }
+
+    #[tokio::test(start_paused = true)]
+    async fn a_server_that_takes_one_call_at_a_time_cannot_be_judged() {
+        let server =
+            FakeServer::new(
+                async |call| if call.peers().is_empty() { call.echo().await } else { Outcome::Refused(None).into() },
+            );
+        assert_eq!(run_check(Check::Crossing, server).await, Tested::Undecided(ReasonKind::Refused));
+    }
 }

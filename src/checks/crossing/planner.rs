@@ -1,17 +1,16 @@
 //! Chooses each round's calls and schedule.
 
 use std::sync::Arc;
-use std::time::{Duration, Instant};
+use std::time::Duration;
 
 use rand::prelude::*;
+use tokio::time::Instant;
 
-use super::batch::{Batch, Member};
+use crate::diagnose::{Batch, Member, cast};
+use crate::discover::Lab;
 use crate::engine::LAST_BYTE_PAUSE;
-use crate::lab::Lab;
-use crate::plan::Ask;
-use crate::report::Reproduction;
+use crate::model::{Ids, Release, Reproduction, Request, Sessions};
 use crate::scenario::Scenario;
-use crate::vocabulary::{Ids, Release, Sessions};
 
 /// Equal ids are what real clients send, and what most transport faults need; distinct ones give the contrast.
 const CYCLE: [(Ids, Release); 9] = [
@@ -86,7 +85,8 @@ impl<'a> Planner<'a> {
 
     /// Spreads the calls over part of the quickest one's duration, so that they still overlap.
     fn stagger(&mut self, lab: &Lab, members: &mut [Member]) -> Duration {
-        let quickest = members.iter().map(|member| lab.probes()[member.ask.probe].latency).min().unwrap_or_default();
+        let quickest =
+            members.iter().map(|member| lab.probes()[member.request.probe].latency).min().unwrap_or_default();
         let span = quickest.mul_f64(self.timing.random_range(0.1..0.7)).max(Duration::from_millis(1));
         let gaps = members.len().max(2) as u32 - 1;
         members.iter_mut().zip(0..).for_each(|(member, place)| member.after = span * place / gaps);
@@ -106,9 +106,9 @@ impl<'a> Planner<'a> {
         let never_seen = lab.rng.random_range(0..5);
         // Identities that ask the same new question show a cache that ignores who asks.
         let twins = lab.identities > 1 && lab.rng.random_bool(0.35);
-        let mut unused: Vec<Vec<Arc<Ask>>> = Vec::with_capacity(count);
+        let mut unused: Vec<Vec<Arc<Request>>> = Vec::with_capacity(count);
         for probe in 0..count {
-            unused.push(lab.probes()[probe].profile.pool.iter().map(|entry| Arc::clone(&entry.ask)).collect());
+            unused.push(lab.probes()[probe].profile.pool.iter().map(|entry| Arc::clone(&entry.request)).collect());
             unused[probe].shuffle(&mut lab.rng);
         }
         let mut members: Vec<Member> = Vec::with_capacity(self.scenario.batch);
@@ -118,20 +118,20 @@ impl<'a> Planner<'a> {
             let step = caller / lab.identities / calls_of_each;
             let in_order = || order.iter().copied().cycle().skip(step % count).take(count);
             let oracle = Arc::clone(&lab.oracle);
-            let usable =
-                |probe: &usize| oracle.probes[*probe].profile.pool.iter().any(|entry| entry.ask.identity == identity);
+            let usable = |probe: &usize| {
+                oracle.probes[*probe].profile.pool.iter().any(|entry| entry.request.identity == identity)
+            };
             let focused =
                 |probe: &usize| focus.is_some_and(|focus| oracle.probes[*probe].is_same_tool(&oracle.probes[focus]));
             let draw = |index: usize| {
                 let probe = &oracle.probes[index];
                 let echoes = probe.profile.echoes();
-                let has_pooled = unused[index].iter().rposition(|ask| ask.identity == identity);
+                let has_pooled = unused[index].iter().rposition(|request| request.identity == identity);
                 let prefers_new = twins || never_seen < if echoes { 3 } else { 1 } || (echoes && has_pooled.is_none());
-                match members
-                    .last()
-                    .filter(|last| twins && identity > 0 && last.ask.pooled.is_none() && usable(&last.ask.probe))
-                {
-                    Some(last) => Some(Arc::new(Ask { identity, ..Ask::clone(&last.ask) })),
+                match members.last().filter(|last| {
+                    twins && identity > 0 && last.request.pooled.is_none() && usable(&last.request.probe)
+                }) {
+                    Some(last) => Some(Arc::new(Request { identity, ..Request::clone(&last.request) })),
                     None if (probe.renewable && prefers_new) || !probe.repeatable => {
                         Some(Arc::new(lab.fresh(index, identity)))
                     }
@@ -140,9 +140,9 @@ impl<'a> Planner<'a> {
             };
             let drawn = in_order().filter(focused).chain(in_order()).filter(usable).find_map(draw);
             // With every distinct call already in the round, some are repeated.
-            let ask =
+            let request =
                 drawn.unwrap_or_else(|| lab.judgeable(in_order().find(usable).unwrap_or(0), identity, step / count));
-            members.push(Member { caller, ask, after: Duration::ZERO });
+            members.push(Member { caller, request, after: Duration::ZERO });
         }
         members
     }
@@ -151,7 +151,7 @@ impl<'a> Planner<'a> {
     fn repeat(&self, lab: &mut Lab, replay: &Reproduction, turn: usize) -> Batch {
         let mut members: Vec<Member> = Vec::new();
         for (place, call) in replay.calls.iter().enumerate() {
-            let probe = crate::explain::cast(call, lab).unwrap_or(0);
+            let probe = cast(call, &lab.oracle).unwrap_or(0);
             let identity = self
                 .scenario
                 .identities
@@ -159,20 +159,25 @@ impl<'a> Planner<'a> {
                 .position(|known| Some(&known.name) == call.identity.as_ref())
                 .unwrap_or(0);
             let caller = call.session.saturating_sub(1).min(replay.calls.len() - 1);
-            let pool = lab.probes()[probe].profile.pool.iter().filter(|entry| entry.ask.identity == identity);
-            let pooled =
-                pool.cycle().nth(turn % 64 + place).filter(|_| !call.never_seen).map(|entry| Arc::clone(&entry.ask));
+            let pool = lab.probes()[probe].profile.pool.iter().filter(|entry| entry.request.identity == identity);
+            let pooled = pool
+                .cycle()
+                .nth(turn % 64 + place)
+                .filter(|_| !call.never_seen)
+                .map(|entry| Arc::clone(&entry.request));
             let twin = members.last().filter(|last| {
-                call.never_seen && last.ask.probe == probe && last.ask.identity != identity && turn.is_multiple_of(2)
+                call.never_seen
+                    && last.request.probe == probe
+                    && last.request.identity != identity
+                    && turn.is_multiple_of(2)
             });
-            let ask = match (pooled, twin) {
+            let request = match (pooled, twin) {
                 (Some(pooled), _) => pooled,
-                (None, Some(twin)) => Arc::new(Ask { identity, ..Ask::clone(&twin.ask) }),
+                (None, Some(twin)) => Arc::new(Request { identity, ..Request::clone(&twin.request) }),
                 (None, None) => Arc::new(lab.fresh(probe, identity)),
             };
-            let after =
-                Duration::try_from_secs_f64(call.after_ms / 1e3).unwrap_or_default().min(lab.endpoint().wire.timeout);
-            members.push(Member { caller, ask, after });
+            let after = Duration::try_from_secs_f64(call.after_ms / 1e3).unwrap_or_default().min(lab.server().timeout);
+            members.push(Member { caller, request, after });
         }
         Batch { sessions: self.sessions, ids: replay.ids, release: replay.release, idle: Some(members.len()), members }
     }

@@ -1,0 +1,29 @@
+//! `early-close`: when one call of a wave is answered, its caller does not close the session under the rest.
+
+use super::Driver;
+pub use super::is_chosen;
+use super::judge::Wave;
+use crate::checks::Context;
+use crate::checks::conclusion::{Checked, Conclusion};
+use crate::model::{Finding, Kind, ReasonKind};
+
+pub const NAME: &str = "early-close";
+
+/// It needs no start of its own: the waves of `start` pause after their first reply.
+pub async fn check(context: &mut Context<'_>, driver: &mut Driver) -> Checked {
+    let waves: Vec<Wave> = driver.slow_waves().filter(Wave::is_concurrent).collect();
+    let rounds = waves.len() as u64;
+    if rounds == 0 {
+        return Err(ReasonKind::DriverContract
+            .because("the client never began a wave of calls", "check that it runs every wave in MCP_CALLS")
+            .into());
+    }
+    let failed: Vec<_> =
+        waves.iter().zip(1..).filter_map(|(wave, nth)| Some((wave, nth, wave.symptom(Kind::EarlyClose)?))).collect();
+    let finding = failed.first().map(|&(wave, nth, symptom)| Finding {
+        failed_rounds: failed.len() as u64,
+        rounds,
+        ..driver.finding(context, wave, nth, symptom)
+    });
+    Ok(Conclusion::new(rounds, format!("one reply, then a pause, in {}", driver.used), finding))
+}

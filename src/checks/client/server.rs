@@ -1,0 +1,268 @@
+//! The server that a client under test talks to. It answers handshakes slowly, holds every call until it is told
+//! to let go, and notes what it sees.
+
+use std::sync::{Arc, Mutex, MutexGuard};
+use std::time::Duration;
+
+use foldhash::HashMap;
+use serde::{Deserialize, Serialize};
+use serde_json::{Value, json};
+use tokio::sync::mpsc::UnboundedSender;
+
+use crate::model::{Happening, Stream, Time};
+use crate::protocol::{Id, Revision};
+use crate::transport::Recorder;
+
+/// Long enough for every cold caller to find the client still starting.
+const HANDSHAKE: Duration = Duration::from_millis(250);
+const LISTING: Duration = Duration::from_millis(120);
+/// Sessions and calls beyond this are refused, so that a client in a loop cannot fill the memory.
+const MOST_RECORDS: usize = 20_000;
+/// Stands for all requests of the modern era over HTTP, which has no sessions.
+pub const SESSIONLESS: usize = 0;
+
+pub struct MockServer {
+    /// The one revision to speak, if not all.
+    only: Option<Revision>,
+    /// Whether handshakes and lists are slowed.
+    slow: bool,
+    seen: Mutex<Seen>,
+    /// Where the answer to each held call goes, by its place among the calls.
+    waiting: Mutex<HashMap<usize, UnboundedSender<Value>>>,
+    recorder: Arc<Recorder>,
+    is_stdio: bool,
+}
+
+#[derive(Clone, Default, Serialize, Deserialize)]
+pub struct Seen {
+    pub sessions: Vec<SeenSession>,
+    /// Handshakes over HTTP, and spawned programs on stdio.
+    pub starts: usize,
+    pub lists: usize,
+    pub calls: Vec<Arrival>,
+    pub last_message: Option<Time>,
+    pub revision: Option<Revision>,
+    pub software: Option<String>,
+}
+
+#[derive(Clone, Default, Serialize, Deserialize)]
+pub struct SeenSession {
+    pub lists_before_first_call: usize,
+    pub has_called: bool,
+    pub closed: bool,
+}
+
+#[derive(Clone, Serialize, Deserialize)]
+pub struct Arrival {
+    pub token: String,
+    pub session: usize,
+    pub id: Value,
+    pub at: Time,
+    pub fate: Fate,
+    /// Whether another call of its session was in flight under the same id.
+    pub reuses_id: bool,
+}
+
+#[derive(Clone, Serialize, Deserialize)]
+pub enum Fate {
+    Held,
+    Answered(Time),
+    /// The client cancelled it.
+    Cancelled,
+    /// Its session or connection was closed while it was held.
+    CutOff(Time),
+}
+
+impl MockServer {
+    pub fn new(only: Option<Revision>, slow: bool, is_stdio: bool, recorder: Arc<Recorder>) -> Arc<Self> {
+        Arc::new(Self {
+            only,
+            slow,
+            is_stdio,
+            recorder,
+            waiting: Mutex::default(),
+            seen: Mutex::new(Seen { sessions: vec![SeenSession::default()], ..Seen::default() }),
+        })
+    }
+
+    pub fn seen(&self) -> MutexGuard<'_, Seen> {
+        self.seen.lock().unwrap()
+    }
+
+    pub fn speaks(&self, modern: bool) -> bool {
+        self.only.is_none_or(|only| only.is_modern() == modern)
+    }
+
+    pub fn open_session(&self) -> Option<usize> {
+        let mut seen = self.seen();
+        (seen.sessions.len() < MOST_RECORDS).then(|| {
+            seen.starts += 1;
+            seen.sessions.push(SeenSession::default());
+            self.recorder
+                .trace(Some(seen.sessions.len() as u64 - 1), || Happening::SessionOpened { identity: 0, replica: 0 });
+            seen.sessions.len() - 1
+        })
+    }
+
+    /// Ends a session as a real server would: its running calls fail.
+    pub fn close_session(&self, session: usize) {
+        let mut seen = self.seen();
+        seen.sessions[session].closed = true;
+        for (index, call) in
+            seen.calls.iter_mut().enumerate().filter(|(_, call)| call.session == session && call.is_held())
+        {
+            self.answer_held(index, session, error(&call.id, -32000, "the session was closed"));
+            call.fate = Fate::CutOff(self.now());
+        }
+        self.recorder.trace(Some(session as u64), || Happening::SessionClosed);
+    }
+
+    pub fn now(&self) -> Time {
+        self.recorder.now()
+    }
+
+    /// Takes one message. Any response goes to `replies`: at once, after a pause, or when the call is let go.
+    pub fn receive(self: &Arc<Self>, session: usize, message: &Value, replies: &UnboundedSender<Value>) {
+        let (id, params, mut seen) = (&message["id"], &message["params"], self.seen());
+        seen.last_message = Some(self.now());
+        self.trace(session, false, message);
+        let refuse = |code, text| {
+            self.send(session, replies, error(id, code, text));
+        };
+        let modern = is_modern(message);
+        let introduction = params.get("clientInfo").unwrap_or(&params["_meta"]["io.modelcontextprotocol/clientInfo"]);
+        if let Some(name) = introduction["name"].as_str() {
+            let version = introduction["version"].as_str().unwrap_or_default();
+            seen.software = Some(crate::text::shorten(format!("{name} {version}").trim(), 200));
+        }
+        let Some(method) = message["method"].as_str() else { return };
+        if id.is_null() {
+            let is_cancelled =
+                |call: &&mut Arrival| call.session == session && call.id == params["requestId"] && call.is_held();
+            seen.calls.iter_mut().filter(is_cancelled).for_each(|call| call.fate = Fate::Cancelled);
+            return;
+        }
+        let about = json!({"name": "mcp-crosstalk", "version": env!("CARGO_PKG_VERSION")});
+        let (pause, result) = match method {
+            _ if modern && !self.speaks(true) => return refuse(-32601, "Method not found"),
+            "initialize" if !self.speaks(false) => {
+                return refuse(-32022, "only 2026-07-28 is spoken");
+            }
+            "initialize" => {
+                let asked = params["protocolVersion"].as_str().and_then(|asked| asked.parse::<Revision>().ok());
+                let revision = self.only.or(asked).unwrap_or(Revision::Nov2025).min(Revision::Nov2025);
+                seen.revision = Some(revision);
+                (HANDSHAKE, json!({"protocolVersion": revision, "capabilities": {"tools": {}}, "serverInfo": about}))
+            }
+            "server/discover" => {
+                seen.starts += usize::from(session == SESSIONLESS);
+                let meta = json!({"io.modelcontextprotocol/serverInfo": about});
+                (
+                    HANDSHAKE,
+                    json!({"supportedVersions": [Revision::Jul2026], "capabilities": {"tools": {}}, "_meta": meta}),
+                )
+            }
+            "tools/list" => {
+                seen.lists += 1;
+                let of_session = &mut seen.sessions[session];
+                of_session.lists_before_first_call += usize::from(!of_session.has_called);
+                let input =
+                    json!({"type": "object", "properties": {"token": {"type": "string"}}, "required": ["token"]});
+                let echo = json!({"name": "echo", "description": "Returns its token", "inputSchema": input});
+                (LISTING, json!({"tools": [echo]}))
+            }
+            "tools/call" => match params["arguments"]["token"].as_str() {
+                Some(token) if params["name"] == "echo" && seen.calls.len() < MOST_RECORDS => {
+                    let clashes = |other: &Arrival| other.session == session && other.id == *id && other.is_held();
+                    let reuses_id = session != SESSIONLESS && seen.calls.iter().any(clashes);
+                    let (token, id, fate) = (crate::text::shorten(token, 100), id.clone(), Fate::Held);
+                    self.waiting.lock().unwrap().insert(seen.calls.len(), replies.clone());
+                    seen.calls.push(Arrival { token, session, id, at: self.now(), fate, reuses_id });
+                    seen.sessions[session].has_called = true;
+                    seen.revision = if modern { Some(Revision::Jul2026) } else { seen.revision };
+                    return;
+                }
+                _ => return refuse(-32602, "the only tool is echo, which takes a token"),
+            },
+            "ping" | "logging/setLevel" => (Duration::ZERO, json!({})),
+            _ => return refuse(-32601, "Method not found"),
+        };
+        let (response, replies, server) = (response(id, result, modern), replies.clone(), Arc::clone(self));
+        let pause = if self.slow { pause } else { Duration::ZERO };
+        tokio::spawn(async move {
+            tokio::time::sleep(pause).await;
+            server.send(session, &replies, response)
+        });
+    }
+
+    /// Notes calls whose connection the client has dropped, and returns the indexes of those still held.
+    pub fn held(&self) -> Vec<usize> {
+        let mut seen = self.seen();
+        self.waiting.lock().unwrap().retain(|&index, replies| {
+            if replies.is_closed() && seen.calls[index].is_held() {
+                seen.calls[index].fate = Fate::CutOff(self.now());
+            }
+            seen.calls[index].is_held()
+        });
+        (0..seen.calls.len()).filter(|&index| seen.calls[index].is_held()).collect()
+    }
+
+    pub fn let_go(&self, index: usize) {
+        let mut seen = self.seen();
+        let modern = seen.revision.is_some_and(Revision::is_modern);
+        let call = &mut seen.calls[index];
+        if call.is_held() {
+            let result = json!({"content": [{"type": "text", "text": call.token}], "isError": false});
+            let is_sent = self.answer_held(index, call.session, response(&call.id, result, modern));
+            call.fate = if is_sent { Fate::Answered(self.now()) } else { Fate::CutOff(self.now()) };
+        }
+    }
+
+    fn answer_held(&self, index: usize, session: usize, response: Value) -> bool {
+        self.waiting.lock().unwrap().remove(&index).is_some_and(|replies| self.send(session, &replies, response))
+    }
+
+    /// False if the client has dropped the connection.
+    fn send(&self, session: usize, replies: &UnboundedSender<Value>, response: Value) -> bool {
+        self.trace(session, true, &response);
+        replies.send(response).is_ok()
+    }
+
+    fn trace(&self, session: usize, sent: bool, message: &Value) {
+        let stream = &if self.is_stdio {
+            Stream::Session
+        } else {
+            Id::of(&message["id"]).map_or(Stream::Notice, Stream::Request)
+        };
+        self.recorder.trace(Some(session as u64), || {
+            let message = message.clone();
+            if sent { Happening::Sent { stream, message } } else { Happening::Received { stream, message } }
+        });
+    }
+}
+
+impl Arrival {
+    fn is_held(&self) -> bool {
+        matches!(self.fate, Fate::Held)
+    }
+}
+
+pub fn is_modern(message: &Value) -> bool {
+    message["method"] == "server/discover"
+        || message["params"]["_meta"].get("io.modelcontextprotocol/protocolVersion").is_some()
+}
+
+fn response(id: &Value, mut result: Value, modern: bool) -> Value {
+    if modern {
+        result["resultType"] = "complete".into();
+    }
+    if modern && result.get("content").is_none() {
+        // A client that honours it may cache the list, as it would a real server's.
+        (result["ttlMs"], result["cacheScope"]) = (60_000.into(), "private".into());
+    }
+    json!({"jsonrpc": "2.0", "id": id, "result": result})
+}
+
+pub fn error(id: &Value, code: i64, message: &str) -> Value {
+    json!({"jsonrpc": "2.0", "id": id, "error": {"code": code, "message": message}})
+}

@@ -1,0 +1,92 @@
+//! The client checks on written histories.
+
+use super::server::{Arrival, Fate, Seen, SeenSession};
+use super::trial::Asked;
+use super::*;
+use crate::checks::conclusion::{Checked, Conclusion};
+use crate::checks::testing::{Tested, scenario};
+use crate::model::{Marker, ReasonKind, Time};
+use crate::progress::Progress;
+use crate::transport::Recorder;
+
+/// A sound client's start on one session, with waves of these sizes.
+fn sound(waves: &[usize]) -> Trial {
+    let session = SeenSession { has_called: true, closed: true, lists_before_first_call: 1 };
+    let seen = Seen {
+        sessions: vec![SeenSession::default(), session],
+        starts: 1,
+        lists: 1,
+        last_message: Some(Time::ZERO),
+        ..Seen::default()
+    };
+    let mut trial = Trial { seen, overlap: 2, ..Trial::default() };
+    for (wave, call) in waves.iter().enumerate().flat_map(|(wave, &size)| (0..size).map(move |call| (wave, call))) {
+        let (marker, at) = (Marker::new(wave as u64, call), Time::from_secs(wave as u64));
+        let token = Markers::new(1).text(marker);
+        let (id, fate) = (trial.calls.len().into(), Fate::Answered(at));
+        trial.seen.calls.push(Arrival { token: token.clone(), session: 1, id, at, fate, reuses_id: false });
+        trial.calls.push(Asked { wave, marker, printed: Some((Ok(token.clone()), at)), token });
+    }
+    trial
+}
+
+async fn tested(slow_starts: Vec<Trial>, check: impl AsyncFnOnce(&mut Context<'_>, &mut Driver) -> Checked) -> Tested {
+    let (scenario, progress) = (scenario(), Progress::default());
+    let mut context = Context::new(&scenario, &progress, Recorder::new(Default::default(), Default::default()), 1);
+    let mut driver = Driver { slow_starts, ..Driver::new(&context).unwrap() };
+    let checked = check(&mut context, &mut driver).await;
+    context.conclude(checked).await;
+    Tested::from(&context.current)
+}
+
+#[tokio::test(start_paused = true)]
+async fn start_goes_by_what_only_cold_waves_do_twice() {
+    let conclude = async |colds: [Trial; 2]| {
+        let starts = colds.into_iter().flat_map(|cold| [sound(&[1, 2]), cold]).collect();
+        tested(starts, async |context, driver| Ok(start::conclude(context, driver))).await
+    };
+    let cold = |change: fn(&mut Trial)| {
+        let mut cold = sound(&[2, 1]);
+        change(&mut cold);
+        cold
+    };
+    let starts_twice = || cold(|trial| trial.seen.starts = 2);
+    let runs_ahead = || {
+        cold(|trial| {
+            trial.seen.calls.remove(1);
+            trial.calls[1].printed = Some((Err("not connected".into()), Time::ZERO));
+        })
+    };
+    assert_eq!(conclude([starts_twice(), starts_twice()]).await, Tested::Accused(Kind::DoubleStart));
+    assert_eq!(conclude([runs_ahead(), runs_ahead()]).await, Tested::Accused(Kind::ColdStart));
+    assert_eq!(conclude([starts_twice(), cold(|_| {})]).await, Tested::Cleared);
+    assert_eq!(conclude([runs_ahead(), cold(|_| {})]).await, Tested::Undecided(ReasonKind::Unsettled));
+    assert!(start::lack_of_overlap(&Trial { overlap: 1, ..sound(&[1, 2]) }, Markers::new(1)).is_some());
+}
+
+#[tokio::test(start_paused = true)]
+async fn early_close_goes_by_calls_cut_off_after_a_sibling_finished() {
+    let mut closing = sound(&[1, 2]);
+    closing.seen.calls[2].fate = Fate::CutOff(Time::from_secs(2));
+    assert_eq!(tested(vec![closing], early_close::check).await, Tested::Accused(Kind::EarlyClose));
+    assert_eq!(tested(vec![sound(&[1, 2])], early_close::check).await, Tested::Cleared);
+    assert_eq!(tested(vec![sound(&[1])], early_close::check).await, Tested::Undecided(ReasonKind::DriverContract));
+}
+
+#[tokio::test(start_paused = true)]
+async fn crossing_goes_by_whose_token_each_caller_printed() {
+    let judged = async |trial: Trial| {
+        tested(Vec::new(), async |context, driver| {
+            Ok(Conclusion {
+                unsettled: crossing::add_trial(context, driver, &trial, 2, &mut 0),
+                ..Conclusion::default()
+            })
+        })
+        .await
+    };
+    let mut swapped = sound(&[1, 2, 2]);
+    swapped.calls[1].printed = swapped.calls[2].printed.clone();
+    assert_eq!(judged(swapped).await, Tested::Accused(Kind::CrossedReply));
+    assert_eq!(judged(sound(&[1, 2, 2])).await, Tested::Cleared);
+    assert_eq!(judged(sound(&[1, 2])).await, Tested::Undecided(ReasonKind::DriverContract));
+}

@@ -1,0 +1,107 @@
+//! What checks are given, and the outcomes so far. It lives outside a run's future, so that an interruption loses
+//! nothing that was found.
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use tokio::time::sleep;
+
+use crate::judge::{FailedRound, Judgement, Oracle, Symptom};
+use crate::model::{CheckOutcome, Finding, Kind, Outcome, Round};
+use crate::progress::Progress;
+use crate::scenario::Scenario;
+use crate::text::milliseconds;
+use crate::transport::Recorder;
+
+/// A traceback may still be in the pipe when its call's error has already arrived.
+const OUTPUT_DELAY: Duration = Duration::from_millis(30);
+
+pub struct Context<'a> {
+    pub scenario: &'a Scenario,
+    pub progress: &'a Progress,
+    pub recorder: Arc<Recorder>,
+    pub seed: u64,
+    /// How many protocol eras share the run's time.
+    pub eras: usize,
+    /// The name and version that the server or client gave for itself.
+    pub software: Option<String>,
+    /// The outcome of the check that is running.
+    pub current: CheckOutcome,
+    finished: Vec<CheckOutcome>,
+}
+
+impl<'a> Context<'a> {
+    pub fn new(scenario: &'a Scenario, progress: &'a Progress, recorder: Arc<Recorder>, seed: u64) -> Self {
+        let (current, finished) = Default::default();
+        Self { scenario, progress, recorder, seed, eras: 1, software: None, current, finished }
+    }
+
+    /// Puts the current outcome with the finished ones, and starts this check's.
+    pub fn begin(&mut self, check: &'static str) {
+        self.recorder.begin_check(check);
+        self.finished.push(std::mem::replace(&mut self.current, CheckOutcome::new(check)));
+    }
+
+    pub fn outcomes(&self) -> impl Iterator<Item = &CheckOutcome> {
+        self.finished.iter().chain([&self.current])
+    }
+
+    pub fn findings(&self) -> impl Iterator<Item = &Finding> {
+        self.outcomes().flat_map(|outcome| &outcome.findings)
+    }
+
+    /// Whether this check has found this kind, in any era.
+    pub fn has_found(&self, check: &str, kind: Kind) -> bool {
+        self.findings().any(|finding| finding.kind == kind && finding.check == check)
+    }
+
+    /// Whether there is a fault that no gate could allow.
+    pub fn has_fault(&self) -> bool {
+        self.findings()
+            .any(|finding| finding.is_fault() && !self.scenario.gates.accept(finding, &self.scenario.name, 0.0))
+    }
+
+    pub fn should_fail_fast(&self) -> bool {
+        self.scenario.fail_fast && self.has_fault()
+    }
+
+    /// Gives new findings their time, and what started commands printed around their rounds.
+    pub async fn stamp_findings(&mut self) {
+        for finding in &mut self.current.findings {
+            let Some(span) = finding.span.take() else { continue };
+            finding.found_after_seconds = milliseconds(self.recorder.now()).round() / 1e3;
+            if finding.output.is_empty() && self.scenario.target.command.is_some() {
+                sleep((span[1] + OUTPUT_DELAY).saturating_sub(self.recorder.now())).await;
+                finding.output = self.recorder.lines_around(span);
+            }
+        }
+    }
+
+    /// Counts a round of a check other than `crossing`, and returns its judgement.
+    pub fn judge_trial(&mut self, oracle: &Oracle, round: &Round) -> Judgement {
+        let judgement = oracle.judge(round, None);
+        self.current.count_calls(round);
+        // These checks cut calls short and weigh that against a control, so slowness leaves nothing open here.
+        if !round.exchanges.iter().any(|exchange| matches!(exchange.reply.outcome, Outcome::TimedOut(_))) {
+            judgement.reasons.iter().for_each(|reason| self.current.add_reason(reason.clone()));
+        }
+        judgement
+    }
+
+    /// Counts a round, and returns it if it has any sure fault or error. Callers that walked away are not asked.
+    pub fn failure_in(&mut self, oracle: &Oracle, round: Round) -> Option<FailedRound> {
+        let judgement = self.judge_trial(oracle, &round);
+        let cut_off = round
+            .exchanges
+            .iter()
+            .position(|one| matches!(one.reply.outcome, Outcome::TimedOut(_)) && !one.walked_away());
+        let error = judgement
+            .errors
+            .first()
+            .copied()
+            .or(cut_off)
+            .map(|index| Symptom::error(Kind::OverlapError, &round, index));
+        let symptom = judgement.certain().next().cloned().or(error)?;
+        Some(FailedRound { round, symptom })
+    }
+}

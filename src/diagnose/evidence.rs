@@ -1,0 +1,138 @@
+//! Turns a symptom and its round into a finding that a person can read.
+
+use crate::json;
+use crate::judge::{Oracle, Probe, Sign, Symptom};
+use crate::model::{CallRecord, Evidence, Exchange, Finding, Ids, Outcome, Release, Round, Sessions};
+use crate::protocol::{describe_response, is_response};
+use crate::scenario::Scenario;
+use crate::text::{milliseconds, shorten};
+
+const MOST_CALLS: usize = 16;
+
+/// Where in a run a round took place.
+#[derive(Clone, Copy)]
+pub struct Occasion {
+    pub round: u64,
+    pub sessions: Sessions,
+    pub schedule: Option<(Ids, Release)>,
+}
+
+impl Occasion {
+    pub fn alone() -> Self {
+        Self::new(0, Sessions::Shared)
+    }
+
+    pub fn new(round: u64, sessions: Sessions) -> Self {
+        Self { round, sessions, schedule: None }
+    }
+}
+
+/// Tells of calls by their tools and identities.
+pub struct Witness<'a> {
+    pub scenario: &'a Scenario,
+    pub oracle: &'a Oracle,
+}
+
+impl Witness<'_> {
+    /// `example` is the symptom to tell of; the round's other `symptoms` are marked on their calls.
+    pub fn finding(
+        &self,
+        check: &str,
+        round: &Round,
+        symptoms: &[Symptom],
+        example: &Symptom,
+        occasion: Occasion,
+    ) -> Finding {
+        let oracle = self.oracle;
+        let involved = |index: &usize| [example.victim, example.owner].contains(&Some(*index));
+        let (mut shown, others): (Vec<usize>, Vec<usize>) = (0..round.exchanges.len()).partition(involved);
+        shown.extend(others.into_iter().take(MOST_CALLS - shown.len()));
+        shown.sort_unstable();
+        let place = |index: Option<usize>| shown.iter().position(|&shown| Some(shown) == index);
+        let start = shown.iter().map(|&index| round.exchanges[index].sent).min();
+        let record = |&index: &usize| {
+            let exchange = &round.exchanges[index];
+            let (request, since) = (&exchange.call.request, |at| start.map_or(0.0, |start| milliseconds(at - start)));
+            let symptom = std::iter::once(example).chain(symptoms).find(|symptom| symptom.victim == Some(index));
+            CallRecord {
+                session: exchange.call.slot + 1,
+                identity: self.scenario.identity_name(request.identity),
+                id: exchange.call.id.to_json(),
+                method: request.operation.method,
+                name: request.operation.name.clone(),
+                arguments: json::map_values(&request.arguments, &|text| shorten(text, 200)),
+                sent_ms: since(exchange.sent),
+                ended_ms: since(exchange.ended),
+                outcome: outcome(exchange),
+                alone: oracle
+                    .probes
+                    .get(request.probe)
+                    .and_then(|probe| Some(probe.profile.entry(request)?.shown.clone())),
+                fault: symptom.map(|symptom| symptom.kind),
+                got_from: symptom.and_then(|symptom| place(symptom.owner)),
+            }
+        };
+        let path = |index: Option<usize>| {
+            let probe = oracle.probes.get(round.exchanges[index?].call.request.probe)?;
+            probe.profile.path(example.key?).map(str::to_owned)
+        };
+        let is_partly_own = |victim: usize| {
+            let (exchange, request) = (&round.exchanges[victim], &round.exchanges[victim].call.request);
+            let is_own =
+                |probe: &Probe| oracle.read(exchange).is_some_and(|read| probe.profile.is_partly_own(request, &read));
+            oracle.probes.get(request.probe).is_some_and(is_own)
+        };
+        let who = example
+            .victim
+            .map_or("a session with no call in flight".to_owned(), |victim| self.caller(&round.exchanges[victim]));
+        let whose = example.owner.map(|owner| match self.caller(&round.exchanges[owner]) {
+            caller if caller == who => format!(" (meant for id {} there)", round.exchanges[owner].call.id.to_json()),
+            caller => format!(" (meant for {caller})"),
+        });
+        let mut finding =
+            Finding::new(check, example.kind, format!("{who} {}{}", example.detail, whose.unwrap_or_default()));
+        finding.span = round.span().or(finding.span);
+        finding.evidence = Some(Evidence {
+            round: occasion.round,
+            sessions: occasion.sessions,
+            protocol: oracle.revision,
+            ids: occasion.schedule.map(|(ids, _)| ids),
+            release: occasion.schedule.map(|(_, release)| release),
+            victim: place(example.victim),
+            owner: place(example.owner),
+            field: path(example.victim).or(path(example.owner)),
+            partial: example.sign == Sign::Content && example.victim.is_some_and(is_partly_own),
+            calls: shown.iter().map(record).collect(),
+        });
+        finding
+    }
+
+    /// A call's tool, after its identity if there are any.
+    pub fn party(&self, exchange: &Exchange) -> String {
+        let tool = exchange.call.request.operation.title();
+        self.scenario
+            .identity_name(exchange.call.request.identity)
+            .map_or(tool.clone(), |identity| format!("{identity}: {tool}"))
+    }
+
+    fn caller(&self, exchange: &Exchange) -> String {
+        let identity = self.scenario.identity_name(exchange.call.request.identity).map(|name| format!(" as {name}"));
+        format!(
+            "{} on session {}{}",
+            exchange.call.request.operation.title(),
+            exchange.call.slot + 1,
+            identity.unwrap_or_default()
+        )
+    }
+}
+
+/// The answer or, failing that, whatever response came in its place.
+fn outcome(exchange: &Exchange) -> String {
+    let instead = exchange.reply.side.messages().find(|message| is_response(message));
+    match (&exchange.reply.outcome, instead) {
+        (Outcome::Empty | Outcome::TimedOut(_), Some(response)) => {
+            format!("with id {}: {}", response["id"], describe_response(response))
+        }
+        (outcome, _) => outcome.describe(),
+    }
+}

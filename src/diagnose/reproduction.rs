@@ -1,0 +1,190 @@
+//! Reproductions: from a failing round into the report, and from the report back into calls.
+
+use serde_json::Value;
+
+use super::{Batch, Member};
+use crate::discover::Lab;
+use crate::json;
+use crate::judge::{Oracle, Source};
+use crate::model::{
+    Frame, Ids, Outcome, PLACEHOLDER, Release, Reproduction, ReproductionCall, Request, Round, Sessions, Tally, Time,
+    WireLine, has_placeholder,
+};
+use crate::protocol::Method;
+use crate::scenario::{NamedCall, Scenario};
+use crate::text::{milliseconds, shorten};
+use crate::transport::{Outgoing, ServerInfo};
+
+const MOST_LINES: usize = 60;
+const LONGEST_LINE: usize = 1500;
+
+pub fn of_batch(scenario: &Scenario, lab: &Lab, batch: &Batch, rate: Tally, failed: Option<&Round>) -> Reproduction {
+    let mut slots: Vec<usize> = Vec::new();
+    let slot_of = |member: &Member| {
+        if batch.sessions == Sessions::Shared { member.request.identity } else { member.caller }
+    };
+    slots.extend(batch.members.iter().map(slot_of));
+    // Sessions keep the order in which they were opened, which some faults depend on.
+    slots.sort_unstable();
+    slots.dedup();
+    let number = |slot| slots.iter().position(|&known| known == slot).unwrap_or(slots.len()) + 1;
+    let first = batch.members.iter().map(|member| member.after).min().unwrap_or_default();
+    let calls = batch.members.iter().map(|member| ReproductionCall {
+        session: number(slot_of(member)),
+        after_ms: if batch.release == Release::Stagger { milliseconds(member.after - first) } else { 0.0 },
+        ..call(scenario, &lab.oracle, &member.request)
+    });
+    Reproduction {
+        protocol: lab.server().revision,
+        sessions: batch.sessions,
+        ids: batch.ids,
+        release: batch.release,
+        calls: calls.collect(),
+        read_back: None,
+        failed_rounds: rate.hits,
+        rounds: rate.trials,
+        transcript: failed.map(|round| transcript(lab.server(), round, number)).unwrap_or_default(),
+    }
+}
+
+/// For a check with a plan of its own: the calls that it used, to run it with again.
+pub fn of_check(
+    scenario: &Scenario,
+    oracle: &Oracle,
+    server: &ServerInfo,
+    round: &Round,
+    sessions: Sessions,
+) -> Reproduction {
+    let used = |index: &usize| round.exchanges.iter().any(|exchange| exchange.call.request.probe == *index);
+    let mut probes: Vec<usize> = (0..oracle.probes.len()).filter(used).collect();
+    if probes.is_empty() {
+        probes.push(0);
+    }
+    // The pool's calls are plain, where the round's may be padded.
+    let plain = |probe: usize| {
+        let in_round =
+            || round.exchanges.iter().map(|exchange| &exchange.call.request).find(|request| request.probe == probe);
+        let request = oracle.probes[probe].profile.pool.first().map(|entry| &entry.request).or_else(in_round)?;
+        Some(ReproductionCall {
+            never_seen: matches!(oracle.probes[probe].source, Source::Generated(_)),
+            ..call(scenario, oracle, request)
+        })
+    };
+    let read_back = scenario
+        .read_back
+        .as_ref()
+        .map(|read| stored(read.method, &read.name, read.arguments.clone().unwrap_or_default()));
+    Reproduction {
+        protocol: server.revision,
+        sessions,
+        ids: Ids::Distinct,
+        release: Release::Barrier,
+        calls: probes.into_iter().filter_map(plain).collect(),
+        read_back,
+        failed_rounds: 1,
+        rounds: 1,
+        transcript: transcript(server, round, |slot| slot + 1),
+    }
+}
+
+fn stored(method: Method, name: &str, arguments: Value) -> ReproductionCall {
+    let (expect, expect_text, ignore, mirrored) = Default::default();
+    let name = name.to_owned();
+    ReproductionCall {
+        session: 1,
+        identity: None,
+        after_ms: 0.0,
+        method,
+        name,
+        arguments,
+        never_seen: false,
+        expect,
+        expect_text,
+        ignore,
+        mirrored,
+    }
+}
+
+fn call(scenario: &Scenario, oracle: &Oracle, request: &Request) -> ReproductionCall {
+    let word = oracle.markers.text(request.marker);
+    let named = oracle.probes[request.probe].named.as_deref();
+    ReproductionCall {
+        identity: scenario.identity_name(request.identity),
+        never_seen: request.pooled.is_none(),
+        expect: named.map(|named| named.expect.clone()).unwrap_or_default(),
+        expect_text: named.map(|named| named.expect_text.clone()).unwrap_or_default(),
+        ignore: oracle.probes[request.probe].ignore.clone(),
+        mirrored: request.operation.mirrored.clone(),
+        ..stored(
+            request.operation.method,
+            &request.operation.name,
+            json::replace(&request.arguments, &word, PLACEHOLDER),
+        )
+    }
+}
+
+fn transcript(server: &ServerInfo, round: &Round, number: impl Fn(usize) -> usize) -> Vec<WireLine> {
+    let Some(start) = round.exchanges.iter().map(|exchange| exchange.sent).min() else { return Vec::new() };
+    let line = |at: Time, slot, sent, text: &str| WireLine {
+        at_ms: milliseconds(at.saturating_sub(start)),
+        session: number(slot),
+        sent,
+        text: shorten(text, LONGEST_LINE),
+    };
+    let heard = |slot, frame: &Frame| {
+        line(frame.at, slot, false, &frame.content.as_ref().map_or_else(Clone::clone, Value::to_string))
+    };
+    let mut lines = Vec::new();
+    for exchange in round.exchanges.iter().take(MOST_LINES / 2) {
+        let (call, reply) = (&exchange.call, &exchange.reply);
+        let request = Outgoing::call(&call.id, &call.request, (exchange.session, exchange.serial));
+        let request = request.encode(server.revision, server.offers("logging"));
+        lines.push(line(exchange.sent, call.slot, true, &String::from_utf8_lossy(&request)));
+        lines.extend(
+            reply.side.kept.iter().chain(&reply.replayed.kept).take(MOST_LINES).map(|frame| heard(call.slot, frame)),
+        );
+        lines.push(match &reply.outcome {
+            Outcome::Answered(response) => line(exchange.ended, call.slot, false, &response.to_string()),
+            outcome => line(exchange.ended, call.slot, false, &outcome.describe()),
+        });
+    }
+    lines.extend(
+        round.unsolicited.iter().take(MOST_LINES).map(|unsolicited| heard(unsolicited.slot, &unsolicited.frame)),
+    );
+    lines.sort_by(|a, b| a.at_ms.total_cmp(&b.at_ms));
+    lines.truncate(MOST_LINES);
+    lines
+}
+
+/// The calls to name for a replay, each once.
+pub fn named_calls(calls: &[ReproductionCall]) -> Vec<NamedCall> {
+    let mut named: Vec<NamedCall> = Vec::new();
+    for call in calls.iter().map(named_call) {
+        if !named.iter().any(|earlier| is_same(earlier, &call)) {
+            named.push(call);
+        }
+    }
+    named
+}
+
+fn named_call(call: &ReproductionCall) -> NamedCall {
+    // Arguments that were new each time and hold no marker can be new again only by generating them.
+    let is_generated = call.never_seen && call.method == Method::CallTool && !has_placeholder(&call.arguments);
+    NamedCall {
+        method: call.method,
+        expect: call.expect.clone(),
+        expect_text: call.expect_text.clone(),
+        ignore: call.ignore.clone(),
+        ..NamedCall::tool(&call.name, (!is_generated).then(|| call.arguments.clone()))
+    }
+}
+
+fn is_same(a: &NamedCall, b: &NamedCall) -> bool {
+    (a.method, &a.name, &a.arguments) == (b.method, &b.name, &b.arguments)
+}
+
+/// The probe that a replay made of this call, if it could be calibrated.
+pub fn cast(call: &ReproductionCall, oracle: &Oracle) -> Option<usize> {
+    let wanted = named_call(call);
+    oracle.probes.iter().position(|probe| probe.named.as_ref().is_some_and(|named| is_same(named, &wanted)))
+}

@@ -1,0 +1,263 @@
+//! Which tools, resources and prompts may be called.
+
+use std::collections::BTreeMap;
+use std::fmt;
+use std::sync::Arc;
+
+use serde_json::{Map, Value, json};
+
+use super::Lab;
+use super::catalog::Catalog;
+use crate::error::{Error, Result};
+use crate::json;
+use crate::judge::{Probe, Source};
+use crate::model::{MARKER_LENGTH, Operation, PLACEHOLDER, ToolUse};
+use crate::protocol::{Generator, Method, Problem, Schema, Style};
+use crate::scenario::{NamedCall, Scenario};
+use crate::text::shorten;
+
+/// Resource templates and prompts that join the batches, of each.
+const MOST_OF_EACH: usize = 3;
+const MOST_RESOURCES: usize = 8;
+
+/// One tool, prompt or resource.
+pub struct Candidate {
+    pub name: String,
+    pub method: Method,
+    pub named: bool,
+    /// Sets of probes to try in order, each with other arguments; or why it cannot be called.
+    pub attempts: Result<Vec<Vec<Probe>>, Unfit>,
+    /// For a read-only tool, a probe that also sets its options, which reach code that plain calls do not.
+    pub with_options: Option<Probe>,
+}
+
+/// Why something on offer is never called.
+#[derive(Clone)]
+pub enum Unfit {
+    MayWrite,
+    OnlyAsTask,
+    BadSchema(String),
+}
+
+impl fmt::Display for Unfit {
+    fn fmt(&self, out: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match self {
+            Self::MayWrite => out.write_str("no readOnlyHint"),
+            Self::OnlyAsTask => out.write_str("runs only as a task"),
+            Self::BadSchema(why) => write!(out, "its outputSchema cannot be used: {why}"),
+        }
+    }
+}
+
+impl Unfit {
+    /// What it is and, if the user can change that, how.
+    pub fn with_advice(&self) -> String {
+        if let Self::MayWrite = self { format!("{self}; name it with --tool to call it") } else { self.to_string() }
+    }
+}
+
+impl Candidate {
+    fn new(operation: &Operation, named: bool, attempts: Result<Vec<Vec<Probe>>, Unfit>) -> Self {
+        Self { name: operation.title(), method: operation.method, named, attempts, with_options: None }
+    }
+
+    /// What would be done with it.
+    pub fn preview(&self, lab: &mut Lab) -> ToolUse {
+        let example = self.attempts.as_ref().map(|attempts| {
+            let arguments =
+                attempts[0][0].request(0, 0, (lab.oracle.markers, lab.next_marker()), &mut lab.rng).arguments;
+            format!("would be called with arguments like {}", shorten(&arguments.to_string(), 120))
+        });
+        ToolUse { name: self.name.clone(), used: example.is_ok(), reason: example.unwrap_or_else(Unfit::with_advice) }
+    }
+}
+
+/// The named calls if there are any; otherwise everything on offer, with the reason for what must be left alone.
+pub fn choose(scenario: &Scenario, catalog: &Catalog, with_identities: bool) -> Result<Vec<Candidate>> {
+    let mut candidates = match scenario.calls.as_slice() {
+        [] => choose_safe(catalog, with_identities),
+        named => choose_named(named, catalog)?,
+    };
+    for candidate in &mut candidates {
+        for probe in candidate.attempts.iter_mut().flatten().flatten() {
+            let of_call = probe.named.iter().flat_map(|named| &named.ignore);
+            probe.ignore = scenario.ignore.iter().chain(of_call).cloned().collect();
+        }
+        candidate.with_options = with_options(candidate, catalog);
+    }
+    Ok(candidates)
+}
+
+fn with_options(candidate: &Candidate, catalog: &Catalog) -> Option<Probe> {
+    let [plain @ Probe { source: Source::Generated(required), .. }] =
+        candidate.attempts.as_ref().ok()?.first()?.as_slice()
+    else {
+        return None;
+    };
+    let tool =
+        catalog.tools.iter().find(|tool| tool["name"] == candidate.name.as_str()).filter(|tool| is_read_only(tool))?;
+    let generator = Generator::new(&tool["inputSchema"], Style::WithSwitches);
+    let differs = (0..8).any(|seed| example(&generator, seed) != example(required, seed));
+    differs.then(|| Probe { source: Source::Generated(Arc::new(generator)), ..plain.clone() })
+}
+
+fn is_read_only(tool: &Value) -> bool {
+    tool["annotations"]["readOnlyHint"] == true
+}
+
+fn example(generator: &Generator, seed: u64) -> Value {
+    generator.generate(&mut rand::SeedableRng::seed_from_u64(seed), "xt000000000000")
+}
+
+fn choose_safe(catalog: &Catalog, with_identities: bool) -> Vec<Candidate> {
+    let mut candidates: Vec<Candidate> = Vec::new();
+    for tool in &catalog.tools {
+        let Some(name) = tool["name"].as_str() else { continue };
+        let probe = if is_read_only(tool) { tool_probe(tool) } else { Err(Unfit::MayWrite) };
+        let attempts = probe.map(|probe| styles(&probe, tool).map(|probe| vec![probe]).collect());
+        // Of two entries with one name, the server decides which is called, so both must be safe.
+        match candidates.iter_mut().find(|earlier| earlier.name == name) {
+            Some(earlier) if attempts.is_err() => earlier.attempts = attempts,
+            Some(_) => {}
+            None => candidates.push(Candidate::new(&operation(Method::CallTool, name), false, attempts)),
+        }
+    }
+    let unnamed = |probe: Probe| Candidate::new(&probe.operation, false, Ok(vec![vec![probe.clone()]]));
+    candidates.extend(resources_and_prompts(catalog).map(unnamed));
+    candidates
+        .extend(with_identities.then(|| unnamed(Probe::new(Operation::list_tools(), Source::Template(json!({}))))));
+    candidates
+}
+
+fn choose_named(named: &[NamedCall], catalog: &Catalog) -> Result<Vec<Candidate>> {
+    let mut candidates: Vec<Candidate> = Vec::new();
+    for call in named {
+        let operation = operation(call.method, &call.name);
+        let variants = named_probes(call, catalog)?;
+        let Some(earlier) = candidates.iter_mut().find(|earlier| earlier.name == operation.title()) else {
+            let attempts = variants.map(|variants| variants.into_iter().map(|probe| vec![probe]).collect());
+            candidates.push(Candidate::new(&operation, true, attempts));
+            continue;
+        };
+        if let (Ok(attempts), Ok(variants)) = (&mut earlier.attempts, variants) {
+            attempts.iter_mut().zip(variants.iter().cycle()).for_each(|(probes, probe)| probes.push(probe.clone()));
+        }
+    }
+    Ok(candidates)
+}
+
+/// The probe for a named call, once for each style of arguments. The outer error is the user's, the inner the server's.
+pub fn named_probes(call: &NamedCall, catalog: &Catalog) -> Result<Result<Vec<Probe>, Unfit>> {
+    let named = |probe: Probe| Probe { named: Some(Arc::new(call.clone())), ..probe };
+    let arguments = call.arguments.clone().unwrap_or_else(|| json!({}));
+    if call.method != Method::CallTool {
+        return Ok(Ok(vec![named(Probe::new(operation(call.method, &call.name), Source::Template(arguments)))]));
+    }
+    let tool = catalog.tools.iter().find(|tool| tool["name"] == call.name.as_str()).ok_or_else(|| {
+        let names = catalog.tools.iter().filter_map(|tool| tool["name"].as_str());
+        Error::new(format!("the server has no tool named `{}`", call.name))
+            .suggest(&call.name, names)
+            .at(call.name_place.clone())
+    })?;
+    if call.arguments.is_some() {
+        check_arguments(call, &arguments, &tool["inputSchema"])?;
+    }
+    Ok(tool_probe(tool).map(named).map(|probe| match call.arguments {
+        Some(_) => vec![Probe { source: Source::Template(arguments), ..probe }],
+        None => styles(&probe, tool).collect(),
+    }))
+}
+
+fn check_arguments(call: &NamedCall, arguments: &Value, schema: &Value) -> Result<()> {
+    let example = json::replace(arguments, PLACEHOLDER, &"x".repeat(MARKER_LENGTH));
+    let Ok(Err(Problem::Invalid(why))) = Schema::new(schema).map(|schema| schema.check(&example)) else {
+        return Ok(());
+    };
+    let error = Error::new(format!("the arguments for `{}` break its inputSchema: {why}", call.name));
+    let known = || schema["properties"].as_object().into_iter().flat_map(Map::keys).map(String::as_str);
+    let unknown =
+        arguments.as_object().into_iter().flat_map(Map::keys).find(|name| known().all(|known| known != *name));
+    let mut rng = rand::SeedableRng::seed_from_u64(0);
+    let valid = Generator::new(schema, Style::Required).generate(&mut rng, PLACEHOLDER);
+    let error = error.help(format!("it takes arguments like {}", crate::text::shorten(&valid.to_string(), 200)));
+    Err(unknown.into_iter().fold(error, |error, name| error.suggest(name, known())).at(call.arguments_place.clone()))
+}
+
+fn operation(method: Method, name: &str) -> Arc<Operation> {
+    Arc::new(Operation { method, name: name.to_owned(), mirrored: BTreeMap::new() })
+}
+
+fn tool_probe(tool: &Value) -> Result<Probe, Unfit> {
+    if tool["execution"]["taskSupport"] == "required" {
+        return Err(Unfit::OnlyAsTask);
+    }
+    let output = tool.get("outputSchema").filter(|schema| !schema.is_null()).map(Schema::new).transpose();
+    let output = output.map_err(Unfit::BadSchema)?.map(Arc::new);
+    let mut mirrored = BTreeMap::new();
+    find_mirrored(&tool["inputSchema"], "", &mut mirrored);
+    let name = tool["name"].as_str().unwrap_or_default().to_owned();
+    let operation = Arc::new(Operation { method: Method::CallTool, name, mirrored });
+    Ok(Probe { output, ..Probe::new(operation, Source::Template(json!({}))) })
+}
+
+fn find_mirrored(schema: &Value, pointer: &str, found: &mut BTreeMap<String, String>) {
+    for (name, property) in schema["properties"].as_object().into_iter().flatten() {
+        let pointer = format!("{pointer}/{}", name.replace('~', "~0").replace('/', "~1"));
+        let is_token = |suffix: &&str| reqwest::header::HeaderName::from_bytes(suffix.as_bytes()).is_ok();
+        if let Some(suffix) = property["x-mcp-header"].as_str().filter(is_token) {
+            found.insert(suffix.to_owned(), pointer.clone());
+        }
+        find_mirrored(property, &pointer, found);
+    }
+}
+
+/// The probe with each style of generated arguments that makes a difference for this tool.
+fn styles(probe: &Probe, tool: &Value) -> impl Iterator<Item = Probe> {
+    let mut seen = Vec::new();
+    [Style::Required, Style::WithOptional, Style::Examples].into_iter().filter_map(move |style| {
+        let generator = Generator::new(&tool["inputSchema"], style);
+        let sample = example(&generator, 0);
+        let is_new = !seen.contains(&sample);
+        seen.push(sample);
+        is_new.then(|| Probe { source: Source::Generated(Arc::new(generator)), ..probe.clone() })
+    })
+}
+
+/// Reading a resource or getting a prompt changes nothing, by the protocol's definition.
+fn resources_and_prompts(catalog: &Catalog) -> impl Iterator<Item = Probe> {
+    let uris = catalog.resources.iter().filter_map(|resource| resource["uri"].as_str()).take(MOST_RESOURCES);
+    let uris: Vec<Value> = uris.map(|uri| json!({"uri": uri})).collect();
+    let listed = (uris.len() > 1).then(|| Probe::new(operation(Method::ReadResource, "list"), Source::OneOf(uris)));
+    let templates = catalog.resource_templates.iter().filter_map(|template| {
+        let pattern = template["uriTemplate"].as_str()?;
+        let source = Source::Template(json!({"uri": fill_uri(pattern)?}));
+        Some(Probe::new(operation(Method::ReadResource, pattern), source))
+    });
+    let prompts = catalog.prompts.iter().filter_map(|prompt| {
+        let all = prompt["arguments"].as_array()?;
+        let wanted =
+            all.iter().filter(|argument| argument["required"] == true || all.iter().all(|a| a["required"] != true));
+        let arguments: Map<_, _> =
+            wanted.filter_map(|argument| Some((argument["name"].as_str()?.to_owned(), PLACEHOLDER.into()))).collect();
+        let probe =
+            Probe::new(operation(Method::GetPrompt, prompt["name"].as_str()?), Source::Template(arguments.into()));
+        (!all.is_empty()).then_some(probe)
+    });
+    listed.into_iter().chain(templates.take(MOST_OF_EACH)).chain(prompts.take(MOST_OF_EACH))
+}
+
+/// A URI template with the marker for each path variable and no query. None for one that leads onto the web.
+fn fill_uri(template: &str) -> Option<String> {
+    let mut parts = template.split('{');
+    let mut uri = parts.next().filter(|start| !start.is_empty() && !start.starts_with("http"))?.to_owned();
+    for part in parts {
+        let (expression, rest) = part.split_once('}')?;
+        match expression.chars().next()? {
+            '?' | '&' | '#' | ';' => {}
+            separator @ ('/' | '.') => uri.extend([separator.to_string(), PLACEHOLDER.to_owned()]),
+            _ => uri.push_str(PLACEHOLDER),
+        }
+        uri.push_str(rest);
+    }
+    uri.contains(PLACEHOLDER).then_some(uri)
+}

@@ -1,0 +1,259 @@
+//! A server in one protocol era, with what is known of it and the means to make calls for it.
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use rand::prelude::*;
+
+use super::catalog::Catalog;
+use crate::engine::Engine;
+use crate::judge::{Oracle, Probe};
+use crate::model::{Call, InconclusiveReason, Marker, Opening, Outcome, Plan, Purpose, Request, Round, Slot, Step};
+use crate::transport::{ServerInfo, Transport, back_off, retry_refused};
+
+pub struct Lab {
+    pub engine: Engine,
+    pub catalog: Catalog,
+    pub oracle: Arc<Oracle>,
+    /// The source of all generated input. Choices that depend on timing use another.
+    pub rng: SmallRng,
+    pub identities: usize,
+    /// The replicas on which calls work.
+    pub replicas: Vec<usize>,
+    /// How long the server takes over a request that needs no work.
+    pub baseline: Duration,
+    /// Why no pass can be earned, if no tool's answers can be told apart. Faults can still be found.
+    pub untestable_reason: Option<InconclusiveReason>,
+    /// Probes that widen `crossing`, and have not been calibrated.
+    pub extras: Vec<Probe>,
+    last_id: i64,
+    marker_round: u64,
+    marker_call: usize,
+}
+
+/// How a call is made alone.
+#[derive(Clone, Copy)]
+pub struct Alone {
+    /// None for the shared session of its identity, which stays open.
+    slot: Option<Slot>,
+    purpose: Purpose,
+    timeout: Option<Duration>,
+}
+
+impl Alone {
+    pub fn on_shared(purpose: Purpose) -> Self {
+        Self { slot: None, purpose, timeout: None }
+    }
+
+    /// On a new session, closed afterwards. On stdio that would be another process, so the shared one is used.
+    pub fn on_new(slot: Slot, purpose: Purpose) -> Self {
+        Self { slot: Some(slot), purpose, timeout: None }
+    }
+
+    pub fn within(self, timeout: Duration) -> Self {
+        Self { timeout: Some(timeout), ..self }
+    }
+
+    pub fn is_on_shared(self) -> bool {
+        self.slot.is_none()
+    }
+}
+
+impl Lab {
+    pub fn new(transport: Arc<dyn Transport>, identities: usize, seed: u64) -> Self {
+        let engine = Engine::new(transport);
+        let ServerInfo { markers, revision, has_sessions, .. } = engine.server;
+        let modern = revision.is_modern();
+        Self {
+            oracle: Arc::new(Oracle { markers, revision, has_sessions, probes: Vec::new() }),
+            engine,
+            catalog: Catalog::default(),
+            extras: Vec::new(),
+            rng: SmallRng::seed_from_u64(seed.wrapping_add(modern.into())),
+            identities: identities.max(1),
+            replicas: vec![0],
+            baseline: Duration::ZERO,
+            untestable_reason: None,
+            last_id: 0,
+            // Each era has its own half of the markers, so that its arguments are new to the server too.
+            marker_round: if modern { 30_000_000 } else { 0 },
+            marker_call: 0,
+        }
+    }
+
+    pub fn server(&self) -> &ServerInfo {
+        &self.engine.server
+    }
+
+    pub fn is_stdio(&self) -> bool {
+        self.server().is_stdio()
+    }
+
+    pub fn probes(&self) -> &[Probe] {
+        &self.oracle.probes
+    }
+
+    pub fn probes_mut(&mut self) -> &mut Vec<Probe> {
+        &mut Arc::make_mut(&mut self.oracle).probes
+    }
+
+    /// The probe that waits longest, which leaves the most time for something to happen meanwhile.
+    pub fn slowest_probe(&self) -> usize {
+        (0..self.probes().len()).max_by_key(|&probe| self.probes()[probe].latency).unwrap_or(0)
+    }
+
+    pub fn slowest_latency(&self) -> Duration {
+        self.probes().iter().map(|probe| probe.latency).max().unwrap_or_default()
+    }
+
+    /// A deadline for calls that are expected to hang, once that has been shown or can only be a warning.
+    pub fn short_timeout(&self, calls: usize) -> Duration {
+        (Duration::from_millis(120) + self.slowest_latency() * (calls as u32 + 2)).min(self.server().timeout)
+    }
+
+    /// A request id that no session has used.
+    pub fn next_id(&mut self) -> i64 {
+        self.last_id += 1;
+        self.last_id
+    }
+
+    pub fn next_round(&mut self) {
+        (self.marker_round, self.marker_call) = (self.marker_round + 1, 0);
+    }
+
+    pub fn next_marker(&mut self) -> Marker {
+        if self.marker_call == 40_000 {
+            self.next_round();
+        }
+        self.marker_call += 1;
+        Marker::new(self.marker_round, self.marker_call)
+    }
+
+    /// A call with a new marker, and new arguments if the probe has any.
+    pub fn fresh(&mut self, probe: usize, identity: usize) -> Request {
+        let marker = self.next_marker();
+        self.oracle.probes[probe].request(probe, identity, (self.oracle.markers, marker), &mut self.rng)
+    }
+
+    /// The `nth` call of a probe whose answer can be judged: a new one if it will echo, else one from the pool.
+    pub fn judgeable(&mut self, probe: usize, identity: usize, nth: usize) -> Arc<Request> {
+        let Probe { profile, renewable, repeatable, .. } = &self.oracle.probes[probe];
+        let pool = profile.pool.iter().filter(|entry| entry.request.identity == identity);
+        match pool.cycle().nth(nth).filter(|_| *repeatable && !(*renewable && profile.echoes())) {
+            Some(entry) => Arc::clone(&entry.request),
+            None => Arc::new(self.fresh(probe, identity)),
+        }
+    }
+
+    /// The same call once more or, if its arguments were never seen before, another like it.
+    pub fn again(&mut self, request: &Arc<Request>) -> Arc<Request> {
+        match request.pooled.filter(|_| self.probes()[request.probe].repeatable) {
+            Some(_) => Arc::clone(request),
+            None => Arc::new(self.fresh(request.probe, request.identity)),
+        }
+    }
+
+    /// A session for the first identity. Sessions are spread over the replicas.
+    pub fn opening(&self, slot: Slot) -> Opening {
+        Opening { slot, replica: self.replicas[slot % self.replicas.len()], ..Opening::default() }
+    }
+
+    /// A session for this identity.
+    pub fn opening_as(&self, slot: Slot, identity: usize) -> Opening {
+        let replica = self.replicas[slot / self.identities % self.replicas.len()];
+        Opening { identity, replica, ..self.opening(slot) }
+    }
+
+    pub fn call(&mut self, slot: Slot, request: Arc<Request>) -> Call {
+        Call::new(slot, self.next_id(), request)
+    }
+
+    /// Runs a plan, and then waits as long as any refusal asked.
+    pub async fn run(&mut self, plan: Plan) -> Round {
+        let round = self.engine.run(plan).await;
+        back_off(round.refusal()).await;
+        round
+    }
+
+    /// Makes each call with no other about, one identity's session at a time, waiting out refusals.
+    /// The exchanges are in the order of `requests`.
+    pub async fn alone(&mut self, requests: &[Arc<Request>], how: Alone) -> Round {
+        let new_slot = how.slot.filter(|_| !self.is_stdio());
+        let (mut all, mut exchanges) = (Round { purpose: how.purpose, ..Round::default() }, Vec::new());
+        for identity in 0..self.identities {
+            let opening = self.opening_as(new_slot.unwrap_or(identity), identity);
+            for (index, request) in requests.iter().enumerate().filter(|(_, request)| request.identity == identity) {
+                let mut round = self.one_within(opening, request, how.purpose, how.timeout).await;
+                all.unsolicited.append(&mut round.unsolicited);
+                exchanges.extend(round.exchanges.pop().map(|exchange| (index, exchange)));
+            }
+            if let Some(slot) = new_slot {
+                self.engine.run(Plan::new(how.purpose, [Step::Close(vec![slot])])).await;
+            }
+        }
+        exchanges.sort_by_key(|(index, _)| *index);
+        all.exchanges = exchanges.into_iter().map(|(_, exchange)| exchange).collect();
+        all
+    }
+
+    /// One call, on a session that is opened if it is not, and left open.
+    pub async fn one(&mut self, opening: Opening, request: &Arc<Request>, purpose: Purpose) -> Round {
+        self.one_within(opening, request, purpose, None).await
+    }
+
+    async fn one_within(
+        &mut self,
+        opening: Opening,
+        request: &Arc<Request>,
+        purpose: Purpose,
+        timeout: Option<Duration>,
+    ) -> Round {
+        let plan = |lab: &mut Self| {
+            let call = lab.call(opening.slot, Arc::clone(request));
+            Plan { purpose, timeout, steps: vec![Step::Open(vec![opening]), Step::fire(vec![call])] }
+        };
+        retry_refused(
+            self,
+            |lab| {
+                let plan = plan(lab);
+                Box::pin(lab.engine.run(plan))
+            },
+            Round::refusal,
+        )
+        .await
+    }
+
+    /// Opens a session outside any round, waiting out refusals.
+    pub async fn open(&mut self, opening: Opening) -> Result<Round, Outcome> {
+        async fn attempt(engine: &mut Engine, opening: Opening) -> Result<Round, Outcome> {
+            let round = engine.run(Plan::new(Purpose::Setup, [Step::Open(vec![opening])])).await;
+            engine.session(opening.slot).map(|_| round)
+        }
+        retry_refused(
+            &mut self.engine,
+            |engine| Box::pin(attempt(engine, opening)),
+            |opened| opened.as_ref().err()?.refusal(),
+        )
+        .await
+    }
+
+    /// Whether a call made alone on a new session succeeds, given a few tries.
+    pub async fn is_healthy(&mut self) -> bool {
+        for nth in 0..3 {
+            let request = self.judgeable(self.slowest_probe(), 0, nth);
+            let exchange = self.alone(&[request], Alone::on_new(0, Purpose::Control)).await.exchanges.remove(0);
+            if self.oracle.read(&exchange).is_some() {
+                return true;
+            }
+            if matches!(exchange.reply.outcome, Outcome::TimedOut(_)) {
+                break;
+            }
+        }
+        false
+    }
+
+    /// Closes every session, but for the stdio process that was calibrated.
+    pub async fn close_sessions(&mut self) {
+        self.engine.close_from(self.is_stdio().into()).await;
+    }
+}

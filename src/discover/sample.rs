@@ -1,0 +1,214 @@
+//! Makes a tool's calls alone, several times over several sessions, to learn what its answers look like.
+
+use std::ops::Range;
+use std::sync::Arc;
+use std::time::Duration;
+
+use rand::prelude::*;
+
+use super::{Alone, Lab};
+use crate::judge::{Labels, Profile, Reading, Role, Sampled};
+use crate::limits::KEPT_MESSAGES;
+use crate::model::{Exchange, Outcome, Purpose, Request, Round, Sessions};
+use crate::scenario::Scenario;
+
+const POOL: usize = 8;
+const PASSES: usize = 3;
+const DRAWS: usize = 40;
+/// Calls that try a tool before its pool is made. The first may be slow or fail only because it is the first.
+const PILOT_CALLS: usize = 3;
+
+pub enum Unusable {
+    Slow(Duration),
+    /// Every call ended like this one.
+    Fails(Outcome, Option<String>),
+}
+
+/// How to calibrate.
+#[derive(Clone, Copy)]
+pub struct Sampling {
+    pub timeout: Duration,
+    /// Fewer calls for each tool, where there are many tools.
+    pub sparing: bool,
+    /// Use a new stdio process for each pass, since rounds will compare answers across processes.
+    pub across_processes: bool,
+}
+
+impl Sampling {
+    pub fn new(scenario: &Scenario, lab: &Lab, timeout: Duration) -> Self {
+        let across_processes = lab.is_stdio() && scenario.sessions.iter().any(|&layout| layout != Sessions::Shared);
+        Self { timeout, sparing: false, across_processes }
+    }
+}
+
+/// Calibrates the probes in this range, which are all of one tool. Returns the rounds that it made.
+pub async fn sample(lab: &mut Lab, probes: Range<usize>, how: Sampling) -> Result<Vec<Round>, Unusable> {
+    let latency = pilot(lab, probes.start, how.timeout).await?;
+    let is_slow = latency > Duration::from_millis(120);
+    let size = if (is_slow || how.sparing) && lab.identities == 1 { POOL / 2 } else { POOL };
+    let mut requests = Vec::new();
+    for probe in probes.clone() {
+        let start = requests.len();
+        for identity in 0..lab.identities {
+            requests.extend(draw(lab, probe, identity, size));
+        }
+        requests[start..].iter_mut().enumerate().for_each(|(place, request)| request.pooled = Some(place));
+    }
+    let mut rounds = passes(lab, requests.iter().cloned().map(Arc::new).collect(), how).await;
+    learn(lab, probes.clone(), &rounds)?;
+    // Each identity had arguments of its own, so that a cache which ignores identities could not level them.
+    // If no field names the identity, the same arguments show whether the answers depend on it at all.
+    if lab.identities > 1 && !lab.probes()[probes.start].profile.has_role(Role::Identity) {
+        let firsts = requests.iter().filter(|request| request.identity == 0).take(POOL / 2);
+        let mirrors =
+            firsts.flat_map(|request| (1..lab.identities).map(|identity| Request { identity, ..request.clone() }));
+        let mirrors = mirrors
+            .filter(|mirror| !requests.iter().any(|request| request.same_question(mirror)))
+            .map(Arc::new)
+            .collect();
+        rounds.extend(passes(lab, mirrors, how).await);
+        learn(lab, probes, &rounds)?;
+    }
+    Ok(rounds)
+}
+
+/// Learns a tool's answers anew, with the same calls, after they have all moved.
+pub async fn sample_again(lab: &mut Lab, probe: usize, place: Alone) {
+    let drifted = &lab.probes()[probe];
+    let of_tool =
+        |other: &usize| lab.probes()[*other].is_same_tool(drifted) && lab.probes()[*other].is_extra == drifted.is_extra;
+    let probes: Vec<usize> = (0..lab.probes().len()).filter(of_tool).collect();
+    let requests =
+        probes.iter().flat_map(|&probe| &lab.probes()[probe].profile.pool).map(|entry| Arc::clone(&entry.request));
+    let (requests, mut rounds): (Vec<_>, _) = (requests.collect(), Vec::new());
+    for _ in 0..PASSES {
+        rounds.push(lab.alone(&requests, place).await);
+    }
+    // If it fails now the old profile stays, and the rounds' errors say so.
+    let _ = learn(lab, probes[0]..probes[0] + probes.len(), &rounds);
+}
+
+async fn pilot(lab: &mut Lab, probe: usize, timeout: Duration) -> Result<Duration, Unusable> {
+    let mut result = Err(Unusable::Slow(timeout));
+    let is_only_screening = timeout < lab.server().timeout;
+    for attempt in 0..PILOT_CALLS {
+        let request = Arc::new(lab.fresh(probe, attempt % lab.identities));
+        let round = lab.alone(&[request], Alone::on_new(0, Purpose::Calibration).within(timeout)).await;
+        let exchange = &round.exchanges[0];
+        result = match &exchange.reply.outcome {
+            _ if is_usable(lab, exchange) => Ok(exchange.latency()),
+            Outcome::TimedOut(_) if round.unsolicited.len() >= KEPT_MESSAGES => {
+                let flood = format!("the server sent over {KEPT_MESSAGES} other messages in place of an answer");
+                Err(Unusable::Fails(Outcome::OverLimit(flood), None))
+            }
+            Outcome::TimedOut(_) if garbled(&round).is_none() => Err(Unusable::Slow(timeout)),
+            outcome => Err(Unusable::Fails(outcome.clone(), garbled(&round))),
+        };
+        let hung = matches!(exchange.reply.outcome, Outcome::TimedOut(_)) && (attempt > 0 || !is_only_screening);
+        if result.is_ok() || hung || matches!(exchange.reply.outcome, Outcome::OverLimit(_)) {
+            break;
+        }
+    }
+
+    result
+}
+
+fn garbled(round: &Round) -> Option<String> {
+    let own = round.exchanges.iter().flat_map(|exchange| &exchange.reply.side.kept);
+    let mut frames = own.chain(round.unsolicited.iter().map(|heard| &heard.frame));
+    frames.find_map(|frame| frame.content.as_ref().err().filter(|text| text.contains('{')).cloned())
+}
+
+fn is_usable(lab: &Lab, exchange: &Exchange) -> bool {
+    exchange.reply.outcome.answer().is_some()
+        && exchange.success().is_some() != lab.oracle.probe_of(exchange).only_errors
+}
+
+/// Up to `size` calls with different arguments. Also finds out whether the probe has more where those came from.
+fn draw(lab: &mut Lab, probe: usize, identity: usize, size: usize) -> Vec<Request> {
+    let mut requests: Vec<Request> = Vec::new();
+    for _ in 0..DRAWS {
+        let request = lab.fresh(probe, identity);
+        if !requests.iter().any(|earlier| earlier.same_question(&request)) {
+            requests.push(request);
+        }
+    }
+    lab.probes_mut()[probe].renewable = requests.len() >= DRAWS * 9 / 10;
+    requests.truncate(size);
+    requests
+}
+
+async fn passes(lab: &mut Lab, mut requests: Vec<Arc<Request>>, how: Sampling) -> Vec<Round> {
+    // A lone call is made several times on each session, so that a counter within the session shows.
+    if requests.len() == 1 {
+        requests.push(Arc::clone(&requests[0]));
+    }
+    let mut rounds = Vec::new();
+    for _ in 0..PASSES {
+        requests.shuffle(&mut lab.rng);
+        if how.across_processes {
+            lab.engine.close_from(0).await;
+        }
+        let mut round = Round { purpose: Purpose::Calibration, ..Round::default() };
+        // In pieces, so that a server which stops answering costs one deadline and not one for each call.
+        for identity in 0..lab.identities {
+            for request in requests.iter().filter(|request| request.identity == identity) {
+                let mut one = lab.one(lab.opening_as(0, identity), request, Purpose::Calibration).await;
+                let hung = matches!(one.exchanges[0].reply.outcome, Outcome::TimedOut(_) | Outcome::OverLimit(_));
+                round.exchanges.append(&mut one.exchanges);
+                round.unsolicited.append(&mut one.unsolicited);
+                if hung {
+                    lab.close_sessions().await;
+                    rounds.push(round);
+                    return rounds;
+                }
+            }
+            lab.close_sessions().await;
+        }
+        rounds.push(round);
+    }
+    rounds
+}
+
+fn learn(lab: &mut Lab, probes: Range<usize>, rounds: &[Round]) -> Result<(), Unusable> {
+    let exchanges = || rounds.iter().flat_map(|round| &round.exchanges);
+    let (mut labels, mut all, mut facts) = (Labels::default(), Vec::new(), Vec::new());
+    for probe in probes.clone() {
+        let (mut sampled, mut latencies): (Vec<Sampled>, _) = (Vec::new(), Vec::new());
+        for exchange in exchanges().filter(|exchange| exchange.call.request.probe == probe && is_usable(lab, exchange))
+        {
+            let (request, Outcome::Answered(response)) = (&exchange.call.request, &exchange.reply.outcome) else {
+                continue;
+            };
+            let reading = Reading::of(response, lab.oracle.markers, request.marker, Some(&mut labels));
+            latencies.push(exchange.latency());
+            match sampled.iter_mut().find(|one| Arc::ptr_eq(&one.request, request)) {
+                Some(one) => one.readings.push(reading),
+                None => sampled.push(Sampled {
+                    request: Arc::clone(request),
+                    readings: vec![reading],
+                    shown: exchange.reply.outcome.describe(),
+                }),
+            }
+        }
+        let repeatable = sampled.iter().any(|one| one.readings.len() > 1);
+        sampled.retain(|one| one.readings.len() > 1 || !repeatable);
+        sampled.sort_by_key(|one| one.request.pooled);
+        latencies.sort_unstable();
+        let Some(&median) = latencies.get(latencies.len() / 2) else {
+            let failed = exchanges().rfind(|exchange| exchange.call.request.probe == probe).or(exchanges().next_back());
+            return Err(Unusable::Fails(
+                failed.map_or(Outcome::Empty, |exchange| exchange.reply.outcome.clone()),
+                None,
+            ));
+        };
+        all.push(sampled);
+        facts.push((median, repeatable));
+    }
+    let of_tool = &lab.probes()[probes.clone()];
+    let profiles = Profile::learn(all, &labels, lab.identities, |path| of_tool.iter().any(|probe| probe.ignores(path)));
+    for ((probe, profile), facts) in lab.probes_mut()[probes].iter_mut().zip(profiles).zip(facts) {
+        (probe.profile, (probe.latency, probe.repeatable)) = (profile, facts);
+    }
+    Ok(())
+}

@@ -1,0 +1,269 @@
+//! Runs plans over a transport, on tokio's clock, and records what happens. It judges nothing.
+
+mod variables;
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use futures_util::FutureExt;
+use futures_util::future::{OptionFuture, join_all, ready};
+use tokio::time::sleep;
+use variables::Variables;
+
+use crate::model::{
+    Call, Exchange, InconclusiveReason, Opening, Outcome, Plan, Purpose, Release, Round, Slot, Step, Usage,
+};
+use crate::transport::{Prepared, ServerInfo, Session, Transport};
+
+/// Long enough for a server to read every held request and park on its last byte.
+pub const LAST_BYTE_PAUSE: Duration = Duration::from_millis(5);
+/// More handshakes at once would only measure the server's queue.
+const OPENED_AT_ONCE: usize = 32;
+
+pub struct Engine {
+    pub server: ServerInfo,
+    transport: Arc<dyn Transport>,
+    slots: Vec<Held>,
+}
+
+#[derive(Default)]
+enum Held {
+    #[default]
+    Nothing,
+    Open(Arc<dyn Session>),
+    /// The session could not be opened; each call meant for it ends the same way.
+    Failed(Outcome),
+}
+
+/// A plan that is under way.
+struct Running {
+    round: Round,
+    timeout: Duration,
+    variables: Variables,
+}
+
+impl Engine {
+    pub fn new(transport: Arc<dyn Transport>) -> Self {
+        Self { server: transport.info(), transport, slots: Vec::new() }
+    }
+
+    pub async fn run(&mut self, plan: Plan) -> Round {
+        self.transport.recorder().begin_round(plan.purpose);
+        let mut running = Running {
+            round: Round { purpose: plan.purpose, ..Round::default() },
+            timeout: plan.timeout.unwrap_or(self.server.timeout),
+            variables: Variables::default(),
+        };
+        for step in plan.steps {
+            match step {
+                Step::Open(openings) => self.open(openings, OPENED_AT_ONCE, &mut running).await,
+                Step::OpenInTurn(openings) => self.open(openings, 1, &mut running).await,
+                Step::Borrow { from, to } => {
+                    *self.slot(to.slot) =
+                        self.session(from).map_or_else(Held::Failed, |own| Held::Open(own.borrow(to)));
+                }
+                Step::Fire { calls, release: Release::Serial, .. } => {
+                    for call in calls {
+                        self.fire(vec![call], Release::Serial, None, &mut running).await;
+                    }
+                }
+                Step::Fire { calls, release, closing } => self.fire(calls, release, closing, &mut running).await,
+                Step::Close(slots) => self.close(&slots, &mut running.round).await,
+            }
+        }
+        let mut round = Round { captured: running.variables.into_values(), ..running.round };
+        for (slot, held) in self.slots.iter().enumerate() {
+            if let Held::Open(session) = held {
+                session.take_unsolicited(slot, &mut round.unsolicited);
+            }
+        }
+        round
+    }
+
+    /// The session in a slot, or why there is none.
+    pub fn session(&self, slot: Slot) -> Result<&Arc<dyn Session>, Outcome> {
+        match self.slots.get(slot) {
+            Some(Held::Open(session)) => Ok(session),
+            Some(Held::Failed(outcome)) => Err(outcome.clone()),
+            _ => Err(Outcome::Left),
+        }
+    }
+
+    /// Closes every session from slot `first` on.
+    pub async fn close_from(&mut self, first: Slot) {
+        let slots: Vec<Slot> = (first..self.slots.len()).collect();
+        self.close(&slots, &mut Round::default()).await;
+        self.slots.truncate(first);
+    }
+
+    /// Replaces the server's process with one that has seen no request.
+    pub async fn restart(&mut self) -> Result<(), InconclusiveReason> {
+        self.transport.recorder().begin_round(Purpose::Setup);
+        self.close_from(0).await;
+        self.transport.restart().await
+    }
+
+    /// Says so if the server's process has ended or its port has closed. `when` ends the sentence.
+    pub async fn death(&self, when: &str) -> Option<InconclusiveReason> {
+        self.transport.death(self.first_session(), when).await
+    }
+
+    /// Says why a server whose request ended like this cannot be used, and what to try.
+    pub async fn explain(&self, outcome: &Outcome) -> InconclusiveReason {
+        self.transport.explain(self.first_session(), outcome).await
+    }
+
+    pub fn pid(&self) -> Option<u32> {
+        self.transport.pid(self.first_session())
+    }
+
+    pub fn usage(&self, pid: u32) -> Option<Usage> {
+        self.transport.usage(pid)
+    }
+
+    /// On stdio, this one's process is the server.
+    fn first_session(&self) -> Option<&dyn Session> {
+        self.session(0).ok().map(Arc::as_ref)
+    }
+
+    fn slot(&mut self, slot: Slot) -> &mut Held {
+        if self.slots.len() <= slot {
+            self.slots.resize_with(slot + 1, Held::default);
+        }
+        &mut self.slots[slot]
+    }
+
+    async fn open(&mut self, mut openings: Vec<Opening>, at_once: usize, running: &mut Running) {
+        openings.retain(|wanted| {
+            let fits = |had: Opening| (had.identity, had.replica) == (wanted.identity, wanted.replica);
+            !self.session(wanted.slot).is_ok_and(|session| fits(session.opening()) && session.is_usable())
+        });
+        if openings.is_empty() {
+            return;
+        }
+        self.close(&openings.iter().map(|opening| opening.slot).collect::<Vec<_>>(), &mut running.round).await;
+        // After one handshake has hung, waiting out each of the others would add nothing but time.
+        let mut hung: Option<Outcome> = None;
+        for group in openings.chunks(at_once) {
+            let opened = join_all(group.iter().map(|&opening| match &hung {
+                Some(outcome) => Box::pin(ready(Err((outcome.clone(), Vec::new())))),
+                None => Arc::clone(&self.transport).open(opening, running.timeout),
+            }));
+            for (opening, opened) in group.iter().zip(opened.await) {
+                *self.slot(opening.slot) = match opened {
+                    Ok(session) => Held::Open(session),
+                    Err((outcome, heard)) => {
+                        running.round.unsolicited.extend(heard);
+                        hung = hung.or(matches!(outcome, Outcome::TimedOut(_)).then(|| outcome.clone()));
+                        Held::Failed(outcome)
+                    }
+                };
+            }
+        }
+    }
+
+    async fn close(&mut self, slots: &[Slot], round: &mut Round) {
+        let mut closing = Vec::new();
+        for &slot in slots {
+            if let Held::Open(session) = std::mem::take(self.slot(slot)) {
+                session.take_unsolicited(slot, &mut round.unsolicited);
+                closing.push(session);
+            }
+        }
+        let ended = join_all(closing.iter().map(|session| session.close())).await;
+        round.left_open += ended.into_iter().filter(|ended| !ended).count();
+    }
+
+    // All calls are driven from one task, so that they go out back to back and in the planned order.
+    async fn fire(&self, calls: Vec<Call>, release: Release, closing: Option<(Slot, Duration)>, running: &mut Running) {
+        let hold = release == Release::LastByte;
+        let prepare = |mut call: Call| match running.variables.fill(&mut call).and_then(|()| self.session(call.slot)) {
+            Ok(session) => Arc::clone(session).prepare(call, hold, running.timeout),
+            Err(outcome) => {
+                let unsent: Prepared =
+                    Box::pin(ready(Exchange::unsent(call, outcome, self.transport.recorder().now())));
+                Box::pin(ready(unsent))
+            }
+        };
+        let prepared = join_mostly_ready(calls.into_iter().map(prepare).collect()).await;
+        if hold {
+            sleep(LAST_BYTE_PAUSE).await;
+        }
+        let closed = closing.and_then(|(slot, after)| Some((self.session(slot).ok()?, after)));
+        let closed = OptionFuture::from(closed.map(|(session, after)| async move {
+            sleep(after).await;
+            session.close().await;
+        }));
+        let (exchanges, _) = tokio::join!(biased; join_all(prepared), closed);
+        exchanges.iter().for_each(|exchange| running.variables.capture(exchange));
+        running.round.exchanges.extend(exchanges);
+    }
+}
+
+/// Like `join_all`, but cheaper for futures that need not wait, as on warm connections.
+async fn join_mostly_ready<F: Future + Unpin>(futures: Vec<F>) -> Vec<F::Output> {
+    let (mut outputs, mut waiting) = (Vec::with_capacity(futures.len()), Vec::new());
+    for mut future in futures {
+        let output = (&mut future).now_or_never();
+        waiting.extend(output.is_none().then_some(future));
+        outputs.push(output);
+    }
+    let mut waited = join_all(waiting).await.into_iter();
+    outputs.into_iter().filter_map(|output| output.or_else(|| waited.next())).collect()
+}
+
+#[cfg(test)]
+mod tests {
+    use std::collections::BTreeMap;
+
+    use serde_json::{Value, json};
+
+    use super::*;
+    use crate::model::{Effect, Operation, Request};
+    use crate::protocol::Method;
+    use crate::transport::fake::{FakeServer, answer};
+
+    fn call(name: &str, arguments: Value, captures: Value) -> Call {
+        let operation = Arc::new(Operation { method: Method::CallTool, name: name.into(), mirrored: BTreeMap::new() });
+        let request = Request { operation, arguments, ..Request::clone(&Request::list_tools()) };
+        Call { captures: serde_json::from_value(captures).unwrap(), ..Call::new(0, 1, Arc::new(request)) }
+    }
+
+    async fn run(calls: Vec<Call>) -> Round {
+        let server = FakeServer::new(async |call| match call.request.operation.name.as_str() {
+            "create" => answer(json!({"id": 41, "note": "saved as draft-7"})),
+            _ => answer(call.request.arguments.clone()),
+        });
+        let steps =
+            [Step::Open(vec![Opening::default()]), Step::Fire { calls, release: Release::Serial, closing: None }];
+        Engine::new(Arc::new(server)).run(Plan::new(Purpose::Trial, steps)).await
+    }
+
+    #[tokio::test(start_paused = true)]
+    async fn a_step_uses_an_earlier_steps_result_with_its_type() {
+        let create = call("create", json!({}), json!({"id": "/id", "name": {"regex": "as (\\w+-\\d)"}}));
+        let get = call("get", json!({"id": "{{id}}", "path": ["/{{name}}/{{id}}"], "other": "{{other}}"}), Value::Null);
+        let round = run(vec![create, get]).await;
+        let expected = json!({"id": 41, "path": ["/draft-7/41"], "other": "{{other}}"});
+        assert_eq!(round.exchanges[1].success().unwrap()["structuredContent"], expected);
+        assert_eq!(round.captured["id"], 41);
+    }
+
+    #[tokio::test(start_paused = true)]
+    async fn a_call_is_not_sent_with_a_value_that_was_never_found() {
+        let round = run(vec![
+            call("create", json!({}), json!({"id": "/key"})),
+            call("get", json!({"id": "{{id}}"}), Value::Null),
+        ])
+        .await;
+        assert!(matches!(&round.exchanges[1].reply.outcome, Outcome::NotSent(name) if name == "id"));
+    }
+
+    #[tokio::test(start_paused = true)]
+    async fn a_history_survives_being_saved() {
+        let saved = serde_json::to_value(run(vec![call("create", json!({}), json!({"id": "/id"}))]).await).unwrap();
+        let round: Round = serde_json::from_value(saved.clone()).unwrap();
+        assert_eq!(round.exchanges[0].reply.outcome.effect(), Effect::Succeeded);
+        assert_eq!(serde_json::to_value(round).unwrap(), saved);
+    }
+}

@@ -1,0 +1,150 @@
+//! Decides whether a suspect call's arguments, or the passing of time, explain what it got. That takes the same
+//! call made alone, which the judge asks for and does not make.
+
+use std::sync::Arc;
+
+use super::{Field, Key, Oracle, Probe, Profile, Proof, Reading, Role, Sign, Symptom};
+use crate::model::{Kind, Request, Round};
+
+/// A wish for a call to be made alone.
+pub struct Repeat {
+    pub request: Arc<Request>,
+    /// Overlap may have wrecked a shared session for good.
+    pub on_new_session: bool,
+}
+
+#[derive(Default)]
+pub struct Ruling {
+    /// The symptom if it still stands, perhaps as weaker evidence than it seemed.
+    pub symptom: Option<Symptom>,
+    pub lesson: Option<Lesson>,
+}
+
+/// What the repeats showed of a probe's answers.
+pub enum Lesson {
+    /// This place shows other calls' markers by design.
+    ShowsOthers { probe: usize, key: Key },
+    /// These fields changed by themselves.
+    Moved { probe: usize, keys: Vec<Key> },
+}
+
+impl Ruling {
+    fn of(symptom: Option<Symptom>) -> Self {
+        Self { symptom, lesson: None }
+    }
+}
+
+/// `repeats` holds what the calls that were wished for so far answered, in order; None for one that failed.
+pub fn confirm(
+    oracle: &Oracle,
+    round: &Round,
+    symptom: &Symptom,
+    repeats: &[Option<Reading>],
+) -> Result<Ruling, Repeat> {
+    let mut repeats = repeats.iter().map(Option::as_ref);
+    let mut alone = |request: &Arc<Request>, on_new_session| {
+        repeats.next().ok_or_else(|| Repeat { request: Arc::clone(request), on_new_session })
+    };
+    let Some(victim) = symptom.victim.map(|victim| &round.exchanges[victim]) else { return Ok(Ruling::default()) };
+    let request = &victim.call.request;
+    if symptom.kind == Kind::OverlapError {
+        let works_alone = alone(request, false)?.is_some() || alone(request, true)?.is_some();
+        return Ok(Ruling::of(works_alone.then(|| symptom.clone())));
+    }
+    if !oracle.probe_of(victim).repeatable {
+        return Ok(Ruling::of(Some(Symptom { proof: Proof::Weak, ..symptom.clone() })));
+    }
+    let (Some(key), Some(seen)) = (symptom.key, oracle.read(victim)) else { return Ok(Ruling::default()) };
+    let Some(first) = alone(request, false)? else { return Ok(Ruling::default()) };
+    let owner = symptom.owner.map(|owner| &round.exchanges[owner].call.request);
+    let owner = owner.filter(|owner| request.pooled.is_none() && owner.operation.name == request.operation.name);
+    let theirs = owner.map(|owner| alone(owner, false)).transpose()?;
+    if theirs.is_some_and(|theirs| theirs.is_none()) {
+        return Ok(Ruling::default());
+    }
+    let Some(second) = alone(request, false)? else { return Ok(Ruling::default()) };
+    let profile = &oracle.probe_of(victim).profile;
+    Ok(Answers { seen: &seen, first, second, theirs: theirs.flatten() }.rule(profile, round, request, symptom, key))
+}
+
+/// What a call got in its round, what it gets alone twice, and what the call whose answer it seemed to get does.
+struct Answers<'a> {
+    seen: &'a Reading,
+    first: &'a Reading,
+    second: &'a Reading,
+    theirs: Option<&'a Reading>,
+}
+
+impl Answers<'_> {
+    fn rule(self, profile: &Profile, round: &Round, request: &Request, symptom: &Symptom, key: Key) -> Ruling {
+        let (Self { seen, first, second, theirs }, probe) = (self, request.probe);
+        let stands_if = |stands: bool| stands.then(|| symptom.clone());
+        let shows_others = |reading: &Reading| reading.foreign.iter().any(|(place, _)| *place == key);
+        if shows_others(seen) {
+            let is_by_design = shows_others(first) || shows_others(second);
+            return Ruling {
+                symptom: stands_if(!is_by_design),
+                lesson: is_by_design.then_some(Lesson::ShowsOthers { probe, key }),
+            };
+        }
+        if request.pooled.is_some() {
+            let has_moved = |field: &&Field| !first.has(field) || !second.has(field);
+            let keys: Vec<Key> = profile.reference(request).iter().filter(has_moved).map(|field| field.key).collect();
+            let is_unexplained = profile.reference(request).iter().any(|field| !seen.has(field)) && keys.is_empty();
+            return Ruling { symptom: stands_if(is_unexplained), lesson: Some(Lesson::Moved { probe, keys }) };
+        }
+        if first.value(key) != second.value(key) {
+            return Ruling { symptom: None, lesson: Some(Lesson::Moved { probe, keys: vec![key] }) };
+        }
+        let is_collision = profile.unique.contains(&key) && theirs.is_some();
+        if first.value(key) != seen.value(key) {
+            // If the supposed owner does not get that answer alone either, another peer's may have reached both.
+            let owner_keeps_it = theirs.is_none_or(|theirs| theirs.value(key) == seen.value(key));
+            return Ruling::of(stands_if(!is_collision || owner_keeps_it));
+        }
+        // The same answer again is the call's own, unless a cache has kept the wrong one. That shows only in the rate:
+        // calls that never overlapped, or never asked the same under two identities, do not share answers like this.
+        let shares_all = |theirs: &Reading| profile.unique.iter().all(|&key| theirs.value(key) == first.value(key));
+        let is_twin = |other: &Request| other.marker == request.marker && other.identity != request.identity;
+        let may_be_cached = match profile.role(key) {
+            Some(Role::Identity) => round.exchanges.iter().any(|other| is_twin(&other.call.request)),
+            _ => is_collision && theirs.is_some_and(shares_all),
+        };
+        Ruling::of(may_be_cached.then(|| Symptom { proof: Proof::Weak, sign: Sign::Cached, ..symptom.clone() }))
+    }
+}
+
+impl Oracle {
+    /// Applies a lesson to every probe of its tool. Returns notes on what is no longer relied on.
+    pub fn learn(&mut self, lesson: Lesson) -> Vec<String> {
+        let (Lesson::ShowsOthers { probe, .. } | Lesson::Moved { probe, .. }) = lesson;
+        let (tool, mut notes) = (Arc::clone(&self.probes[probe].operation), Vec::new());
+        let is_of_tool = |probe: &&mut Probe| probe.operation.name == tool.name;
+        match lesson {
+            Lesson::ShowsOthers { key, .. } => {
+                self.probes.iter_mut().filter(is_of_tool).for_each(|probe| probe.profile.share(key))
+            }
+            Lesson::Moved { keys, .. } => {
+                for key in keys {
+                    let profile = &self.probes[probe].profile;
+                    // A marker that goes missing is judged by its rate, since forgetting it would blind the probe.
+                    if profile.role(key) == Some(Role::Echo) {
+                        continue;
+                    }
+                    let is_telling = profile.role(key).is_some();
+                    if let Some(path) = profile.path(key).filter(|path| is_telling && !path.starts_with("text:/")) {
+                        notes.push(format!(
+                            "{path} of {} changed by itself during the run, so it was not relied on.",
+                            tool.name
+                        ));
+                    }
+                    for probe in self.probes.iter_mut().filter(is_of_tool) {
+                        probe.profile.forget(key);
+                        probe.drifts |= is_telling;
+                    }
+                }
+            }
+        }
+        notes
+    }
+}

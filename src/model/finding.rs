@@ -1,0 +1,165 @@
+//! One kind of fault that one check found, with its evidence and its likely cause.
+
+use schemars::JsonSchema;
+use serde::{Deserialize, Serialize};
+use serde_json::Value;
+
+use super::{Reproduction, Time};
+use crate::model::{Ids, Kind, Release, Sessions, Severity};
+use crate::protocol::{Method, Revision};
+
+/// One kind of fault or warning that one check found.
+#[derive(Clone, Debug, Serialize, Deserialize, JsonSchema)]
+pub struct Finding {
+    pub(crate) kind: Kind,
+    pub(crate) severity: Severity,
+    /// The likely cause as a slug, or null where it is unknown.
+    pub(crate) cause: Option<String>,
+    /// True when a gate allows it.
+    #[serde(default)]
+    pub(crate) accepted: bool,
+    #[serde(default)]
+    pub(crate) check: String,
+    /// One sentence on the example in `evidence`.
+    #[serde(default)]
+    pub(crate) summary: String,
+    /// The rounds of its check that showed it.
+    #[serde(default)]
+    pub(crate) failed_rounds: u64,
+    /// The rounds of its check that could have.
+    #[serde(default)]
+    pub(crate) rounds: u64,
+    #[serde(default)]
+    pub(crate) rate: Option<f64>,
+    #[serde(default)]
+    pub(crate) interval: Option<[f64; 2]>,
+    /// Seconds from the start of the run until it was established.
+    #[serde(default)]
+    pub(crate) found_after_seconds: f64,
+    #[serde(default)]
+    pub(crate) evidence: Option<Evidence>,
+    #[serde(default)]
+    pub(crate) diagnosis: Option<Diagnosis>,
+    #[serde(default)]
+    pub(crate) reproduction: Option<Reproduction>,
+    /// What a started command printed around the failing round.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub(crate) output: Vec<String>,
+    /// When that round ran, until `output` and `found_after_seconds` have been filled in.
+    #[serde(skip)]
+    pub(crate) span: Option<[Time; 2]>,
+}
+
+/// One failing round.
+#[derive(Clone, Debug, Serialize, Deserialize, JsonSchema)]
+pub(crate) struct Evidence {
+    /// Its number within its layout, from 1; 0 for a calibration or a control.
+    pub round: u64,
+    pub sessions: Sessions,
+    pub protocol: Revision,
+    pub ids: Option<Ids>,
+    pub release: Option<Release>,
+    /// The call that was wronged, as an index into `calls`.
+    pub victim: Option<usize>,
+    /// The call whose answer or message it got.
+    pub owner: Option<usize>,
+    /// The field that gave it away.
+    pub field: Option<String>,
+    /// Whether other fields of the answer were the call's own.
+    #[serde(default)]
+    pub partial: bool,
+    /// The round's calls in the order sent; of a large round, the ones involved and the first few others.
+    pub calls: Vec<CallRecord>,
+}
+
+#[derive(Clone, Debug, Serialize, Deserialize, JsonSchema)]
+pub(crate) struct CallRecord {
+    /// The caller's session, from 1.
+    pub session: usize,
+    pub identity: Option<String>,
+    pub id: Value,
+    pub method: Method,
+    /// The tool, prompt or resource.
+    pub name: String,
+    /// Long strings are shortened.
+    pub arguments: Value,
+    /// Since the round's first call was sent.
+    pub sent_ms: f64,
+    pub ended_ms: f64,
+    /// What came back, shortened, or how the call ended without an answer.
+    pub outcome: String,
+    /// What the same call answers alone, where that is known.
+    pub alone: Option<String>,
+    /// What was wrong with it, if anything.
+    pub fault: Option<Kind>,
+    /// The call whose answer or message it got, as an index into the same list.
+    pub got_from: Option<usize>,
+}
+
+/// The likely cause and its fix. `Finding::cause` is null when the experiments leave it unknown.
+#[derive(Clone, Debug, Serialize, Deserialize, JsonSchema)]
+pub(crate) struct Diagnosis {
+    pub explanation: String,
+    pub fix: String,
+    /// The specification's rule that is broken; null where the specification is silent.
+    pub rule: Option<Rule>,
+    /// Rounds that vary one thing at a time. They are not counted in any rate.
+    pub experiments: Vec<Experiment>,
+}
+
+#[derive(Clone, Debug, Serialize, Deserialize, JsonSchema)]
+pub(crate) struct Rule {
+    /// MUST or SHOULD.
+    pub level: String,
+    pub text: String,
+    pub url: String,
+}
+
+#[derive(Clone, Debug, Serialize, Deserialize, JsonSchema)]
+pub(crate) struct Experiment {
+    pub setting: String,
+    pub failed_rounds: u64,
+    pub rounds: u64,
+}
+
+impl Finding {
+    /// What happened.
+    pub fn kind(&self) -> Kind {
+        self.kind
+    }
+
+    /// One sentence on an example of it.
+    pub fn summary(&self) -> &str {
+        &self.summary
+    }
+
+    /// The likely cause as a slug, such as `shared-handler-state`, if it is known.
+    pub fn cause(&self) -> Option<&str> {
+        self.cause.as_deref()
+    }
+
+    pub(crate) fn new(check: &str, kind: Kind, summary: impl Into<String>) -> Self {
+        Self {
+            kind,
+            severity: kind.severity(),
+            cause: None,
+            accepted: false,
+            check: check.to_owned(),
+            summary: summary.into(),
+            failed_rounds: 0,
+            rounds: 0,
+            rate: None,
+            interval: None,
+            found_after_seconds: 0.0,
+            evidence: None,
+            diagnosis: None,
+            reproduction: None,
+            output: Vec::new(),
+            span: Some(Default::default()),
+        }
+    }
+
+    pub(crate) fn is_fault(&self) -> bool {
+        self.severity == Severity::Fault
+    }
+}

@@ -1,0 +1,272 @@
+//! What happened on the wire in one round. Where a message arrived is kept apart from the id that it claims.
+
+use std::collections::BTreeMap;
+use std::time::Duration;
+
+use serde::{Deserialize, Serialize};
+use serde_json::Value;
+
+use super::{Call, CallerBehaviour, Purpose, Slot, sounds_like_a_refusal};
+use crate::limits;
+use crate::protocol::{Id, TooDeep, describe_response};
+use crate::text::duration;
+
+/// The wait after a refusal that names none.
+const USUAL_BACKOFF: Duration = Duration::from_millis(500);
+pub const PROGRESS_TOKEN_PREFIX: &str = "crosstalk-";
+
+/// Time since the start of the run.
+pub type Time = Duration;
+
+/// Unique within a run, unlike a slot.
+pub type SessionNumber = u64;
+
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
+pub struct Round {
+    pub purpose: Purpose,
+    /// One for each call of the plan, in the plan's order.
+    pub exchanges: Vec<Exchange>,
+    /// What came on sessions' own streams and answered no waiting call.
+    pub unsolicited: Vec<UnsolicitedMessage>,
+    /// Sessions that the plan closed and the server did not agree to end.
+    pub left_open: usize,
+    /// What the calls' captures took from their answers.
+    pub captured: BTreeMap<String, Value>,
+}
+
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct Exchange {
+    pub call: Call,
+    pub session: SessionNumber,
+    pub sent: Time,
+    /// When the answer came, or the wait for it ended.
+    pub ended: Time,
+    /// Unique within its session; part of its progress token.
+    pub serial: u64,
+    pub reply: Reply,
+}
+
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct Reply {
+    pub outcome: Outcome,
+    /// All else that came on the request's own HTTP stream.
+    pub side: Frames,
+    /// What the server sent when asked for that stream again.
+    pub replayed: Frames,
+    /// Whether the server answered with an event stream.
+    pub streamed: bool,
+    /// Whether that stream was left and taken up again.
+    pub resumed: bool,
+}
+
+/// How the wait for an answer ended.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub enum Outcome {
+    /// A response with the request's id: a result or an error.
+    Answered(Value),
+    /// An HTTP error status, with the start of its body.
+    Status(u16, String),
+    /// 429, 503 or the like, with the wait that the server asked for.
+    Refused(Option<Duration>),
+    /// The stream ended properly, without an answer.
+    Empty,
+    TimedOut(Duration),
+    /// The connection broke.
+    Broken(String),
+    /// Nothing listens any more, or the process has ended.
+    Gone(Absence, String),
+    /// A success status with a web page for a body.
+    WebPage,
+    /// It needed a value that an earlier step did not capture.
+    NotSent(String),
+    /// The server sent more than the harness takes.
+    OverLimit(String),
+    /// The harness itself ran out of something. Never the server's fault.
+    Overloaded(String),
+    /// The plan had the caller walk away.
+    Left,
+}
+
+/// Why there is no server to speak to.
+#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
+pub enum Absence {
+    NotListening,
+    Ended,
+    NoToken,
+    UntrustedCertificate,
+}
+
+/// What a caller can know of whether its call ran.
+#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "kebab-case")]
+pub enum Effect {
+    Succeeded,
+    Failed,
+    MayHaveHappened,
+}
+
+/// What the server's processes hold at one moment.
+#[derive(Clone, Copy, Debug, Default, Serialize, Deserialize)]
+pub struct Usage {
+    pub memory_kib: f64,
+    pub descriptors: f64,
+    pub threads: f64,
+    pub children: f64,
+}
+
+/// A message on a session's own stream that answered no waiting call.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct UnsolicitedMessage {
+    pub slot: Slot,
+    pub session: SessionNumber,
+    /// The id of the `subscriptions/listen` request whose stream this is.
+    pub subscription: Option<Id>,
+    pub frame: Frame,
+}
+
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct Frame {
+    pub at: Time,
+    /// The message, or the start of bytes that were not one.
+    pub content: Result<Value, String>,
+}
+
+/// Frames, of which only a bounded number and size are kept.
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
+pub struct Frames {
+    pub kept: Vec<Frame>,
+    pub seen: usize,
+    bytes: usize,
+}
+
+impl Frames {
+    pub fn push(&mut self, at: Time, content: Result<Value, String>, bytes: usize) {
+        self.seen += 1;
+        if self.kept.len() < limits::KEPT_MESSAGES && self.bytes < limits::KEPT_BYTES {
+            self.bytes += bytes;
+            self.kept.push(Frame { at, content });
+        }
+    }
+
+    pub fn messages(&self) -> impl Iterator<Item = &Value> {
+        self.kept.iter().filter_map(|frame| frame.content.as_ref().ok())
+    }
+}
+
+impl From<Outcome> for Reply {
+    fn from(outcome: Outcome) -> Self {
+        Self { outcome, side: Frames::default(), replayed: Frames::default(), streamed: false, resumed: false }
+    }
+}
+
+impl Outcome {
+    /// The result, unless it is an error in any form.
+    pub fn success(&self) -> Option<&Value> {
+        let Self::Answered(message) = self else { return None };
+        message.get("result").filter(|result| result.get("isError") != Some(&Value::Bool(true)))
+    }
+
+    /// The wait that the server asks for, if it refused the call as too many: by its status, or in an error's words.
+    pub fn refusal(&self) -> Option<Duration> {
+        match self {
+            Self::Refused(wait) => Some(wait.unwrap_or(USUAL_BACKOFF)),
+            Self::Answered(_) if self.success().is_none() && sounds_like_a_refusal(&self.describe()) => {
+                Some(USUAL_BACKOFF)
+            }
+            _ => None,
+        }
+    }
+
+    /// The response, unless it is a refusal.
+    pub fn answer(&self) -> Option<&Value> {
+        let Self::Answered(message) = self else { return None };
+        self.refusal().is_none().then_some(message)
+    }
+
+    pub fn effect(&self) -> Effect {
+        match self {
+            Self::Answered(_) if self.success().is_some() => Effect::Succeeded,
+            // A gateway's error does not say whether the request got through.
+            Self::Status(500.., _) | Self::Gone(Absence::Ended, _) => Effect::MayHaveHappened,
+            Self::Empty | Self::TimedOut(_) | Self::Broken(_) | Self::OverLimit(_) | Self::Left => {
+                Effect::MayHaveHappened
+            }
+            _ => Effect::Failed,
+        }
+    }
+
+    /// A few words for a person.
+    pub fn describe(&self) -> String {
+        match self {
+            Self::Answered(message) => describe_response(message),
+            Self::Status(status, body) if body.is_empty() => format!("HTTP {status}"),
+            Self::Status(status, body) => format!("HTTP {status}: {body}"),
+            Self::Refused(_) => "refused as too many requests, or unavailable".to_owned(),
+            Self::Empty => "its stream ended without an answer".to_owned(),
+            Self::TimedOut(waited) => format!("no answer within {}", duration(*waited)),
+            Self::Broken(problem) => format!("the connection broke: {problem}"),
+            Self::WebPage => "a web page".to_owned(),
+            Self::NotSent(name) => format!("not sent, since nothing was captured for {{{{{name}}}}}"),
+            Self::Gone(_, problem) | Self::OverLimit(problem) | Self::Overloaded(problem) => problem.clone(),
+            Self::Left => "the caller left".to_owned(),
+        }
+    }
+}
+
+impl Exchange {
+    /// A call whose session could not be opened. It has session number 0, which no session has.
+    pub fn unsent(call: Call, outcome: Outcome, now: Time) -> Self {
+        Self { call, session: 0, sent: now, ended: now, serial: 0, reply: outcome.into() }
+    }
+
+    pub fn latency(&self) -> Duration {
+        self.ended - self.sent
+    }
+
+    pub fn success(&self) -> Option<&Value> {
+        self.reply.outcome.success()
+    }
+
+    /// A caller that cancels or drops its call has no claim to any particular ending.
+    pub fn walked_away(&self) -> bool {
+        matches!(self.call.behaviour, CallerBehaviour::CancelAfter(_) | CallerBehaviour::DropAfter(_))
+    }
+}
+
+impl Round {
+    pub fn all_answered(&self) -> bool {
+        self.exchanges.iter().all(|exchange| exchange.reply.outcome.answer().is_some())
+    }
+
+    /// Frees answers that have been judged. The next round then reuses their memory while it is still in the cache.
+    pub fn forget_answers(&mut self) {
+        for exchange in &mut self.exchanges {
+            if let Outcome::Answered(answer) = &mut exchange.reply.outcome {
+                *answer = Value::Null;
+            }
+        }
+    }
+
+    /// The longest wait that a refusal asked for, if any call was refused.
+    pub fn refusal(&self) -> Option<Duration> {
+        self.exchanges.iter().filter_map(|exchange| exchange.reply.outcome.refusal()).max()
+    }
+
+    /// From when its first call was sent until its last ended.
+    pub fn span(&self) -> Option<[Time; 2]> {
+        let start = self.exchanges.iter().map(|exchange| exchange.sent).min()?;
+        Some([start, self.exchanges.iter().map(|exchange| exchange.ended).fold(start, Time::max)])
+    }
+}
+
+/// The session and the call that one of our progress tokens names.
+pub fn token_owner(token: &Value) -> Option<(SessionNumber, u64)> {
+    let (session, serial) = token.as_str()?.strip_prefix(PROGRESS_TOKEN_PREFIX)?.split_once('-')?;
+    Some((session.parse().ok()?, serial.parse().ok()?))
+}
+
+impl From<TooDeep> for Outcome {
+    fn from(_: TooDeep) -> Self {
+        Self::OverLimit(format!("a message is nested past the limit of {} levels", limits::NESTING))
+    }
+}

@@ -1,0 +1,31 @@
+//! Plain data: plans, what happened when they ran, and what checks made of that.
+
+mod event;
+mod finding;
+mod history;
+mod marker;
+mod measures;
+mod outcome;
+mod plan;
+mod reason;
+mod refusal;
+mod reproduction;
+mod stats;
+mod vocabulary;
+
+pub use event::{Event, Happening, Stream};
+pub use finding::Finding;
+pub(crate) use finding::{CallRecord, Diagnosis, Evidence, Experiment, Rule};
+pub use history::{
+    Absence, Effect, Exchange, Frame, Frames, Outcome, PROGRESS_TOKEN_PREFIX, Reply, Round, SessionNumber, Time,
+    UnsolicitedMessage, Usage, token_owner,
+};
+pub use marker::{MARKER_LENGTH, Marker, Markers, PLACEHOLDER, has_placeholder};
+pub use measures::{Growth, Latencies, Latency, Layout, MatrixCell, Percentiles, Rate, ToolUse, count_crossing};
+pub use outcome::{CheckOutcome, Ending, MOST_NOTES};
+pub use plan::{Call, CallerBehaviour, Capture, Opening, Operation, Plan, Purpose, Request, Slot, Step};
+pub use reason::{InconclusiveReason, ReasonKind};
+pub use refusal::sounds_like_a_refusal;
+pub(crate) use reproduction::{Reproduction, ReproductionCall, WireLine};
+pub use stats::{Contrast, Tally, interval, rounds_to_catch, upper_bound};
+pub use vocabulary::{Check, Ids, Kind, Release, Sessions, Severity, Status, Verdict};

@@ -1,0 +1,114 @@
+//! What one check, or the discovery before it, came to in one protocol era. The report is derived from these.
+
+use super::{Finding, Growth, InconclusiveReason, Latencies, Layout, MatrixCell, Round, ToolUse};
+use crate::model::{Kind, Status};
+
+/// Notes beyond this many are dropped, since a server's text can make each one new.
+pub const MOST_NOTES: usize = 40;
+
+#[derive(Clone, Debug, Default)]
+pub struct CheckOutcome {
+    pub check: &'static str,
+    /// None while it runs, and for work that has no line among the report's checks.
+    pub ending: Option<Ending>,
+    /// One for each kind.
+    pub findings: Vec<Finding>,
+    /// What it could not judge on the way; one for each kind.
+    pub reasons: Vec<InconclusiveReason>,
+    pub notes: Vec<String>,
+    pub calls: u64,
+    pub refused: u64,
+    pub layouts: Vec<Layout>,
+    pub matrix: Vec<MatrixCell>,
+    pub tools: Vec<ToolUse>,
+    pub growth: Vec<Growth>,
+    pub latencies: Latencies,
+}
+
+#[derive(Clone, Debug, PartialEq)]
+pub enum Ending {
+    Completed {
+        rounds: u64,
+        detail: String,
+    },
+    /// It ran and proved nothing.
+    Undecided(InconclusiveReason),
+    /// It cannot run on this target. That is inconclusive only if it was asked for by name.
+    NotApplicable(InconclusiveReason),
+    /// It was left out, for this reason.
+    Skipped(&'static str),
+}
+
+impl CheckOutcome {
+    pub fn new(check: &'static str) -> Self {
+        Self { check, ..Self::default() }
+    }
+
+    pub fn note(&mut self, note: impl Into<String>) {
+        let note = note.into();
+        if self.notes.len() < MOST_NOTES && !self.notes.contains(&note) {
+            self.notes.push(note);
+        }
+    }
+
+    /// Round after round may give the same kind of reason in other words, and the first says enough.
+    pub fn add_reason(&mut self, reason: InconclusiveReason) {
+        if self.reasons.iter().all(|known| known.kind != reason.kind) {
+            self.reasons.push(reason);
+        }
+    }
+
+    pub fn add_finding(&mut self, finding: Finding) {
+        if self.finding_mut(finding.kind).is_none() {
+            self.findings.push(finding);
+        }
+    }
+
+    pub fn finding_mut(&mut self, kind: Kind) -> Option<&mut Finding> {
+        self.findings.iter_mut().find(|finding| finding.kind == kind)
+    }
+
+    pub fn count_calls(&mut self, round: &Round) {
+        let refused = round.exchanges.iter().filter(|exchange| exchange.reply.outcome.refusal().is_some()).count();
+        self.calls += (round.exchanges.len() - refused) as u64;
+        self.refused += refused as u64;
+    }
+
+    /// Every reason why it earned no pass.
+    pub fn all_reasons(&self) -> impl Iterator<Item = &InconclusiveReason> {
+        let last = if let Some(Ending::Undecided(reason)) = &self.ending { Some(reason) } else { None };
+        self.reasons.iter().chain(last)
+    }
+
+    pub fn status(&self) -> Status {
+        if !self.findings.is_empty() {
+            Status::Found
+        } else if self.all_reasons().next().is_some() {
+            Status::Inconclusive
+        } else if matches!(self.ending, Some(Ending::Completed { .. })) {
+            Status::Passed
+        } else {
+            Status::NotRun
+        }
+    }
+
+    /// Whether something went wrong that may have left the server damaged.
+    pub fn saw_trouble(&self) -> bool {
+        matches!(self.status(), Status::Found | Status::Inconclusive)
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::model::ReasonKind;
+
+    #[test]
+    fn a_check_that_could_not_judge_something_has_not_passed() {
+        let mut outcome = CheckOutcome::new("ids");
+        outcome.ending = Some(Ending::Completed { rounds: 3, detail: String::new() });
+        assert_eq!((outcome.status(), outcome.saw_trouble()), (Status::Passed, false));
+        outcome.add_reason(ReasonKind::OverLimit.because("too large", "fix it"));
+        assert_eq!((outcome.status(), outcome.saw_trouble()), (Status::Inconclusive, true));
+    }
+}

@@ -1,0 +1,194 @@
+//! A plan is data: which sessions to open, which calls to send when, and what to close.
+
+use std::collections::BTreeMap;
+use std::sync::Arc;
+use std::time::Duration;
+
+use serde::{Deserialize, Serialize};
+use serde_json::Value;
+
+use super::Marker;
+use crate::model::Release;
+use crate::protocol::{Id, Method};
+
+/// Where the engine keeps a session between plans.
+pub type Slot = usize;
+
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct Plan {
+    pub purpose: Purpose,
+    /// The total deadline of each call, if it is not the scenario's.
+    pub timeout: Option<Duration>,
+    pub steps: Vec<Step>,
+}
+
+/// Why calls are made.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "kebab-case")]
+pub enum Purpose {
+    /// To reach the server, list what it offers, or clean up.
+    #[default]
+    Setup,
+    /// To learn what calls answer alone.
+    Calibration,
+    /// To provoke a fault.
+    Trial,
+    /// To see whether a symptom also shows without what is suspected.
+    Control,
+    /// To find a fault's cause and its smallest reproduction.
+    Diagnosis,
+}
+
+/// A value to take from a call's answer. Later steps of the plan get it wherever their arguments hold `{{name}}`.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[serde(untagged)]
+pub enum Capture {
+    /// A JSON Pointer into the structured content, or into JSON in the first text block.
+    Pointer(String),
+    /// The first group of its first match in the answer's text.
+    Regex { regex: String },
+}
+
+pub type Captures = BTreeMap<String, Capture>;
+
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub enum Step {
+    /// Opens these sessions at the same time. One that is already open stays as it is.
+    Open(Vec<Opening>),
+    /// The same, but each only once the one before is open.
+    OpenInTurn(Vec<Opening>),
+    /// Gives the session in `from` a second slot, to be used with other credentials or through another replica.
+    Borrow {
+        from: Slot,
+        to: Opening,
+    },
+    /// Sends the calls and waits for all of them to end, perhaps closing a session meanwhile.
+    Fire {
+        calls: Vec<Call>,
+        release: Release,
+        closing: Option<(Slot, Duration)>,
+    },
+    Close(Vec<Slot>),
+}
+
+#[derive(Clone, Copy, Debug, Default, Serialize, Deserialize)]
+pub struct Opening {
+    pub slot: Slot,
+    pub identity: usize,
+    pub replica: usize,
+    /// The id of `initialize`.
+    pub id: i64,
+    /// Also read the stream on which the server speaks unasked.
+    pub listen: bool,
+}
+
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct Call {
+    pub slot: Slot,
+    pub id: Id,
+    pub request: Arc<Request>,
+    /// The wait after the release.
+    pub after: Duration,
+    pub behaviour: CallerBehaviour,
+    pub captures: Option<Arc<Captures>>,
+}
+
+/// How the caller behaves once its request is sent.
+#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
+pub enum CallerBehaviour {
+    Plain,
+    CancelAfter(Duration),
+    DropAfter(Duration),
+    ReadSlowly,
+    /// Leaves the stream at its first event with an id, and resumes it from there.
+    ResumeMidway,
+    /// Reads the whole stream, then asks for it again from its first event.
+    ResumeAfterwards,
+}
+
+/// What a call asks for, apart from when and where it is sent.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct Request {
+    pub operation: Arc<Operation>,
+    pub arguments: Value,
+    pub marker: Marker,
+    pub identity: usize,
+    /// The probe that made it.
+    pub probe: usize,
+    /// Its place in that probe's calibrated pool; None for arguments never seen before.
+    pub pooled: Option<usize>,
+}
+
+#[derive(Debug, Serialize, Deserialize)]
+pub struct Operation {
+    pub method: Method,
+    pub name: String,
+    /// Arguments that the modern era repeats in headers: each header's suffix, and a JSON Pointer.
+    pub mirrored: BTreeMap<String, String>,
+}
+
+impl Plan {
+    pub fn new(purpose: Purpose, steps: impl IntoIterator<Item = Step>) -> Self {
+        Self { purpose, timeout: None, steps: steps.into_iter().collect() }
+    }
+
+    pub fn within(self, timeout: Duration) -> Self {
+        Self { timeout: Some(timeout), ..self }
+    }
+}
+
+impl Purpose {
+    /// A trial if what is suspected is there, and otherwise its control.
+    pub fn trial_if(is_suspect: bool) -> Self {
+        if is_suspect { Self::Trial } else { Self::Control }
+    }
+}
+
+impl Step {
+    pub fn fire(calls: Vec<Call>) -> Self {
+        Self::Fire { calls, release: Release::Barrier, closing: None }
+    }
+}
+
+impl Call {
+    pub fn new(slot: Slot, id: i64, request: Arc<Request>) -> Self {
+        Self {
+            slot,
+            id: Id::Number(id),
+            request,
+            after: Duration::ZERO,
+            behaviour: CallerBehaviour::Plain,
+            captures: None,
+        }
+    }
+}
+
+impl Operation {
+    /// A tool's name, or what else it is and its name.
+    pub fn title(&self) -> String {
+        match self.method {
+            Method::ReadResource => format!("resource {}", self.name),
+            Method::GetPrompt => format!("prompt {}", self.name),
+            Method::CallTool | Method::ListTools => self.name.clone(),
+        }
+    }
+
+    pub fn list_tools() -> Arc<Self> {
+        Arc::new(Self { method: Method::ListTools, name: Method::ListTools.to_string(), mirrored: BTreeMap::new() })
+    }
+}
+
+impl Request {
+    /// A request for the tool list that no probe made, and so no oracle may judge.
+    pub fn list_tools() -> Arc<Self> {
+        let (operation, arguments) = (Operation::list_tools(), serde_json::json!({}));
+        Arc::new(Self { operation, arguments, marker: Marker::new(0, 0), identity: 0, probe: usize::MAX, pooled: None })
+    }
+
+    /// Whether both would get the same answer from a sound server.
+    pub fn same_question(&self, other: &Self) -> bool {
+        self.identity == other.identity
+            && self.operation.name == other.operation.name
+            && self.arguments == other.arguments
+    }
+}

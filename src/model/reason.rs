@@ -1,0 +1,59 @@
+//! Why something was not proven.
+
+use schemars::JsonSchema;
+use serde::{Deserialize, Serialize};
+
+/// A reason why nothing was proven, and what to do next.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
+pub struct InconclusiveReason {
+    #[serde(default)]
+    pub kind: ReasonKind,
+    #[serde(rename = "reason")]
+    pub what: String,
+    pub next: String,
+    /// The last lines that a started command printed.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub output: Vec<String>,
+}
+
+/// What stood in the way. Programs should go by this, since the words may change.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[serde(rename_all = "kebab-case")]
+pub enum ReasonKind {
+    /// The target could not be started, reached or greeted.
+    Unreachable,
+    /// The server ended, or stopped answering, during the run.
+    ServerFailed,
+    /// No call could be made whose answers can be told apart.
+    NoUsableTool,
+    /// The server refused so much that calls did not overlap.
+    Refused,
+    /// Calls ran past their deadline while the server was still working.
+    TooSlow,
+    /// The server sent more than the harness takes.
+    OverLimit,
+    /// The harness ran out of something.
+    HarnessLimit,
+    /// A symptom showed, too seldom to be proven and too often to be ignored.
+    Unsettled,
+    /// Calls go wrong without what a check tests, so it could not tell.
+    ControlFailed,
+    /// A check that was asked for cannot run on this target.
+    NotApplicable,
+    /// The client under test did not keep the driver's contract.
+    DriverContract,
+    /// A gate asks for more than the run covered.
+    Unassured,
+    Interrupted,
+    DryRun,
+    /// A saved report does not say.
+    #[default]
+    #[serde(other)]
+    Unknown,
+}
+
+impl ReasonKind {
+    pub fn because(self, what: impl Into<String>, next: impl Into<String>) -> InconclusiveReason {
+        InconclusiveReason { kind: self, what: what.into(), next: next.into(), output: Vec::new() }
+    }
+}

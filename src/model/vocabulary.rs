@@ -1,0 +1,167 @@
+//! The fixed names that flags, scenarios and reports share.
+
+use crate::names::names;
+
+names! {
+    /// What a run proved.
+    Verdict, "a verdict" {
+        /// The checks ran with results that could be told apart, and found no fault.
+        Pass = "pass",
+        /// At least one fault, or a failed gate.
+        Fail = "fail",
+        /// Nothing was proven.
+        Inconclusive = "inconclusive",
+    }
+}
+
+names! {
+    /// What a finding says happened.
+    Kind, "a kind of finding" {
+        /// A call got another identity's answer.
+        CrossedIdentity = "crossed-identity",
+        /// A call got another call's answer, whole or in one field.
+        CrossedReply = "crossed-reply",
+        /// A reply, progress, log or server request reached a caller with no claim to it.
+        StrayMessage = "stray-message",
+        /// Torn, interleaved or mangled bytes.
+        CorruptFrame = "corrupt-frame",
+        /// A call got no answer.
+        LostReply = "lost-reply",
+        /// A call got more than one answer, or a client made one call twice.
+        DuplicateReply = "duplicate-reply",
+        /// Not the expected answer, and nobody else's.
+        WrongResult = "wrong-result",
+        /// `structuredContent` is missing or breaks the tool's `outputSchema`.
+        SchemaViolation = "schema-violation",
+        /// Errors that appear only with other calls or sessions about.
+        OverlapError = "overlap-error",
+        /// An acknowledged write is gone.
+        LostUpdate = "lost-update",
+        /// One caller's close, cancel or disconnect hurt another.
+        CollateralFailure = "collateral-failure",
+        /// Overlapping first requests go wrong.
+        ColdStart = "cold-start",
+        /// Memory, descriptors, threads or processes grow with finished sessions or calls.
+        Leak = "leak",
+        /// A client closed a session under its own calls.
+        EarlyClose = "early-close",
+        /// A client started itself several times.
+        DoubleStart = "double-start",
+        /// Warning: a session is still seen as the identity that opened it.
+        StaleIdentity = "stale-identity",
+        /// Warning: a slow call stalls other callers.
+        Blocking = "blocking",
+        /// Warning: distinct request ids are taken for each other.
+        IdConfusion = "id-confusion",
+        /// Warning: one id used twice within a session crosses or hangs calls.
+        RepeatedId = "repeated-id",
+        /// Warning: every cold caller of a client fetches the tool list.
+        ListStampede = "list-stampede",
+        /// Warning: a session or a call works on only some of a server's replicas.
+        ReplicaBound = "replica-bound",
+    }
+}
+
+names! {
+    /// Whether a finding fails a run.
+    Severity, "a severity" {
+        /// Fails the run.
+        Fault = "fault",
+        /// Fails only a strict run.
+        Warning = "warning",
+    }
+}
+
+names! {
+    /// How a round's callers are spread over sessions.
+    Sessions, "a session layout" {
+        /// A lasting session for each caller.
+        Separate = "separate",
+        /// One session, or one for each identity, and no other open.
+        Shared = "shared",
+        /// A new session for each call.
+        PerCall = "per-call",
+    }
+}
+
+names! {
+    /// A check of a server, in the order in which checks run.
+    Check, "a check" {
+        /// Concurrent calls get their own answers and side traffic.
+        Crossing = "crossing",
+        /// Large multibyte arguments and replies arrive whole.
+        Payload = "payload",
+        /// Acknowledged concurrent writes are all kept.
+        LostUpdate = "lost-update",
+        /// A slow call does not stall other callers.
+        Blocking = "blocking",
+        /// Similar request ids are kept apart.
+        Ids = "ids",
+        /// A resumed stream replays only its own messages.
+        Resume = "resume",
+        /// One caller's close, cancel or disconnect hurts no other.
+        Teardown = "teardown",
+        /// A burst of first requests goes right.
+        ColdStart = "cold-start",
+        /// Finished sessions leave nothing behind.
+        Leak = "leak",
+    }
+}
+
+names! {
+    /// Whether callers on different sessions use the same request id.
+    Ids, "a way to choose ids" {
+        Equal = "equal",
+        Distinct = "distinct",
+    }
+}
+
+names! {
+    /// How a round's calls are let go.
+    Release, "a way to release calls" {
+        /// All at once, on connections that are already open.
+        Barrier = "barrier",
+        /// All but each body's last byte, a pause, then the last bytes at once.
+        LastByte = "last-byte",
+        /// Spread over part of a call's duration.
+        Stagger = "stagger",
+        /// Each after the one before has ended: a control, with no overlap.
+        Serial = "serial",
+    }
+}
+
+names! {
+    /// How one check ended. Of several runs of a check, the greatest stands.
+    Status, "a check's status" {
+        NotRun = "not-run",
+        Passed = "passed",
+        Inconclusive = "inconclusive",
+        Found = "found",
+    }
+}
+
+impl Verdict {
+    /// The process exit code that stands for this verdict.
+    pub fn exit_code(self) -> u8 {
+        match self {
+            Self::Pass => 0,
+            Self::Fail => 1,
+            Self::Inconclusive => 3,
+        }
+    }
+}
+
+impl Kind {
+    /// Whether this kind is a fault or a warning.
+    pub fn severity(self) -> Severity {
+        use Kind::*;
+        match self {
+            StaleIdentity | Blocking | IdConfusion | RepeatedId | ListStampede | ReplicaBound => Severity::Warning,
+            _ => Severity::Fault,
+        }
+    }
+
+    pub(crate) fn is_crossing(self) -> bool {
+        matches!(self, Self::CrossedReply | Self::CrossedIdentity)
+    }
+}

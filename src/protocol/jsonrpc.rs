@@ -1,0 +1,97 @@
+//! JSON-RPC messages as they are read.
+
+use std::borrow::Cow;
+
+use serde::{Deserialize, Serialize};
+use serde_json::Value;
+
+use crate::text::shorten;
+
+#[derive(Clone, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
+#[serde(untagged)]
+pub enum Id {
+    Number(i64),
+    Text(String),
+}
+
+/// A message nested past the parser's limit.
+#[derive(Debug)]
+pub struct TooDeep;
+
+impl Id {
+    pub fn of(value: &Value) -> Option<Self> {
+        match value {
+            Value::String(text) => Some(Self::Text(text.clone())),
+            // Some servers keep every number as a float, and answer 7 with 7.0.
+            Value::Number(number) => {
+                let whole = || number.as_f64().filter(|float| float.fract() == 0.0).map(|float| float as i64);
+                number.as_i64().or_else(whole).map(Self::Number)
+            }
+            _ => None,
+        }
+    }
+
+    pub fn to_json(&self) -> Value {
+        match self {
+            Self::Number(number) => (*number).into(),
+            Self::Text(text) => text.as_str().into(),
+        }
+    }
+}
+
+/// The messages in one frame (several in a batch array), or the start of its text if it holds none.
+pub fn decode(bytes: &[u8]) -> Result<impl Iterator<Item = Result<Value, String>> + use<>, TooDeep> {
+    let is_message = |value: &Value| ["result", "method", "error"].iter().any(|key| value.get(key).is_some());
+    let start = |bytes: &[u8]| shorten(String::from_utf8_lossy(&bytes[..bytes.len().min(1200)]).trim(), 200);
+    let (one, batch) = match str::from_utf8(bytes).map(serde_json::from_str) {
+        Ok(Ok(Value::Array(batch))) if !batch.is_empty() && batch.iter().all(is_message) => (None, batch),
+        Ok(Ok(message)) if is_message(&message) => (Some(Ok(message)), Vec::new()),
+        Ok(Err(problem)) if problem.to_string().starts_with("recursion limit") => {
+            return Err(TooDeep);
+        }
+        Ok(_) => (Some(Err(start(bytes))), Vec::new()),
+        Err(_) => (Some(Err(format!("invalid UTF-8: {}", start(bytes)))), Vec::new()),
+    };
+    Ok(one.into_iter().chain(batch.into_iter().map(Ok)))
+}
+
+/// Whether a message is a response. Requests are told by their method first, since their ids are the server's own.
+pub fn is_response(message: &Value) -> bool {
+    message.get("method").is_none() && (message.get("result").is_some() || message.get("error").is_some())
+}
+
+pub fn describe_response(message: &Value) -> String {
+    let result = &message["result"];
+    let texts = || result["content"].as_array().into_iter().flatten().filter_map(|block| block["text"].as_str());
+    let text = match message.get("error") {
+        Some(error) => format!("error {}: {}", error["code"], error["message"].as_str().unwrap_or_default()),
+        None if result["isError"] == true => format!("error: {}", texts().collect::<Vec<_>>().join(" ")),
+        None if result.get("structuredContent").is_some() => result["structuredContent"].to_string(),
+        None if texts().next().is_some() => texts().collect::<Vec<_>>().join(" "),
+        None => result.to_string(),
+    };
+    shorten(&text, 400)
+}
+
+/// A result's structured content or, failing that, the JSON in its first text block.
+pub fn structured(result: &Value) -> Cow<'_, Value> {
+    // Before 2025-06-18 there was no structured content, and many tools still put their JSON in text.
+    let in_text = || serde_json::from_str(texts(result).next()?).ok();
+    result.get("structuredContent").map_or_else(|| Cow::Owned(in_text().unwrap_or_default()), Cow::Borrowed)
+}
+
+/// The text blocks of a tool's result, a resource or a prompt.
+pub fn texts(result: &Value) -> impl Iterator<Item = &str> {
+    let blocks = ["content", "contents", "messages"].into_iter().filter_map(|list| result[list].as_array()).flatten();
+    blocks.filter_map(|block| block["text"].as_str().or(block["content"]["text"].as_str()))
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn deep_nesting_is_a_limit_and_not_a_crash() {
+        assert!(matches!(decode("[".repeat(200_000).as_bytes()), Err(TooDeep)));
+    }
+}

@@ -1,0 +1,13 @@
+//! MCP's messages, revisions, framings and schemas: types and parsers, with no I/O.
+
+mod jsonrpc;
+mod lines;
+mod revision;
+mod schema;
+mod sse;
+
+pub use jsonrpc::{Id, TooDeep, decode, describe_response, is_response, structured, texts};
+pub use lines::{Endings, Lines};
+pub use revision::{Method, Revision, TransportKind};
+pub use schema::{Generator, Problem, Schema, Style, fill_form};
+pub use sse::{ServerSentEvent, SseParser};

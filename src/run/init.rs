@@ -1,0 +1,106 @@
+//! `init`: a commented scenario from what a live server offers. Its tools are tried first, so that it runs as it stands.
+
+use std::fmt::Write;
+
+use serde_json::Value;
+
+use super::{Run, Surroundings, until};
+use crate::checks::Stop;
+use crate::discover::Calibration;
+use crate::json;
+use crate::judge::Source;
+use crate::model::{InconclusiveReason, Marker, PLACEHOLDER, has_placeholder};
+use crate::protocol::{Generator, Method, Style};
+use crate::render::toml;
+use crate::scenario::Scenario;
+use crate::secrets::REDACTED;
+use crate::text::{printable, shorten};
+use crate::transport::interrupted;
+
+const HEAD: &str = r#"# An mcp-crosstalk scenario. Run it with: mcp-crosstalk run --scenario FILE
+# Keys mirror the flags, paths are relative to this file, and ${VAR} is read from the environment.
+format = 1
+
+# rounds = 200                # for each layout; without it the run sizes itself
+# batch = 8                   # calls in each round
+# sessions = ["separate", "shared", "per-call"]
+# check = ["crossing", "payload", "ids"]
+"#;
+
+/// The scenario's text, and how many of its calls are switched on. `server` is its `[server]` table.
+pub async fn init(scenario: &Scenario, server: &str, surroundings: &Surroundings) -> Result<(String, usize), Stop> {
+    let mut run = Run::new(scenario, surroundings)?;
+    let written = until(interrupted(), Box::pin(write(&mut run, server))).await;
+    run.clean_up().await;
+    let hide = |text: &String| run.secrets.redact(text);
+    match written {
+        Ok((text, used)) => Ok((hide(&text).replace(REDACTED, "${MCP_SECRET}"), used)),
+        Err(Stop::Inconclusive(reason)) => Err(InconclusiveReason {
+            what: hide(&reason.what),
+            next: hide(&reason.next),
+            output: reason.output.iter().map(hide).collect(),
+            ..reason
+        }
+        .into()),
+        Err(mistake) => Err(mistake),
+    }
+}
+
+async fn write(run: &mut Run<'_>, server: &str) -> Result<(String, usize), Stop> {
+    let era = run.reach().await?.remove(0);
+    let (mut lab, mut candidates) = run.context.survey(era).await?;
+    candidates.retain(|candidate| candidate.method == Method::CallTool);
+    // Tools that cannot be used are written as comments, with the reason.
+    let _ = Calibration::new(run.context.scenario, run.context.progress, &mut run.context.current)
+        .run(&mut lab, &candidates)
+        .await;
+
+    let (mut text, mut used) = (format!("{HEAD}\n{server}\n"), 0);
+    for tool in &lab.catalog.tools {
+        let Some(name) = tool["name"].as_str() else { continue };
+        let probe = lab.probes().iter().find(|probe| probe.operation.name == name && !probe.only_errors);
+        let word = lab.oracle.markers.text(Marker::new(0, 0));
+        let example = match probe {
+            Some(probe) => probe.request(0, 0, (lab.oracle.markers, Marker::new(0, 0)), &mut lab.rng.clone()).arguments,
+            None => Generator::new(&tool["inputSchema"], Style::Required).generate(&mut lab.rng.clone(), &word),
+        };
+        let example = json::replace(&example, &word, PLACEHOLDER);
+        let is_fixed = probe.is_some_and(|probe| matches!(probe.source, Source::Template(_)));
+        let skipped = run.context.current.tools.iter().find(|listed| listed.name == name);
+        let unfit = candidates
+            .iter()
+            .find(|candidate| candidate.name == name)
+            .and_then(|candidate| candidate.attempts.as_ref().err());
+        let off = if probe.is_some() { "" } else { "# " };
+        used += usize::from(probe.is_some());
+
+        text.push('\n');
+        if let Some(line) = tool["description"].as_str().and_then(|description| description.trim().lines().next()) {
+            let _ = writeln!(text, "# {}", printable(&shorten(line, 110)));
+        }
+        if probe.is_none() {
+            let reason =
+                unfit.map(ToString::to_string).or(skipped.map(|listed| listed.reason.clone())).unwrap_or_default();
+            let advice = match tool["annotations"]["readOnlyHint"] == true {
+                true => "Switch it on with arguments that get different answers, as `cases`.",
+                false => "Switch it on only if it is safe to call many times.",
+            };
+            let _ = writeln!(text, "# Switched off ({}).\n# {advice}", printable(&reason));
+        }
+        let _ = writeln!(text, "{off}[[call]]\n{off}tool = {}", toml::string(name));
+        if has_placeholder(&example) || is_fixed || probe.is_none() {
+            let _ = writeln!(text, "{off}arguments = {}", toml::table_or_json(&example));
+        } else {
+            let _ = writeln!(
+                text,
+                "# Without arguments, different ones are generated for each call.\n# arguments = {}",
+                toml::table_or_json(&example)
+            );
+        }
+        if let Some(field) = tool["outputSchema"]["properties"].as_object().and_then(|fields| fields.keys().next()) {
+            let example = Value::from_iter([(format!("/{field}"), "the value that it must have")]);
+            let _ = writeln!(text, "# expect = {}", toml::table_or_json(&example));
+        }
+    }
+    Ok((text, used))
+}

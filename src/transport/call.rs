@@ -1,0 +1,349 @@
+//! One request, from its preparation until the wait for its answer ends.
+
+use std::sync::Arc;
+use std::sync::atomic::Ordering;
+use std::time::Duration;
+
+use serde_json::{Value, json};
+use tokio::time;
+use tokio::time::sleep;
+
+use super::http::{Media, Primed, Response};
+use super::session::{Link, WireSession};
+use super::streams::EventStream;
+use super::{Outgoing, Prepared, input};
+use crate::limits;
+use crate::model::{Call, CallerBehaviour, Exchange, Frames, Happening, Marker, Outcome, Reply, Stream, Time};
+use crate::protocol::{Id, decode, is_response};
+use crate::text::shorten;
+
+/// How long a stream that stays open after its answer is watched for a second one.
+const LINGER: Duration = Duration::from_millis(25);
+/// How long a stream that was asked for again is read; a server may keep it open.
+const REPLAY_WINDOW: Duration = Duration::from_millis(150);
+const SLOW_READ_PAUSE: Duration = Duration::from_millis(2);
+/// Added to a call's id for each `input_required` retry, so that ids equal across sessions stay equal.
+const RETRY_ID_STEP: i64 = 10_000_000_000;
+
+/// A call that only needs letting go.
+struct PreparedCall {
+    session: Arc<WireSession>,
+    call: Call,
+    serial: u64,
+    request: Result<Ready, Outcome>,
+}
+
+enum Ready {
+    Post(Primed),
+    Line(Vec<u8>),
+}
+
+/// Collects what comes for one request. It outlives the wait, so nothing is lost when a deadline cuts that short.
+struct Receiver<'a> {
+    session: &'a Arc<WireSession>,
+    id: Id,
+    marker: Option<Marker>,
+    behaviour: CallerBehaviour,
+    answer: Option<(Outcome, Time)>,
+    reply: Reply,
+}
+
+impl WireSession {
+    pub(super) async fn prepare_call(self: Arc<Self>, call: Call, hold: bool, timeout: Duration) -> Prepared {
+        let serial = self.next_serial();
+        let message = Outgoing::call(&call.id, &call.request, (self.number, serial));
+        let request = time::timeout(timeout, self.ready(&Stream::Request(call.id.clone()), &message, hold)).await;
+        let request = request.unwrap_or_else(|_| Err(Outcome::Broken("no connection was accepted in time".into())));
+        Box::pin(PreparedCall { session: self, call, serial, request }.fire(timeout))
+    }
+
+    async fn ready(&self, stream: &Stream, message: &Outgoing<'_>, hold: bool) -> Result<Ready, Outcome> {
+        let body = self.encode(message);
+        match self.link {
+            Link::Stdio(_) => Ok(Ready::Line(body)),
+            Link::Http { .. } => self.prime_post(stream, Some(message), &body, hold).await.map(Ready::Post),
+        }
+    }
+
+    pub(super) async fn request_with_id(
+        self: &Arc<Self>,
+        id: &Id,
+        method: &str,
+        params: &Value,
+        timeout: Duration,
+    ) -> Result<Value, Outcome> {
+        let mut receiver = Receiver::new(self, id.clone(), None, CallerBehaviour::Plain);
+        let message = Outgoing::new(Some(id), method, params);
+        let waited = time::timeout(timeout, async {
+            let ready = self.ready(&receiver.stream(), &message, false).await?;
+            receiver.send(ready).await
+        })
+        .await;
+        let (reply, _) = receiver.finish(waited.unwrap_or(Err(Outcome::TimedOut(timeout))));
+        let garbled = reply.side.kept.into_iter().find_map(|frame| frame.content.err());
+        match (reply.outcome, garbled) {
+            (Outcome::Answered(mut message), _) if message.get("result").is_some() => Ok(message["result"].take()),
+            (Outcome::Empty, Some(text)) => Err(Outcome::Status(200, text)),
+            (outcome, _) => Err(outcome),
+        }
+    }
+}
+
+impl PreparedCall {
+    async fn fire(self, timeout: Duration) -> Exchange {
+        let Self { session, call, serial, request } = self;
+        if !call.after.is_zero() {
+            sleep(call.after).await;
+        }
+        let sent = session.now();
+        let mut receiver = Receiver::new(&session, call.id.clone(), Some(call.request.marker), call.behaviour);
+        let conversation = time::timeout(timeout, receiver.converse(request, &call, serial));
+        let waited = match call.behaviour {
+            CallerBehaviour::CancelAfter(_) | CallerBehaviour::DropAfter(_) => {
+                Box::pin(walk_away(&session, &call, conversation)).await
+            }
+            _ => conversation.await.ok(),
+        };
+        let (reply, ended) = receiver.finish(waited.unwrap_or(Err(Outcome::TimedOut(timeout))));
+        Exchange { session: session.number, call, sent, ended, serial, reply }
+    }
+}
+
+/// Cancels or drops a call part-way. The cancellation is sent even if the answer came first, as it may in real life.
+async fn walk_away<E>(
+    session: &WireSession,
+    call: &Call,
+    conversation: impl Future<Output = Result<Result<(), Outcome>, E>>,
+) -> Option<Result<(), Outcome>> {
+    let (CallerBehaviour::CancelAfter(delay) | CallerBehaviour::DropAfter(delay)) = call.behaviour else { return None };
+    // Over HTTP the modern era cancels by closing the stream.
+    let notifies = matches!(call.behaviour, CallerBehaviour::CancelAfter(_))
+        && (session.is_multiplexed() || !session.endpoint.revision.is_modern());
+    let cancel = async {
+        if notifies {
+            sleep(delay).await;
+            let params = json!({"requestId": call.id, "reason": "the caller lost interest"});
+            let _ =
+                time::timeout(session.endpoint.wire.timeout, session.notify("notifications/cancelled", params)).await;
+        }
+    };
+    let stay = if notifies { delay + LINGER } else { delay };
+    let (waited, ()) = tokio::join!(time::timeout(stay, conversation), cancel);
+    session.inbox.lock().unwrap().abandon(&call.id);
+    waited.map_or(Some(Err(Outcome::Left)), Result::ok)
+}
+
+impl<'a> Receiver<'a> {
+    fn new(session: &'a Arc<WireSession>, id: Id, marker: Option<Marker>, behaviour: CallerBehaviour) -> Self {
+        Self { session, id, marker, behaviour, answer: None, reply: Outcome::Empty.into() }
+    }
+
+    fn finish(mut self, waited: Result<(), Outcome>) -> (Reply, Time) {
+        if self.answer.is_none() && self.session.is_multiplexed() {
+            self.session.inbox.lock().unwrap().abandon(&self.id);
+        }
+        let ended;
+        (self.reply.outcome, ended) =
+            self.answer.unwrap_or_else(|| (waited.err().unwrap_or(Outcome::Empty), self.session.now()));
+        let outcome = &self.reply.outcome;
+        self.session.trace(|| Happening::CallEnded {
+            id: &self.id,
+            effect: outcome.effect(),
+            outcome: outcome.describe(),
+        });
+        (self.reply, ended)
+    }
+
+    fn stream(&self) -> Stream {
+        Stream::Request(self.id.clone())
+    }
+
+    /// Sends the call, and repeats it for as long as the server asks for more input.
+    async fn converse(&mut self, request: Result<Ready, Outcome>, call: &Call, serial: u64) -> Result<(), Outcome> {
+        self.send(request?).await?;
+        if self.session.endpoint.revision.is_modern() { Box::pin(self.give_input(call, serial)).await } else { Ok(()) }
+    }
+
+    async fn give_input(&mut self, call: &Call, serial: u64) -> Result<(), Outcome> {
+        for retry in 1.. {
+            let wants_input = |(outcome, _): &mut (Outcome, _)| {
+                outcome.success().is_some_and(|r| r["resultType"] == "input_required")
+            };
+            let Some((Outcome::Answered(interim), _)) = self.answer.take_if(wants_input) else { break };
+            if retry > limits::INPUT_RETRIES {
+                return Err(Outcome::OverLimit(format!(
+                    "a call asked for input more than {} times",
+                    limits::INPUT_RETRIES
+                )));
+            }
+            let params =
+                input::retry_params(&interim["result"], self.session.endpoint.wire.markers, call.request.marker);
+            // What it asks is side traffic like any server request, and is judged as such.
+            for request in interim["result"]["inputRequests"].as_object().into_iter().flat_map(|map| map.values()) {
+                self.reply.side.push(self.session.now(), Ok(request.clone()), 0);
+            }
+            self.id = match &call.id {
+                Id::Number(number) => Id::Number(number + retry * RETRY_ID_STEP),
+                Id::Text(text) => Id::Text(format!("{text}-{retry}")),
+            };
+            let id = self.id.clone();
+            let message =
+                Outgoing { params: Some(&params), ..Outgoing::call(&id, &call.request, (self.session.number, serial)) };
+            self.send(self.session.ready(&self.stream(), &message, false).await?).await?;
+        }
+        Ok(())
+    }
+
+    async fn send(&mut self, request: Ready) -> Result<(), Outcome> {
+        let session = self.session;
+        let expect = || session.inbox.lock().unwrap().expect(self.id.clone());
+        let answer = session.is_multiplexed().then(expect).transpose()?;
+        match (request, &session.link) {
+            (Ready::Line(line), Link::Stdio(pipe)) => {
+                session.trace_frame(&Stream::Session, true, &line);
+                pipe.write(line);
+            }
+            (Ready::Line(_), Link::Http { .. }) => unreachable!("lines are made for pipes"),
+            (Ready::Post(primed), _) => self.read(session.send(&self.stream(), primed).await?).await?,
+        }
+        if let Some(answer) = answer.filter(|_| self.answer.is_none()) {
+            self.answer = Some((answer.await.unwrap_or(Outcome::Left), self.session.now()));
+        }
+        Ok(())
+    }
+
+    async fn read(&mut self, mut response: Response) -> Result<(), Outcome> {
+        if let Some(id) = response.head.session_id.take().filter(|_| self.session.agreed.get().is_none()) {
+            self.session.id.get_or_init(|| id);
+        }
+        if !response.head.is_success() || (response.head.media == Media::Page && !self.session.is_multiplexed()) {
+            return Err(Box::pin(refusal(self.session, &self.stream(), &mut response)).await);
+        }
+        if self.behaviour == CallerBehaviour::ReadSlowly {
+            sleep(SLOW_READ_PAUSE * 25).await;
+        }
+        if self.session.is_multiplexed() {
+            return response.whole_body().await.map(drop);
+        }
+        if response.head.media == Media::Events {
+            self.reply.streamed = true;
+            return Box::pin(self.read_events(EventStream::new(response))).await;
+        }
+        let body = response.whole_body().await?;
+        if body.is_empty() { Ok(()) } else { self.take(&body) }
+    }
+
+    async fn read_events(&mut self, mut stream: EventStream) -> Result<(), Outcome> {
+        let resumable = !self.session.endpoint.revision.is_modern();
+        let mut leave_early = resumable && self.behaviour == CallerBehaviour::ResumeMidway;
+        let (mut first_id, mut resumed_from) = (None, None);
+        loop {
+            let event = match &self.answer {
+                Some(_) => time::timeout(LINGER, stream.next()).await.unwrap_or(Ok(None)),
+                None => stream.next().await,
+            };
+            if let Ok(Some(event)) = &event {
+                if event.is_message() {
+                    self.take(&event.data)?;
+                }
+                first_id = first_id.or_else(|| stream.events.last_id.clone());
+                if self.behaviour == CallerBehaviour::ReadSlowly && self.reply.side.seen < 100 {
+                    sleep(SLOW_READ_PAUSE).await;
+                }
+                if !(first_id.is_some() && self.answer.is_none() && std::mem::take(&mut leave_early)) {
+                    continue;
+                }
+            }
+            // A server may hang up on purpose once it has sent an event id, and expects to be called back.
+            let worth_resuming = resumable && self.answer.is_none() && !matches!(event, Err(Outcome::OverLimit(_)));
+            let (last_id, retry) = (stream.events.last_id.take().or(resumed_from.clone()), stream.events.retry);
+            drop(stream);
+            match last_id.filter(|id| worth_resuming && (retry.is_some() || resumed_from.as_ref() != Some(id))) {
+                Some(id) => {
+                    if !matches!(event, Ok(Some(_))) {
+                        sleep(retry.unwrap_or_default().max(Duration::from_millis(5))).await;
+                    }
+                    let resumed = EventStream::of(self.session.bodiless("GET", &self.stream(), Some(&id)).await?);
+                    let Some(resumed) = resumed else { return event.map(drop) };
+                    (stream, resumed_from) = (resumed, Some(id));
+                    stream.events.retry = retry;
+                    self.reply.resumed = true;
+                }
+                None => {
+                    if let Some(id) =
+                        first_id.filter(|_| resumable && self.behaviour == CallerBehaviour::ResumeAfterwards)
+                    {
+                        let _ = time::timeout(
+                            REPLAY_WINDOW,
+                            replay(self.session, &self.stream(), &id, &mut self.reply.replayed),
+                        )
+                        .await;
+                    }
+                    return event.map(drop);
+                }
+            }
+        }
+    }
+
+    fn take(&mut self, frame: &[u8]) -> Result<(), Outcome> {
+        self.session.trace_frame(&self.stream(), false, frame);
+        for content in decode(frame)? {
+            // An error with no id says that this very request could not be read.
+            let is_ours = |message: &Value| match Id::of(&message["id"]) {
+                Some(id) => id == self.id,
+                None => message.get("error").is_some(),
+            };
+            match content {
+                Ok(message) if self.answer.is_none() && is_response(&message) && is_ours(&message) => {
+                    self.answer = Some((Outcome::Answered(message), self.session.now()));
+                }
+                content => {
+                    content.iter().for_each(|message| self.session.answer_if_request(message, self.marker));
+                    self.reply.side.push(self.session.now(), content, frame.len());
+                }
+            }
+        }
+        if self.reply.side.seen > limits::MESSAGES_PER_CALL {
+            return Err(Outcome::OverLimit(format!(
+                "one call was sent more than {} messages",
+                limits::MESSAGES_PER_CALL
+            )));
+        }
+        Ok(())
+    }
+}
+
+async fn replay(session: &WireSession, of: &Stream, from: &str, frames: &mut Frames) -> Result<(), Outcome> {
+    let Some(mut stream) = EventStream::of(session.bodiless("GET", of, Some(from)).await?) else { return Ok(()) };
+    while let Some(event) = stream.next().await? {
+        if event.is_message() {
+            session.trace_frame(of, false, &event.data);
+            decode(&event.data)?.for_each(|content| frames.push(session.now(), content, event.data.len()));
+        }
+    }
+    Ok(())
+}
+
+/// How a request ends whose HTTP response is not the one asked for.
+pub(super) async fn refusal(session: &WireSession, stream: &Stream, response: &mut Response) -> Outcome {
+    let body = time::timeout(Duration::from_secs(1), response.whole_body())
+        .await
+        .ok()
+        .and_then(Result::ok)
+        .unwrap_or_default();
+    if !body.is_empty() {
+        session.trace_frame(stream, false, &body);
+    }
+    let head = &response.head;
+    if head.status == 404 && session.id.get().is_some() {
+        session.spoilt.store(true, Ordering::Relaxed);
+    }
+    match (head.status, &head.location) {
+        (429 | 503, _) => Outcome::Refused(head.retry_after),
+        (401, _) if session.endpoint.wire.credentials.renew() => Outcome::Refused(Some(Duration::ZERO)),
+        (300..=399, Some(location)) => Outcome::Status(head.status, location.clone()),
+        (200..300, _) if head.media == Media::Page => Outcome::WebPage,
+        _ if head.media == Media::Page => Outcome::Status(head.status, Outcome::WebPage.describe()),
+        _ => Outcome::Status(head.status, shorten(String::from_utf8_lossy(&body[..body.len().min(2000)]).trim(), 300)),
+    }
+}

@@ -1,0 +1,101 @@
+//! HTTP through reqwest, for TLS and proxies.
+
+use std::error::Error as _;
+use std::path::Path;
+
+use bytes::Bytes;
+use futures_util::{StreamExt, stream};
+use tokio::sync::oneshot;
+use tokio_util::task::AbortOnDropHandle;
+use url::Url;
+
+use super::{Body, Head, HttpRequest, Response, connect_failure, is_loopback};
+use crate::error::{Error, Result};
+use crate::model::Outcome;
+use crate::scenario::read_text;
+
+pub enum Primed {
+    Unsent(Box<reqwest::RequestBuilder>),
+    Held { release: oneshot::Sender<()>, response: AbortOnDropHandle<reqwest::Result<reqwest::Response>> },
+}
+
+pub fn client(url: &Url, ca: Option<&Path>) -> Result<reqwest::Client> {
+    // This fails, harmlessly, where the program has already chosen a provider.
+    #[allow(deprecated, reason = "the other provider adds minutes to a first build")]
+    let _ = rustls::crypto::ring::default_provider().install_default();
+    let mut builder = reqwest::Client::builder()
+        .redirect(reqwest::redirect::Policy::none())
+        .retry(reqwest::retry::never())
+        .pool_idle_timeout(std::time::Duration::from_millis(1500))
+        .http1_only();
+    if is_loopback(url) {
+        builder = builder.no_proxy();
+    }
+    if let Some(path) = ca {
+        let certificates = reqwest::Certificate::from_pem_bundle(read_text(path)?.as_bytes());
+        let certificates = certificates.ok().filter(|found| !found.is_empty()).ok_or_else(|| {
+            Error::new(format!("{} holds no certificate", path.display()))
+                .help("give a PEM file, which has a line -----BEGIN CERTIFICATE-----")
+        })?;
+        builder = builder.tls_certs_merge(certificates);
+    }
+    builder.build().map_err(|problem| {
+        Error::new(format!("TLS cannot be set up: {}", root_cause(&problem)))
+            .help("install the system's CA certificates, or give a valid PEM file with --ca")
+    })
+}
+
+pub async fn prime(client: &reqwest::Client, request: HttpRequest<'_>, hold: bool) -> Primed {
+    let method = reqwest::Method::from_bytes(request.method.as_bytes()).expect("methods are constants");
+    let mut builder = client.request(method, request.url.clone());
+    for (name, value) in request.headers.lines().filter_map(|line| line.split_once(": ")) {
+        builder = builder.header(name, value.as_bytes());
+    }
+    let mut body = Bytes::copy_from_slice(request.body);
+    if !hold || body.is_empty() {
+        return Primed::Unsent(Box::new(builder.body(body)));
+    }
+    let last = body.split_off(body.len() - 1);
+    let ((release, released), (arrive, arrived)) = (oneshot::channel(), oneshot::channel());
+    let held = stream::once(async move {
+        let _ = arrive.send(());
+        released.await.map(|()| last)
+    });
+    let body = reqwest::Body::wrap_stream(stream::iter([Ok(body)]).chain(held));
+    let response = tokio::spawn(builder.header("Content-Length", request.body.len()).body(body).send());
+    let response = AbortOnDropHandle::new(response);
+    // An error here means that the request has already failed, which `send` reports.
+    let _ = arrived.await;
+    Primed::Held { release, response }
+}
+
+impl Primed {
+    pub async fn send(self) -> Result<Response, Outcome> {
+        let response = match self {
+            Self::Unsent(request) => request.send().await,
+            Self::Held { release, response } => {
+                let _ = release.send(());
+                response.await.map_err(|problem| Outcome::Overloaded(problem.to_string()))?
+            }
+        };
+        let response = response.map_err(failure)?;
+        let mut head = Head { status: response.status().as_u16(), ..Head::default() };
+        response.headers().iter().for_each(|(name, value)| head.take_header(name.as_str(), value.as_bytes()));
+        Ok(Response { head, body: Body::General(Box::new(response)) })
+    }
+}
+
+pub fn failure(problem: reqwest::Error) -> Outcome {
+    let mut causes = std::iter::successors(problem.source(), |&cause| cause.source());
+    match causes.find_map(|cause| cause.downcast_ref::<std::io::Error>()) {
+        Some(cause) if problem.is_connect() => connect_failure(cause),
+        _ if problem.is_connect() => super::cannot_connect(&root_cause(&problem)),
+        _ => Outcome::Broken(root_cause(&problem)),
+    }
+}
+
+// The outer messages repeat the URL, which may hold a credential, and say little else.
+fn root_cause(problem: &reqwest::Error) -> String {
+    let causes = std::iter::successors(problem.source(), |&cause| cause.source());
+    causes.last().map_or_else(|| "the request failed".to_owned(), ToString::to_string)
+}

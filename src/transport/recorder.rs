@@ -1,0 +1,171 @@
+//! A run's clock, its trace, and what its started commands print.
+
+use std::fs::File;
+use std::io::{self, BufWriter, Write};
+use std::path::{Path, PathBuf};
+use std::sync::{Arc, Mutex};
+use std::time::Duration;
+
+use tokio::time::Instant;
+
+use super::printed::RecentOutput;
+use crate::error::{Error, Result};
+use crate::model::{Event, Happening, Purpose, SessionNumber, Stream, Time};
+use crate::scenario::Scenario;
+use crate::secrets::Secrets;
+use crate::text::milliseconds;
+
+pub struct Recorder {
+    started: Instant,
+    secrets: Secrets,
+    files: LogFiles,
+    scope: Mutex<Scope>,
+    recent: Mutex<RecentOutput>,
+}
+
+/// The files of `--trace` and `--server-log`. Clones share them, so that the scenarios of a folder can too.
+#[derive(Clone, Default)]
+pub struct LogFiles {
+    trace: Option<Arc<LogFile>>,
+    server_log: Option<Arc<LogFile>>,
+}
+
+struct LogFile {
+    path: PathBuf,
+    /// After a failed write, the error.
+    out: Mutex<io::Result<BufWriter<File>>>,
+}
+
+/// What the harness is doing. Plans run one at a time, so every event belongs to the latest.
+#[derive(Clone, Copy, Default)]
+struct Scope {
+    check: &'static str,
+    purpose: Purpose,
+    round: u64,
+}
+
+impl LogFiles {
+    /// Each scenario's files. Scenarios that name the same path share it.
+    pub fn of(scenarios: &[Scenario]) -> Result<Vec<Self>> {
+        let mut open: Vec<Arc<LogFile>> = Vec::new();
+        let mut file = |path: &Option<PathBuf>| -> Result<_> {
+            let Some(path) = path else { return Ok(None) };
+            if open.iter().all(|file| file.path != *path) {
+                open.push(LogFile::create(path)?);
+            }
+            Ok(open.iter().find(|file| file.path == *path).cloned())
+        };
+        scenarios
+            .iter()
+            .map(|scenario| Ok(Self { trace: file(&scenario.trace)?, server_log: file(&scenario.server_log)? }))
+            .collect()
+    }
+
+    /// Writes out what is buffered, and says so if anything was lost.
+    pub fn flush(&self) -> Result<()> {
+        let flushed: Vec<_> = self.trace.iter().chain(&self.server_log).map(|file| file.flush()).collect();
+        flushed.into_iter().collect()
+    }
+}
+
+impl LogFile {
+    fn create(path: &Path) -> Result<Arc<Self>> {
+        let file = File::create(path).map_err(|problem| Error::cannot_write(path, &problem))?;
+        Ok(Arc::new(Self { path: path.to_owned(), out: Mutex::new(Ok(BufWriter::new(file))) }))
+    }
+
+    fn write(&self, write: impl FnOnce(&mut BufWriter<File>) -> io::Result<()>) {
+        let mut out = self.out.lock().unwrap();
+        if let Ok(Err(problem)) = out.as_mut().map(write) {
+            *out = Err(problem);
+        }
+    }
+
+    fn flush(&self) -> Result<()> {
+        self.write(Write::flush);
+        self.out.lock().unwrap().as_ref().map(drop).map_err(|problem| Error::cannot_write(&self.path, problem))
+    }
+}
+
+impl Recorder {
+    pub fn new(secrets: Secrets, files: LogFiles) -> Arc<Self> {
+        Arc::new(Self { started: Instant::now(), secrets, files, scope: Mutex::default(), recent: Mutex::default() })
+    }
+
+    pub fn now(&self) -> Time {
+        self.started.elapsed()
+    }
+
+    pub fn begin_check(&self, check: &'static str) {
+        self.scope.lock().unwrap().check = check;
+    }
+
+    pub fn begin_round(&self, purpose: Purpose) {
+        let mut scope = self.scope.lock().unwrap();
+        (scope.purpose, scope.round) = (purpose, scope.round + 1);
+        // Whoever follows the trace, or kills the run, has every earlier round.
+        self.files.trace.iter().for_each(|trace| trace.write(Write::flush));
+    }
+
+    /// Writes an event to the trace. Without one, `what` is never called.
+    #[inline]
+    pub fn trace<'a>(&self, session: Option<SessionNumber>, what: impl FnOnce() -> Happening<'a>) {
+        if let Some(trace) = &self.files.trace {
+            self.write_event(trace, session, what());
+        }
+    }
+
+    /// Traces a frame as it is on the wire.
+    #[inline]
+    pub fn trace_frame(&self, session: SessionNumber, stream: &Stream, sent: bool, frame: &[u8]) {
+        self.trace(Some(session), || match serde_json::from_slice(frame) {
+            Ok(message) if sent => Happening::Sent { stream, message },
+            Ok(message) => Happening::Received { stream, message },
+            Err(_) => Happening::Garbled { stream, text: String::from_utf8_lossy(frame) },
+        });
+    }
+
+    #[cold]
+    fn write_event(&self, trace: &LogFile, session: Option<SessionNumber>, what: Happening<'_>) {
+        let Scope { check, purpose, round } = *self.scope.lock().unwrap();
+        let event = Event { at_ms: milliseconds(self.now()), check, purpose, round, session, what };
+        let mut event = serde_json::to_value(event).expect("an event holds only JSON data");
+        for field in ["message", "text", "url", "headers", "outcome"] {
+            if let Some(from_outside) = event.get_mut(field) {
+                *from_outside = self.secrets.redact_json(from_outside);
+            }
+        }
+        // JSON may hold these raw, and a terminal would act on them.
+        trace.write(|out| writeln!(out, "{}", crate::json::inert(&event.to_string())));
+    }
+
+    /// Takes whole lines that a started command printed.
+    pub fn printed(&self, pid: u32, lines: &[u8]) {
+        let text = String::from_utf8_lossy(lines);
+        text.lines().for_each(|text| self.trace(None, || Happening::Printed { pid, text }));
+        if let Some(log) = &self.files.server_log {
+            let redacted = self.secrets.redact(&text);
+            let line = |line: &str| line.split('\t').map(crate::text::printable).collect::<Vec<_>>().join("\t");
+            log.write(|out| {
+                redacted.lines().try_for_each(|one| writeln!(out, "{}", line(one))).and_then(|()| out.flush())
+            });
+        }
+        self.recent.lock().unwrap().add(self.now(), pid, &text);
+    }
+
+    /// Hides credentials in text that is about to be cut.
+    pub(super) fn secrets(&self) -> &Secrets {
+        &self.secrets
+    }
+
+    /// The last lines that this process printed.
+    pub fn last_lines_of(&self, pid: u32) -> Vec<String> {
+        self.recent.lock().unwrap().last_lines(|_, printer| printer == pid)
+    }
+
+    /// The last lines that any command printed during a round or just after, when a traceback arrives.
+    pub fn lines_around(&self, [start, end]: [Time; 2]) -> Vec<String> {
+        let window = start..=end + Duration::from_millis(250);
+        self.recent.lock().unwrap().last_lines(|at, _| window.contains(&at))
+    }
+}

@@ -1,0 +1,308 @@
+//! One logical client's link to the server: a session id, an HTTP+SSE stream, a process, or just its connections.
+
+use std::sync::atomic::{AtomicBool, AtomicU64, Ordering};
+use std::sync::{Arc, Mutex, OnceLock};
+use std::time::Duration;
+
+use futures_util::future::BoxFuture;
+use serde_json::Value;
+use tokio::time;
+use tokio_util::task::AbortOnDropHandle;
+use url::Url;
+
+use super::http::{Http, HttpRequest, Primed, Response};
+use super::inbox::Inbox;
+use super::stdio::Pipe;
+use super::{Endpoint, Outgoing, Prepared, Session, input, retry_refused};
+use crate::model::{Call, Happening, Marker, Opening, Outcome, SessionNumber, Slot, Stream, Time, UnsolicitedMessage};
+use crate::protocol::{Id, Revision, TransportKind};
+use crate::secrets::REDACTED;
+use crate::transport::Process;
+
+const TIME_TO_CLOSE: Duration = Duration::from_secs(2);
+/// Answers to server requests that may be on their way at once; a flood of requests goes unanswered.
+const ANSWERS_IN_FLIGHT: usize = 10_000;
+
+pub struct WireSession {
+    pub number: SessionNumber,
+    pub opening: Opening,
+    pub(super) endpoint: Arc<Endpoint>,
+    pub(super) link: Link,
+    pub(super) inbox: Mutex<Inbox>,
+    /// The revision that the handshake settled on.
+    pub(super) agreed: OnceLock<Revision>,
+    pub(super) id: OnceLock<String>,
+    pub(super) subscription: OnceLock<Id>,
+    /// Set when the server no longer knows the session, or a request was left hanging on a shared stream.
+    pub(super) spoilt: AtomicBool,
+    /// Whether the server agreed to end it.
+    ended_by_server: AtomicBool,
+    borrowed: bool,
+    serials: AtomicU64,
+    tasks: Mutex<Vec<AbortOnDropHandle<()>>>,
+}
+
+pub(super) enum Link {
+    /// `posts` is where HTTP+SSE told us to send; Streamable HTTP posts to the URL itself.
+    Http {
+        http: Http,
+        url: Url,
+        posts: OnceLock<Url>,
+    },
+    Stdio(Pipe),
+}
+
+impl WireSession {
+    pub(super) fn new(endpoint: &Arc<Endpoint>, opening: Opening, link: Link) -> Self {
+        Self {
+            number: endpoint.wire.next_session_number(),
+            opening,
+            endpoint: Arc::clone(endpoint),
+            link,
+            inbox: Mutex::default(),
+            agreed: OnceLock::new(),
+            id: OnceLock::new(),
+            subscription: OnceLock::new(),
+            spoilt: AtomicBool::new(false),
+            ended_by_server: AtomicBool::new(false),
+            borrowed: false,
+            serials: AtomicU64::new(0),
+            tasks: Mutex::default(),
+        }
+    }
+
+    pub(super) fn http_link(endpoint: &Endpoint, replica: usize) -> Link {
+        let address = &endpoint.addresses[replica];
+        Link::Http { http: Http::new(address.route.clone()), url: address.url.clone(), posts: OnceLock::new() }
+    }
+
+    pub(super) async fn end(&self) {
+        if self.borrowed || !self.endpoint.wire.open.lock().unwrap().contains_key(&self.number) {
+            return;
+        }
+        if let Link::Stdio(pipe) = &self.link {
+            pipe.stop().await;
+        }
+        let ended = self.id.get().is_none() || time::timeout(TIME_TO_CLOSE, self.delete()).await == Ok(true);
+        self.ended_by_server.store(ended, Ordering::Relaxed);
+        self.stop_reading();
+        self.trace(|| Happening::SessionClosed);
+        self.endpoint.wire.open.lock().unwrap().remove(&self.number);
+    }
+
+    async fn delete(&self) -> bool {
+        // A rate limit may refuse this too, and the session would be left open.
+        let refusal = |status: &Option<u16>| (*status == Some(429)).then_some(Duration::from_millis(400));
+        let status = retry_refused(
+            &mut { self },
+            |session| {
+                Box::pin(async move {
+                    let mut response = session.bodiless("DELETE", &Stream::Session, None).await.ok()?;
+                    let _ = response.whole_body().await;
+                    Some(response.head.status)
+                })
+            },
+            refusal,
+        )
+        .await;
+        matches!(status, Some(200..300))
+    }
+
+    pub(super) fn now(&self) -> Time {
+        self.endpoint.wire.recorder.now()
+    }
+
+    pub(super) fn trace<'a>(&self, what: impl FnOnce() -> Happening<'a>) {
+        self.endpoint.wire.recorder.trace(Some(self.number), what);
+    }
+
+    pub(super) fn trace_frame(&self, stream: &Stream, sent: bool, frame: &[u8]) {
+        self.endpoint.wire.recorder.trace_frame(self.number, stream, sent, frame);
+    }
+
+    /// Only the protocol's own headers are shown with their values, since any other may be a credential.
+    fn trace_request(&self, stream: &Stream, request: &HttpRequest<'_>) {
+        let is_ours = |name: &str| {
+            ["Accept", "Content-Type", "Last-Event-ID", "MCP-Protocol-Version"].contains(&name)
+                || name.starts_with("Mcp-")
+        };
+        self.trace(|| {
+            let headers = request.headers.lines().filter_map(|line| line.split_once(": "));
+            let headers = headers.map(|(name, value)| (name, if is_ours(name) { value } else { REDACTED })).collect();
+            Happening::HttpRequest { stream, method: request.method, url: request.url.as_str(), headers }
+        });
+    }
+
+    /// Lets a request go, and waits for the head of its response.
+    pub(super) async fn send(&self, stream: &Stream, primed: Primed) -> Result<Response, Outcome> {
+        let response = primed.send().await?;
+        self.trace(|| Happening::HttpResponse { stream, status: response.head.status });
+        Ok(response)
+    }
+
+    pub(super) fn stop_reading(&self) {
+        self.tasks.lock().unwrap().clear();
+        self.inbox.lock().unwrap().close(Outcome::Left);
+    }
+
+    pub(super) fn next_serial(&self) -> u64 {
+        self.serials.fetch_add(1, Ordering::Relaxed)
+    }
+
+    /// Runs a task for as long as the session is open.
+    pub(super) fn spawn(&self, task: impl Future<Output = ()> + Send + 'static) {
+        let mut tasks = self.tasks.lock().unwrap();
+        if tasks.len().is_multiple_of(64) {
+            tasks.retain(|task| !task.is_finished());
+        }
+        if tasks.len() < ANSWERS_IN_FLIGHT {
+            tasks.push(AbortOnDropHandle::new(tokio::spawn(task)));
+        }
+    }
+
+    /// Whether answers come on the session's one stream, rather than each on its own request's.
+    pub(super) fn is_multiplexed(&self) -> bool {
+        self.endpoint.transport != TransportKind::StreamableHttp
+    }
+
+    pub(super) fn encode(&self, message: &Outgoing<'_>) -> Vec<u8> {
+        message.encode(self.endpoint.revision, self.endpoint.offers("logging"))
+    }
+
+    /// Answers a message if it is a request. `marker` is that of the call whose stream it came on.
+    pub(super) fn answer_if_request(self: &Arc<Self>, message: &Value, marker: Option<Marker>) {
+        if message.get("method").is_none() || message.get("id").is_none_or(Value::is_null) {
+            return;
+        }
+        let body = input::respond(message, self.endpoint.wire.markers, marker).to_string().into_bytes();
+        let session = Arc::clone(self);
+        self.spawn(async move {
+            let _ = time::timeout(session.endpoint.wire.timeout, session.tell(None, body)).await;
+        });
+    }
+
+    /// Sends a notification or a response. Nothing comes back for those, so only a failure to send is returned.
+    pub(super) async fn tell(&self, message: Option<&Outgoing<'_>>, body: Vec<u8>) -> Result<(), Outcome> {
+        if let Link::Stdio(pipe) = &self.link {
+            self.trace_frame(&Stream::Session, true, &body);
+            pipe.write(body);
+            return Ok(());
+        }
+        let mut response = self.post(&Stream::Notice, message, &body).await?;
+        match response.head.status {
+            429 | 503 => Err(Outcome::Refused(response.head.retry_after)),
+            // Read to the end only to keep the connection.
+            _ => time::timeout(Duration::from_millis(50), response.whole_body()).await.map(drop).or(Ok(())),
+        }
+    }
+
+    pub(super) async fn post(
+        &self,
+        stream: &Stream,
+        message: Option<&Outgoing<'_>>,
+        body: &[u8],
+    ) -> Result<Response, Outcome> {
+        self.send(stream, self.prime_post(stream, message, body, false).await?).await
+    }
+
+    pub(super) async fn prime_post(
+        &self,
+        stream: &Stream,
+        message: Option<&Outgoing<'_>>,
+        body: &[u8],
+        hold: bool,
+    ) -> Result<Primed, Outcome> {
+        let Link::Http { http, url, posts } = &self.link else { unreachable!("only HTTP links post") };
+        let mut headers = self.headers().await?;
+        headers.push_str("Content-Type: application/json\r\nAccept: application/json, text/event-stream\r\n");
+        if let Some(message) = message.filter(|_| self.endpoint.revision.is_modern()) {
+            message.mirror_into(&mut headers);
+        }
+        let request = HttpRequest { method: "POST", url: posts.get().unwrap_or(url), headers: &headers, body };
+        self.trace_request(stream, &request);
+        self.trace_frame(stream, true, body);
+        http.prime(request, hold).await
+    }
+
+    pub(super) async fn bodiless(
+        &self,
+        method: &'static str,
+        stream: &Stream,
+        last_event: Option<&str>,
+    ) -> Result<Response, Outcome> {
+        let Link::Http { http, url, .. } = &self.link else { unreachable!("only HTTP links make requests") };
+        let mut headers = self.headers().await?;
+        headers.push_str("Accept: text/event-stream\r\n");
+        if let Some(id) = last_event {
+            headers.extend(["Last-Event-ID: ", id, "\r\n"]);
+        }
+        let request = HttpRequest { method, url, headers: &headers, body: b"" };
+        self.trace_request(stream, &request);
+        self.send(stream, http.prime(request, false).await?).await
+    }
+
+    async fn headers(&self) -> Result<String, Outcome> {
+        let mut headers = String::with_capacity(256);
+        self.endpoint.wire.credentials.write(self.opening.identity, &mut headers).await?;
+        if let Some(revision) = self.agreed.get().filter(|&&revision| revision >= Revision::Jun2025) {
+            headers.extend(["MCP-Protocol-Version: ", revision.as_str(), "\r\n"]);
+        }
+        if let Some(id) = self.id.get() {
+            headers.extend(["Mcp-Session-Id: ", id, "\r\n"]);
+        }
+        Ok(headers)
+    }
+}
+
+impl Session for WireSession {
+    fn opening(&self) -> Opening {
+        self.opening
+    }
+
+    fn is_usable(&self) -> bool {
+        !self.spoilt.load(Ordering::Relaxed) && !self.inbox.lock().unwrap().has_ended()
+    }
+
+    fn prepare(self: Arc<Self>, call: Call, hold: bool, timeout: Duration) -> BoxFuture<'static, Prepared> {
+        Box::pin(self.prepare_call(call, hold, timeout))
+    }
+
+    fn request(
+        self: Arc<Self>,
+        method: &'static str,
+        params: Value,
+        timeout: Duration,
+    ) -> BoxFuture<'static, Result<Value, Outcome>> {
+        Box::pin(async move { self.send_request(method, &params, timeout).await })
+    }
+
+    fn borrow(&self, opening: Opening) -> Arc<dyn Session> {
+        let fresh = Self::new(&self.endpoint, opening, Self::http_link(&self.endpoint, opening.replica));
+        Arc::new(Self { id: self.id.clone(), agreed: self.agreed.clone(), borrowed: true, ..fresh })
+    }
+
+    fn take_unsolicited(&self, slot: Slot, into: &mut Vec<UnsolicitedMessage>) {
+        let frames = self.inbox.lock().unwrap().take_unsolicited().kept;
+        let subscription = || self.subscription.get().cloned();
+        into.extend(frames.into_iter().map(|frame| UnsolicitedMessage {
+            slot,
+            session: self.number,
+            subscription: subscription(),
+            frame,
+        }));
+    }
+
+    fn close(&self) -> BoxFuture<'_, bool> {
+        Box::pin(async {
+            self.end().await;
+            self.ended_by_server.load(Ordering::Relaxed)
+        })
+    }
+
+    fn process(&self) -> Option<&Process> {
+        match &self.link {
+            Link::Stdio(pipe) => Some(&pipe.process),
+            Link::Http { .. } => None,
+        }
+    }
+}
