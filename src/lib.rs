@@ -18,6 +18,7 @@
 // What only the command line calls is still built without it, where it needs no further crate.
 #![cfg_attr(not(feature = "cli"), allow(dead_code, unused_imports))]
 
+mod address;
 mod checks;
 #[cfg(feature = "cli")]
 mod cli;

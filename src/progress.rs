@@ -4,6 +4,7 @@ pub trait Meter: Send + Sync {
     /// Starts again for the next part of the run.
     fn stage(&self, name: &str);
     fn advance_to(&self, share: f64);
+    fn say(&self, text: &str);
     fn clear(&self);
 }
 
@@ -18,6 +19,11 @@ impl Progress {
 
     pub fn advance_to(&self, share: f64) {
         self.0.iter().for_each(|meter| meter.advance_to(share));
+    }
+
+    /// Changes the words of the current part.
+    pub fn say(&self, text: impl Fn() -> String) {
+        self.0.iter().for_each(|meter| meter.say(&text()));
     }
 
     pub fn clear(&self) {

@@ -8,6 +8,8 @@ use serde_json::Value;
 use crate::json;
 
 pub const REDACTED: &str = "[redacted]";
+/// Stands for data that `--hide-data` leaves out.
+pub const HIDDEN: &str = "[hidden]";
 /// Anything shorter would blot out ordinary words and numbers.
 const SHORTEST: usize = 4;
 /// This much of a credential's start is still hidden where a message was cut in the middle of it.

@@ -77,6 +77,32 @@ pub fn some_of(names: &[&str], limit: usize) -> String {
     }
 }
 
+/// A name's words in lower case, whether it is written in snake case or camel case.
+pub fn words(name: &str) -> Vec<String> {
+    let (mut words, mut after_lower) = (vec![String::new()], false);
+    for character in name.chars() {
+        if !character.is_alphanumeric() || (character.is_uppercase() && after_lower) {
+            words.push(String::new());
+        }
+        after_lower = character.is_lowercase();
+        if let Some(word) = words.last_mut().filter(|_| character.is_alphanumeric()) {
+            word.push(character.to_ascii_lowercase());
+        }
+    }
+    words.retain(|word| !word.is_empty());
+    words
+}
+
+/// Whether `word` is in a list of words with spaces between them.
+pub fn is_one_of(word: &str, list: &str) -> bool {
+    list.split_ascii_whitespace().any(|listed| listed == word)
+}
+
+/// The first word of a name that is in the list.
+pub fn word_among(name: &str, list: &str) -> Option<String> {
+    words(name).into_iter().find(|word| is_one_of(word, list))
+}
+
 #[cfg(test)]
 mod tests {
     use super::*;

@@ -29,7 +29,11 @@ fn main() -> ExitCode {
         let (env, name) = (entry.env.clone(), format!("{}::replay::{}", entry.env, entry.name));
         trials.push(trial(&env, name, Box::new(move || replays_until_fixed(&entry))));
     }
-    libtest_mimic::run(&Arguments::from_args(), trials).exit_code()
+    let mut arguments = Arguments::from_args();
+    // The Rust servers mostly wait, so several can share a core.
+    let cores = std::thread::available_parallelism().map_or(1, usize::from);
+    arguments.test_threads = arguments.test_threads.or((!is_whole).then_some(3 * cores));
+    libtest_mimic::run(&arguments, trials).exit_code()
 }
 
 fn gets_its_verdict(entry: &Entry) -> Result<(), Failed> {
@@ -42,7 +46,8 @@ fn gets_its_verdict(entry: &Entry) -> Result<(), Failed> {
         .map_or(Ok(()), |mistake| Err(format!("{mistake}\n{}\n{}", entry.about, outcome.screen).into()))
 }
 
-const REPLAYED: [&str; 13] = [
+const REPLAYED: [&str; 14] = [
+    "listed-deeds",
     "geodata",
     "shared-transport-sse",
     "global-sse-transport",

@@ -13,15 +13,16 @@ pub async fn calibrate(
     lab: &mut Lab,
     candidates: &[Candidate],
 ) -> Result<(), InconclusiveReason> {
-    let mut calibration = Calibration::new(context.scenario, context.progress, &mut context.current);
-    let calibrated = calibration.run(lab, candidates).await;
+    let mut calibration = Calibration::new(context.scenario, context.progress, &mut context.current, context.eras);
+    calibration.explore(lab, candidates, context.recorder.secrets(), &mut context.explorations).await;
+    let calibrated = calibration.run(lab, candidates, &context.explorations).await;
     let faults = calibration.faults;
     add_findings(context, lab, faults).await;
     calibrated
 }
 
 pub async fn add_extras(context: &mut Context<'_>, lab: &mut Lab) {
-    let mut calibration = Calibration::new(context.scenario, context.progress, &mut context.current);
+    let mut calibration = Calibration::new(context.scenario, context.progress, &mut context.current, context.eras);
     calibration.add_extras(lab).await;
     let faults = calibration.faults;
     add_findings(context, lab, faults).await;

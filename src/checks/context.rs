@@ -6,6 +6,7 @@ use std::time::Duration;
 
 use tokio::time::sleep;
 
+use crate::discover::Explorations;
 use crate::judge::{FailedRound, Judgement, Oracle, Symptom};
 use crate::model::{CheckOutcome, Finding, Kind, Outcome, Round};
 use crate::progress::Progress;
@@ -25,6 +26,7 @@ pub struct Context<'a> {
     pub eras: usize,
     /// The name and version that the server or client gave for itself.
     pub software: Option<String>,
+    pub explorations: Explorations,
     /// The outcome of the check that is running.
     pub current: CheckOutcome,
     finished: Vec<CheckOutcome>,
@@ -32,8 +34,8 @@ pub struct Context<'a> {
 
 impl<'a> Context<'a> {
     pub fn new(scenario: &'a Scenario, progress: &'a Progress, recorder: Arc<Recorder>, seed: u64) -> Self {
-        let (current, finished) = Default::default();
-        Self { scenario, progress, recorder, seed, eras: 1, software: None, current, finished }
+        let (current, finished, explorations) = Default::default();
+        Self { scenario, progress, recorder, seed, eras: 1, software: None, explorations, current, finished }
     }
 
     /// Puts the current outcome with the finished ones, and starts this check's.
@@ -44,6 +46,10 @@ impl<'a> Context<'a> {
 
     pub fn outcomes(&self) -> impl Iterator<Item = &CheckOutcome> {
         self.finished.iter().chain([&self.current])
+    }
+
+    pub fn outcomes_mut(&mut self) -> impl Iterator<Item = &mut CheckOutcome> {
+        self.finished.iter_mut().chain([&mut self.current])
     }
 
     pub fn findings(&self) -> impl Iterator<Item = &Finding> {

@@ -23,13 +23,19 @@ pub async fn check(context: &mut Context<'_>, lab: &mut Lab) -> Checked {
         return not_applicable("it needs two identities", "give --identity twice");
     }
     let Some(probe) = lab.probes().iter().position(|probe| probe.profile.tells_identities_apart()) else {
-        let next = "name a tool whose answer depends on the caller with --tool, and check that the credentials differ";
+        let next = if context.scenario.has_setup_by_identity() {
+            "check that the setups differ, and that a tool which is called shows what they chose"
+        } else {
+            "name a tool whose answer depends on the caller with --tool, and check that the credentials differ"
+        };
         return Err(ReasonKind::NoUsableTool
             .because("every identity gets the same answers, so a leak between them could not be seen", next)
             .into());
     };
     let detail = format!("{} identities interleaved", lab.identities);
-    if !lab.server().has_session_ids() {
+    let has_credentials = context.scenario.identities.iter().any(|identity| !identity.headers.is_empty());
+    // What a setup chose belongs to the session, and need not follow a credential.
+    if !lab.server().has_session_ids() || !has_credentials || context.scenario.has_setup_by_identity() {
         return Ok(Conclusion::new(0, detail, None));
     }
     let mut trials = Trials::default();
@@ -75,12 +81,16 @@ fn stale_answer(oracle: &Oracle, mut round: Round) -> Option<FailedRound> {
 
 #[cfg(test)]
 mod tests {
+    use std::time::Duration;
+
     use serde_json::json;
+    use tokio::time::sleep;
 
     use super::*;
     use crate::checks::testing::{Tested, outcome_of};
-    use crate::model::Check;
-    use crate::transport::fake::{FakeServer, Incoming, answer};
+    use crate::model::{Check, Sessions};
+    use crate::scenario::{Identity, NamedCall};
+    use crate::transport::fake::{FakeServer, Incoming, answer, tool};
 
     async fn tested(who: fn(&Incoming) -> usize) -> Tested {
         let server = FakeServer::new(move |call| async move {
@@ -95,5 +105,33 @@ mod tests {
         assert_eq!(tested(|call| call.opened_as.identity).await, Tested::Accused(Kind::StaleIdentity));
         assert_eq!(tested(|call| call.opening.identity).await, Tested::Cleared);
         assert_eq!(tested(|_| 0).await, Tested::Undecided(ReasonKind::NoUsableTool));
+    }
+
+    #[tokio::test(start_paused = true)]
+    async fn what_one_sessions_setup_chose_must_not_reach_another() {
+        for (is_global, sessions) in [(true, Sessions::Separate), (true, Sessions::Shared), (false, Sessions::Separate)]
+        {
+            let mut server = FakeServer::new(move |call| async move {
+                let key = if is_global { "project".to_owned() } else { call.session.to_string() };
+                let chooses = call.request.operation.name == "select";
+                call.state().data.extend(chooses.then(|| (key.clone(), call.text())));
+                sleep(Duration::from_millis(5)).await;
+                answer(json!({"project": call.state().data[&key]}))
+            });
+            server.tools = vec![tool("current", &[]), json!({"name": "select", "inputSchema": {}})];
+            let identity = |name: &str| Identity {
+                name: name.into(),
+                headers: Vec::new(),
+                setup: vec![NamedCall::tool("select", Some(json!({"text": format!("project-{name}")})))],
+            };
+            let scenario =
+                Scenario { identities: vec![identity("web"), identity("app")], ..crate::checks::testing::scenario() };
+            let expected = if is_global { Tested::Accused(Kind::CrossedIdentity) } else { Tested::Cleared };
+            assert_eq!(
+                outcome_of("crossing", &scenario.sessions([sessions]).rounds(20), server).await,
+                expected,
+                "{sessions}"
+            );
+        }
     }
 }

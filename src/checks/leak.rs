@@ -109,6 +109,7 @@ pub async fn check(context: &mut Context<'_>, lab: &mut Lab) -> Checked {
             );
         }
         cycles += AT_ONCE;
+        context.current.count_overlap(&round, (0..AT_ONCE).filter(|&index| round.exchanges[index].success().is_some()));
         failures += round.exchanges.iter().filter(|exchange| exchange.success().is_none()).count();
         if cycles >= 40 && 2 * failures > cycles {
             let reason =

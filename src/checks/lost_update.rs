@@ -11,8 +11,10 @@ use crate::diagnose::Cause;
 use crate::discover::{Lab, named_probes};
 use crate::judge::{FailedRound, Sign, Symptom};
 use crate::model::{
-    Check, Contrast, InconclusiveReason, Kind, Plan, Purpose, ReasonKind, Release, Request, Sessions, Step, ToolUse,
+    Check, Contrast, InconclusiveReason, Kind, Plan, Purpose, Reach, ReasonKind, Release, Request, Sessions, Step,
+    ToolUse,
 };
+use crate::protocol::Method;
 use crate::scenario::Scenario;
 
 pub const NAME: &str = "lost-update";
@@ -28,16 +30,25 @@ pub fn is_chosen(scenario: &Scenario) -> bool {
 pub async fn check(context: &mut Context<'_>, lab: &mut Lab) -> Checked {
     let advice = r#"name a write and a read: --call 'ADD={"text":"{{marker}}"}' --read-back 'LIST={}'"#;
     let Some(read_back) = &context.scenario.read_back else { return not_applicable("it needs --read-back", advice) };
+    if context.scenario.skipped_tools.contains(&read_back.name) {
+        return not_applicable("its read-back is left out with --skip-tool", "take it out of --skip-tool");
+    }
     let writes: Vec<usize> = (0..lab.probes().len()).filter(|&probe| has_marker(lab, probe)).collect();
     let Some(reader) =
         named_probes(read_back, &lab.catalog).ok().and_then(|probes| probes.ok()?.pop()).filter(|_| !writes.is_empty())
     else {
         return not_applicable("no named call writes a marker, or the read-back cannot be called", advice);
     };
+    let (name, reason) = (read_back.name.clone(), "reads the writes back".into());
     context.current.tools.push(ToolUse {
-        name: read_back.name.clone(),
+        name,
+        reason,
         used: true,
-        reason: "reads the writes back".into(),
+        allowed: true,
+        works_alone: true,
+        reach: Some(Reach::None),
+        method: Some(Method::CallTool),
+        sample: None,
     });
     let read = Arc::new(reader.request(usize::MAX, 0, (lab.oracle.markers, lab.next_marker()), &mut lab.rng));
     let default = if lab.is_stdio() { vec![Sessions::Shared] } else { vec![Sessions::Separate, Sessions::Shared] };
@@ -116,6 +127,7 @@ async fn trial(
     let mut round = lab.run(Plan::new(purpose, [open, Step::Fire { calls, release, closing: None }])).await;
     let acknowledged: Vec<usize> = (0..batch).filter(|&index| round.exchanges[index].success().is_some()).collect();
     context.current.calls += acknowledged.len() as u64;
+    context.current.count_overlap(&round, acknowledged.iter().copied());
     if acknowledged.is_empty() {
         let reason = format!("no write was acknowledged: {}", round.exchanges[0].reply.outcome.describe());
         return Err(ReasonKind::ControlFailed.because(reason, "give arguments that succeed with --call"));
@@ -127,6 +139,7 @@ async fn trial(
         let shown = exchange.success().map(|result| markers.find_in(result)).unwrap_or_default();
         missing.retain(|&index| !shown.contains(&round.exchanges[index].call.request.marker));
         if missing.is_empty() {
+            context.current.overlapped.extend((release != Release::Serial).then(|| read.operation.title()));
             return Ok(None);
         }
         last_read = Some(exchange);

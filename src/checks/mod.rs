@@ -19,6 +19,7 @@ mod teardown;
 #[cfg(test)]
 pub mod testing;
 
+pub use alone::calibrate;
 pub use client::relay_if_asked;
 use conclusion::Checked;
 pub use context::Context;

@@ -59,7 +59,7 @@ pub async fn check(context: &mut Context<'_>, lab: &mut Lab) -> Checked {
 
 async fn send_large_calls(context: &mut Context<'_>, lab: &mut Lab) -> Checked {
     let Some((calls, size)) = choose(lab, context.scenario.batch.min(MOST_CALLS)).await else {
-        let next = r#"name a tool whose answer depends on a long string: --call 'NAME={"text":"{{marker}}"}'"#;
+        let next = "name a call whose answer depends on a string that holds {{marker}}";
         return not_applicable("no tool takes a large string and shows it in its answer", next);
     };
     let default = if lab.is_stdio() { vec![Sessions::Shared] } else { vec![Sessions::Separate, Sessions::Shared] };

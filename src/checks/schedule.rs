@@ -1,19 +1,21 @@
 //! Runs the registry's checks in their order and eras, and keeps one check's damage from the next.
 
+use std::ops::Range;
 use std::sync::Arc;
 use std::time::Duration;
 
 use super::conclusion::{Checked, Conclusion, Unable};
 use super::{Context, Entry, REGISTRY, Runner, ServerCheck, alone, teardown};
-use crate::discover::{Candidate, Lab, choose, list, named_probes};
+use crate::discover::{Candidate, Lab, choose, command_with, list, named_probes, set_up};
 use crate::error::Error;
-use crate::model::{Check, CheckOutcome, Ending, Finding, InconclusiveReason, ReasonKind, Status};
-use crate::protocol::Revision;
+use crate::judge::Probe;
+use crate::model::{Check, CheckOutcome, Ending, Finding, InconclusiveReason, Reach, ReasonKind, Status};
+use crate::protocol::{Method, Revision};
 use crate::scenario::{Checks, Scenario};
 use crate::transport::Transport;
 
-/// After this long, a default run does not repeat a check in the second era.
-const DEFAULT_RUN: Duration = Duration::from_secs(35);
+/// After this long, a default run starts no further check that was not asked for, nor repeats one in the second era.
+const DEFAULT_RUN: Duration = Duration::from_secs(85);
 
 /// Why a run ends early.
 pub enum Stop {
@@ -35,10 +37,17 @@ impl From<InconclusiveReason> for Stop {
 
 impl Context<'_> {
     /// Lists what a server offers in one era, and chooses what may be called.
-    pub async fn survey(&mut self, server: Arc<dyn Transport>) -> Result<(Lab, Vec<Candidate>), Stop> {
+    pub async fn survey(
+        &mut self,
+        server: Arc<dyn Transport>,
+        makes_calls: bool,
+    ) -> Result<(Lab, Vec<Candidate>), Stop> {
         self.begin("discovery");
         let mut lab = Lab::new(server, self.scenario.identities.len(), self.seed);
         list(&mut lab, self.scenario).await?.into_iter().for_each(|note| self.current.note(note));
+        if makes_calls {
+            set_up(&mut lab, self.scenario).await??;
+        }
         let candidates = choose(self.scenario, &lab.catalog, lab.identities > 1)?;
         if let Some(read_back) = &self.scenario.read_back {
             // A mistake in it should not wait until the other checks are done.
@@ -68,16 +77,27 @@ impl Context<'_> {
 /// `eras` holds the server as each protocol era sees it.
 pub async fn test_server(context: &mut Context<'_>, eras: Vec<Arc<dyn Transport>>) -> Result<(), Stop> {
     context.eras = eras.len();
-    let mut labs = Vec::new();
-    for server in eras {
-        let (mut lab, candidates) = context.survey(server).await?;
-        run_first(context, &mut lab, &candidates).await?;
-        // Two processes of one stdio server may not be able to run side by side.
-        lab.engine.close_from(0).await;
-        labs.push(lab);
+    let (mut labs, mut failures) = (Vec::new(), Vec::new());
+    let revisions: Vec<Revision> = eras.iter().map(|server| server.info().revision).collect();
+    for (server, &revision) in eras.into_iter().zip(&revisions) {
+        let (faults, first_outcome) = (context.has_fault(), context.outcomes().count());
+        match run_first(context, server).await {
+            Ok(lab) => labs.push(lab),
+            Err(Stop::Inconclusive(reason)) if revisions.len() > 1 => context.current.reasons.push(reason),
+            Err(stop) => return Err(stop),
+        }
+        let is_unproven = context.outcomes().skip(first_outcome).any(|outcome| outcome.all_reasons().next().is_some());
+        failures.extend((is_unproven && !faults).then_some((revision, first_outcome..context.outcomes().count())));
         if context.should_fail_fast() {
             break;
         }
+    }
+    if let ([(failing, outcomes)], [_, _], false) = (failures.as_slice(), revisions.as_slice(), context.has_fault()) {
+        name_the_revision(context, *failing, revisions[usize::from(revisions[0] == *failing)], outcomes.clone());
+    }
+    note_lone_revision(context);
+    if labs.is_empty() {
+        return Ok(());
     }
     let mut may_be_damaged = context.outcomes().any(CheckOutcome::saw_trouble);
     // Only a check that can be asked for by name is listed when it was left out.
@@ -95,34 +115,63 @@ pub async fn test_server(context: &mut Context<'_>, eras: Vec<Arc<dyn Transport>
     Ok(())
 }
 
-async fn run_first(
-    context: &mut Context<'_>,
-    lab: &mut Lab,
-    candidates: &[Candidate],
-) -> Result<(), InconclusiveReason> {
-    if let Err(reason) = Box::pin(alone::calibrate(context, lab, candidates)).await {
-        let death = lab.engine.death("during calls made alone").await;
-        let is_explained = Box::pin(teardown::explains_failure(context, lab, candidates)).await;
-        return if is_explained { Ok(()) } else { Err(death.unwrap_or(reason)) };
+/// Calibrates one era, and runs the checks that come before any that could damage the server.
+async fn run_first(context: &mut Context<'_>, server: Arc<dyn Transport>) -> Result<Lab, Stop> {
+    let (mut lab, candidates) = context.survey(server, true).await?;
+    let mut failure = Box::pin(alone::calibrate(context, &mut lab, &candidates)).await.err();
+    if failure.is_some() {
+        failure = lab.engine.death("during calls made alone").await.or(failure);
+        let is_explained = Box::pin(teardown::explains_failure(context, &mut lab, &candidates)).await;
+        failure.take_if(|_| is_explained);
     }
     for entry in REGISTRY.iter().filter(|entry| (entry.is_chosen)(context.scenario)) {
-        let Runner::First(check) = entry.run else { continue };
+        let (Runner::First(check), false) = (entry.run, lab.probes().is_empty()) else { continue };
         context.begin(entry.name);
-        let checked = check(context, lab).await;
+        let checked = check(context, &mut lab).await;
         context.conclude(checked).await;
     }
-    Ok(())
+    lab.probes_mut().retain(|probe| !probe.is_extra);
+    // Two processes of one stdio server may not be able to run side by side.
+    lab.engine.close_from(0).await;
+    failure.map_or(Ok(lab), |reason| Err(reason.into()))
+}
+
+/// Says that these outcomes' reasons hold in one revision only, and how to test the other by itself.
+fn name_the_revision(context: &mut Context<'_>, failing: Revision, working: Revision, outcomes: Range<usize>) {
+    let command = command_with(context.scenario, &["--protocol", working.as_str()]);
+    for reason in context.outcomes_mut().take(outcomes.end).skip(outcomes.start).flat_map(CheckOutcome::all_reasons_mut)
+    {
+        reason.what = format!("in {failing}, though not in {working}, {}", reason.what);
+        (reason.next, reason.command) = (format!("test only {working}, with --protocol"), Some(command.clone()));
+    }
+}
+
+fn note_lone_revision(context: &mut Context<'_>) {
+    let layouts = || context.outcomes().flat_map(|outcome| &outcome.layouts);
+    let Some(failing) = layouts().find(|layout| layout.failed_rounds > 0).map(|layout| layout.protocol) else { return };
+    let mut others = layouts().filter(|layout| layout.protocol != failing).peekable();
+    if others.peek().is_some() && others.all(|layout| layout.failed_rounds == 0) {
+        drop(others);
+        context
+            .current
+            .note(format!("Only rounds in {failing} failed; --protocol {failing} tests that revision by itself."));
+    }
 }
 
 fn why_skipped(context: &Context<'_>, entry: &Entry, labs: &[Lab]) -> Option<&'static str> {
     let (scenario, is_default) = (context.scenario, context.scenario.checks == Checks::Default);
+    let is_working_tool = |probe: &Probe| probe.reach == Reach::Real && probe.operation.method == Method::CallTool;
+    let has_no_working_tool = |lab: &Lab| lab.untestable_reason.is_some() && !lab.probes().iter().any(is_working_tool);
     let stops_at_a_fault = scenario.fail_fast || (is_default && !scenario.exhaustive && !is_required(scenario, entry));
     if !(entry.is_chosen)(scenario) {
         Some("not asked for; add it with --check")
     } else if stops_at_a_fault && context.has_fault() {
         Some("a fault was already found")
+    } else if stops_at_a_fault && is_default && context.recorder.now() > DEFAULT_RUN {
+        Some("the run had no time left; add it with --check")
     } else {
-        (is_default && labs.iter().all(|lab| lab.untestable_reason.is_some())).then_some("no tool could be tested")
+        (is_default && !is_required(scenario, entry) && labs.iter().all(has_no_working_tool))
+            .then_some("no tool could be tested")
     }
 }
 

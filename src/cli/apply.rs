@@ -1,10 +1,12 @@
 //! Lays flags over a scenario.
 
-use super::flags::{CallFlags, CredentialFlags, GateFlags, LayoutFlags, LogFlags, RoundFlags, ServerFlags};
+use super::flags::{
+    AccessFlags, CallFlags, CredentialFlags, GateFlags, LayoutFlags, LogFlags, RoundFlags, ServerFlags,
+};
 use crate::error::{Error, Result};
 use crate::scenario::{
-    Baseline, Checks, Gates, Given, NamedCall, OAuth, Scenario, Target, Variables, from_config, parse_call,
-    parse_duration, parse_field, parse_rate, read_header_file,
+    Baseline, Checks, Gates, Given, NamedCall, OAuth, RequiredTools, Scenario, Target, Variables, from_config,
+    parse_call, parse_duration, parse_field, parse_rate, read_header_file,
 };
 
 /// Reads a flag's value, and names the flag in any error.
@@ -41,6 +43,17 @@ impl CallFlags {
             scenario.ignore.extend(of_flag("--ignore", Some(field), parse_field)?);
         }
         scenario.read_back = of_flag("--read-back", self.read_back.as_ref(), parse_call)?.or(scenario.read_back.take());
+        Ok(())
+    }
+}
+
+impl AccessFlags {
+    pub fn apply(&self, scenario: &mut Scenario) -> Result<()> {
+        scenario.allow = of_flag("--allow", self.allow.as_ref(), str::parse)?.or(scenario.allow);
+        scenario.skipped_tools.extend(self.skip_tool.iter().cloned());
+        for call in &self.setup {
+            scenario.setup.extend(of_flag("--setup", Some(call), parse_call)?);
+        }
         Ok(())
     }
 }
@@ -129,6 +142,7 @@ impl GateFlags {
             max_rate: of_flag("--max-rate", self.max_rate.as_ref(), parse_rate)?,
             assure: of_flag("--assure", self.assure.as_ref(), parse_rate)?,
             strict: self.strict,
+            require_tools: of_flag("--require-tools", self.require_tools.as_ref(), RequiredTools::parse)?,
             expected: Vec::new(),
             baseline: self.baseline.as_deref().map(Baseline::load).transpose()?,
         })

@@ -18,7 +18,11 @@ impl Meter for ProgressBar {
     fn stage(&self, name: &str) {
         self.enable_steady_tick(Duration::from_millis(100));
         self.set_position(0);
-        self.set_message(crate::text::printable(name));
+        self.say(name);
+    }
+
+    fn say(&self, text: &str) {
+        self.set_message(crate::text::printable(text));
     }
 
     fn advance_to(&self, share: f64) {

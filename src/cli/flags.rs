@@ -64,11 +64,13 @@ pub struct RunFlags {
     /// Run a scenario file, or every one in a folder; flags override it
     #[arg(long, value_name = "FILE|FOLDER", conflicts_with = "config")]
     pub scenario: Option<PathBuf>,
-    /// List what would be called, and call nothing
+    /// List each tool's class and what would be called, and call nothing
     #[arg(long)]
     pub dry_run: bool,
     #[command(flatten)]
     pub calls: CallFlags,
+    #[command(flatten)]
+    pub access: AccessFlags,
     #[command(flatten)]
     pub layout: LayoutFlags,
     #[command(flatten)]
@@ -90,6 +92,8 @@ pub struct InitFlags {
     /// Where to write it; an existing file is never replaced, and - is standard output
     #[arg(short, long, value_name = "FILE", default_value = "scenario.toml")]
     pub output: PathBuf,
+    #[command(flatten)]
+    pub access: AccessFlags,
     #[command(flatten)]
     pub credentials: CredentialFlags,
 }
@@ -195,6 +199,20 @@ pub struct CallFlags {
 }
 
 #[derive(Args)]
+#[command(next_help_heading = "What to call")]
+pub struct AccessFlags {
+    /// reads: also call tools without readOnlyHint that, by name and description, only read
+    #[arg(long, value_name = "LEVEL")]
+    pub allow: Option<String>,
+    /// Never call this tool
+    #[arg(long, value_name = "NAME")]
+    pub skip_tool: Vec<String>,
+    /// Make this call on each new session before it is used
+    #[arg(long, value_name = "NAME=JSON")]
+    pub setup: Vec<String>,
+}
+
+#[derive(Args)]
 #[command(next_help_heading = "What to check")]
 pub struct LayoutFlags {
     /// Only these: crossing, payload, lost-update, blocking, ids, resume, teardown, cold-start, leak, or all
@@ -275,6 +293,9 @@ pub struct GateFlags {
     /// Allow the findings in this file; fail on new ones and on stale entries
     #[arg(long, value_name = "FILE")]
     pub baseline: Option<PathBuf>,
+    /// Inconclusive unless this many of the allowed tools did real work
+    #[arg(long, value_name = "all|N")]
+    pub require_tools: Option<String>,
     /// Fail on warnings too
     #[arg(long)]
     pub strict: bool,
@@ -307,6 +328,9 @@ pub struct OutputFlags {
     /// A baseline that allows what this run found
     #[arg(long, value_name = "FILE")]
     pub write_baseline: Option<PathBuf>,
+    /// Leave arguments and answers out of every output
+    #[arg(long)]
+    pub hide_data: bool,
 }
 
 #[derive(Args)]

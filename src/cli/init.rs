@@ -25,6 +25,7 @@ pub async fn init(flags: &InitFlags) -> Result<u8> {
     }
     let mut scenario = flags.server.scenario()?;
     flags.credentials.apply(&mut scenario)?;
+    flags.access.apply(&mut scenario)?;
     let surroundings = Surroundings { progress: progress_bar(), logs: LogFiles::default() };
     let server = server_table(flags, path.parent().filter(|_| !is_printed).unwrap_or(Path::new("")));
     let (text, used) = match crate::run::init(&scenario, &server, &surroundings).await {
@@ -34,7 +35,8 @@ pub async fn init(flags: &InitFlags) -> Result<u8> {
             let lines = [format!("Nothing was written: {}", reason.what)]
                 .into_iter()
                 .chain(reason.output)
-                .chain([format!("Next: {}", reason.next)]);
+                .chain([format!("Next: {}", reason.next)])
+                .chain(reason.command);
             lines.for_each(|line| say_aside(&(printable(&line) + "\n")));
             return Ok(Verdict::Inconclusive.exit_code());
         }
@@ -51,7 +53,7 @@ pub async fn init(flags: &InitFlags) -> Result<u8> {
         say("Credentials were not written: set the ${MCP_...} variables that stand for them.\n");
     }
     match used {
-        0 => say("No tool is both read-only and usable with made-up arguments. Switch one on in the file.\n"),
+        0 => say("No tool that may be called did real work. Try --allow reads, or switch one on in the file.\n"),
         _ => say(&format!("Run it with: mcp-crosstalk run --scenario {}\n", path.display())),
     }
     Ok(0)

@@ -69,10 +69,13 @@ async fn act(action: Action) -> Result<u8> {
 
 fn report(flags: &ReportFlags) -> Result<u8> {
     let (outputs, gates) = (flags.outputs.prepare_beside(&[])?, flags.gates.gates()?);
-    let review = match &flags.trend {
+    let mut review = match &flags.trend {
         Some(folder) => Review::of_trend(folder, &gates)?,
         None => Review::of_reports(&flags.reports, flags.compare.as_deref(), &gates)?,
     };
+    if flags.outputs.hide_data {
+        review.report = review.report.without_data();
+    }
     outputs.deliver_as(&review.terminal(), |format| review.render(format))?;
     Ok(review.report.verdict.exit_code())
 }

@@ -3,11 +3,11 @@
 use super::flags::ReplayFlags;
 use crate::diagnose::named_calls;
 use crate::error::{Error, Result};
-use crate::model::{Check, Finding, Kind, Release};
+use crate::model::{Check, Finding, Kind, Release, SetupStep};
 use crate::render::export::{header_variable, identity_variable};
 use crate::report::{Report, load};
 use crate::run::Mode;
-use crate::scenario::{Checks, Command, Given, Scenario, Target, Variables, parse_url};
+use crate::scenario::{Checks, Command, Given, Identity, NamedCall, Scenario, Target, Variables, parse_url};
 use crate::secrets::REDACTED;
 use crate::text::shell_line;
 use crate::transport::is_loopback;
@@ -60,7 +60,12 @@ fn scenario(flags: &ReplayFlags, report: &Report, finding: &Finding) -> Result<S
     }
     flags.rounds.apply(&mut scenario)?;
     flags.logs.apply(&mut scenario);
+    scenario.hides_data = flags.outputs.hide_data;
     flags.credentials.apply(&mut scenario)?;
+    // An identity that had no headers needs no credential.
+    for name in &report.target.identities_without_headers {
+        scenario.identities.push(Identity { name: name.clone(), headers: Vec::new(), setup: Vec::new() });
+    }
     // A report can come from anyone, so it does not get to choose where the environment's credentials go.
     let is_local = |url: &String| parse_url(url).is_ok_and(|url| is_loopback(&url));
     if !flags.urls.is_empty() || scenario.target.urls.iter().all(is_local) {
@@ -72,7 +77,19 @@ fn scenario(flags: &ReplayFlags, report: &Report, finding: &Finding) -> Result<S
             format!("the run had credentials, and the report names a remote server: {}", report.target.label());
         return Err(Error::new(message).help("give the URL to send it those in the environment, or give them as flags"));
     }
+    finding.reproduction.iter().for_each(|reproduction| add_setup(&mut scenario, &reproduction.setup));
     scenario.validate().map(|()| scenario)
+}
+
+fn add_setup(scenario: &mut Scenario, steps: &[SetupStep]) {
+    for step in steps {
+        let call =
+            NamedCall { captures: step.capture.clone(), ..NamedCall::tool(&step.tool, Some(step.arguments.clone())) };
+        match scenario.identities.iter_mut().find(|identity| Some(&identity.name) == step.identity.as_ref()) {
+            Some(identity) => identity.setup.push(call),
+            None => scenario.setup.push(call),
+        }
+    }
 }
 
 fn target(flags: &ReplayFlags, report: &Report) -> Result<Target> {

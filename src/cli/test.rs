@@ -37,7 +37,10 @@ pub async fn run(flags: &RunFlags) -> Result<u8> {
     let gates = flags.gates.gates()?;
     for scenario in &mut scenarios {
         flags.calls.apply(scenario)?;
+        flags.access.apply(scenario)?;
         flags.layout.apply(scenario)?;
+        scenario.hides_data |= flags.outputs.hide_data;
+        scenario.invocation = std::env::args_os().skip(1).map(|word| word.to_string_lossy().into_owned()).collect();
         flags.rounds.apply(scenario)?;
         flags.credentials.apply(scenario)?;
         flags.logs.apply(scenario);
@@ -58,6 +61,7 @@ pub async fn client(flags: &ClientFlags) -> Result<u8> {
     scenario.gates = flags.gates.gates()?;
     flags.rounds.apply(&mut scenario)?;
     flags.logs.apply(&mut scenario);
+    scenario.hides_data = flags.outputs.hide_data;
     let outputs = flags.outputs.prepare_beside(std::slice::from_ref(&scenario))?;
     outputs.deliver(in_turn(&[scenario], Mode::Test, false).await?)
 }

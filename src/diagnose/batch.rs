@@ -71,6 +71,12 @@ impl Batch {
         Self { members, ..*self }
     }
 
+    /// A deadline that only a call which hangs would miss.
+    pub fn short_timeout(&self, lab: &Lab) -> Duration {
+        let slowest = self.members.iter().map(|member| lab.probes()[member.request.probe].latency).max();
+        lab.short_timeout_of(slowest.unwrap_or_default(), self.members.len())
+    }
+
     /// Only the members at these indexes, in their order.
     pub fn only(&self, keep: impl Fn(usize) -> bool) -> Self {
         let members =

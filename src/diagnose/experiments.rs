@@ -34,7 +34,7 @@ pub struct Experiments<'a> {
 
 /// Runs a batch again with new arguments, and returns the round and what it showed.
 pub async fn attempt(lab: &mut Lab, batch: &Batch) -> (Round, Vec<Symptom>) {
-    let plan = batch.again(lab).plan(lab, Purpose::Diagnosis).within(lab.short_timeout(batch.members.len()));
+    let plan = batch.again(lab).plan(lab, Purpose::Diagnosis).within(batch.short_timeout(lab));
     let round = lab.run(plan).await;
     let judgement = lab.oracle.judge(&round, None);
     let errors = judgement.errors.iter().map(|&index| Symptom::error(Kind::OverlapError, &round, index));

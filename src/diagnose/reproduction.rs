@@ -5,10 +5,10 @@ use serde_json::Value;
 use super::{Batch, Member};
 use crate::discover::Lab;
 use crate::json;
-use crate::judge::{Oracle, Source};
+use crate::judge::{Oracle, Probe, Source};
 use crate::model::{
-    Frame, Ids, Outcome, PLACEHOLDER, Release, Reproduction, ReproductionCall, Request, Round, Sessions, Tally, Time,
-    WireLine, has_placeholder,
+    Frame, Ids, Outcome, PLACEHOLDER, Release, Reproduction, ReproductionCall, Request, Round, Sessions, SetupStep,
+    Tally, Time, WireLine, has_placeholder,
 };
 use crate::protocol::Method;
 use crate::scenario::{NamedCall, Scenario};
@@ -41,6 +41,7 @@ pub fn of_batch(scenario: &Scenario, lab: &Lab, batch: &Batch, rate: Tally, fail
         release: batch.release,
         calls: calls.collect(),
         read_back: None,
+        setup: setup(scenario),
         failed_rounds: rate.hits,
         rounds: rate.trials,
         transcript: failed.map(|round| transcript(lab.server(), round, number)).unwrap_or_default(),
@@ -64,11 +65,20 @@ pub fn of_check(
     let plain = |probe: usize| {
         let in_round =
             || round.exchanges.iter().map(|exchange| &exchange.call.request).find(|request| request.probe == probe);
-        let request = oracle.probes[probe].profile.pool.first().map(|entry| &entry.request).or_else(in_round)?;
-        Some(ReproductionCall {
-            never_seen: matches!(oracle.probes[probe].source, Source::Generated(_)),
-            ..call(scenario, oracle, request)
-        })
+        let Probe { profile, source, .. } = &oracle.probes[probe];
+        // Found arguments cannot be generated again, and it takes two to tell answers apart.
+        let pooled = profile.pool.iter().map(|entry| &entry.request).take(if matches!(source, Source::OneOf(_)) {
+            2
+        } else {
+            1
+        });
+        let requests = pooled.chain(profile.pool.is_empty().then(in_round).flatten());
+        requests
+            .map(move |request| ReproductionCall {
+                never_seen: matches!(source, Source::Generated(_)),
+                ..call(scenario, oracle, request)
+            })
+            .collect::<Vec<_>>()
     };
     let read_back = scenario
         .read_back
@@ -79,12 +89,25 @@ pub fn of_check(
         sessions,
         ids: Ids::Distinct,
         release: Release::Barrier,
-        calls: probes.into_iter().filter_map(plain).collect(),
+        calls: probes.into_iter().flat_map(plain).collect(),
         read_back,
+        setup: setup(scenario),
         failed_rounds: 1,
         rounds: 1,
         transcript: transcript(server, round, |slot| slot + 1),
     }
+}
+
+fn setup(scenario: &Scenario) -> Vec<SetupStep> {
+    let own =
+        scenario.identities.iter().flat_map(|identity| identity.setup.iter().map(|step| (Some(&identity.name), step)));
+    let step = |(identity, step): (Option<&String>, &NamedCall)| SetupStep {
+        identity: identity.cloned(),
+        tool: step.name.clone(),
+        arguments: step.arguments.clone().unwrap_or_default(),
+        capture: step.captures.clone(),
+    };
+    scenario.setup.iter().map(|step| (None, step)).chain(own).map(step).collect()
 }
 
 fn stored(method: Method, name: &str, arguments: Value) -> ReproductionCall {

@@ -1,175 +1,198 @@
 //! Turns what a server offers into probes whose answers can be told apart, and says why the rest were left out.
 
+use std::cmp::Reverse;
+use std::collections::BTreeMap;
 use std::sync::Arc;
 use std::time::Duration;
 
+use serde_json::Value;
 use tokio::time::Instant;
 
-use super::choose::Unfit;
+use super::answer::{Answer, reach_of};
+use super::explore::{Explored, Explorer};
 use super::sample::{Sampling, Unusable, sample};
-use super::{Candidate, Lab};
-use crate::judge::{FailedRound, Oracle, Probe, Role};
-use crate::model::{CheckOutcome, InconclusiveReason, Kind, Outcome, ReasonKind, Round, ToolUse};
+use super::standing::{Calibrated, Standing};
+use super::{Candidate, Lab, advice};
+use crate::judge::{FailedRound, Oracle, Probe, Source};
+use crate::model::{
+    Check, CheckOutcome, InconclusiveReason, Kind, Outcome, PLACEHOLDER, Reach, Round, has_placeholder,
+};
 use crate::progress::Progress;
 use crate::protocol::Method;
 use crate::scenario::Scenario;
-use crate::text::{duration, shell_word, shorten, some_of};
+use crate::secrets::Secrets;
 
-/// A tool that takes longer alone is left out, unless it is named or there is no other.
+/// For all eras together: the search for arguments, and then learning the answers.
+const EXPLORING: Duration = Duration::from_secs(20);
+const SAMPLING: Duration = Duration::from_secs(40);
+/// The most for the quickest tool, and for each other, so that slow ones do not hold up a finding.
+const FOR_THE_FIRST: Duration = Duration::from_secs(6);
+const FOR_EACH: Duration = Duration::from_secs(2);
+/// A slower tool is left to `crossing`, and a slower prompt or resource is left out.
 pub const SLOW: Duration = Duration::from_secs(1);
-/// After this long, further tools are left out.
-const BUDGET: Duration = Duration::from_secs(10);
-const MANY_TOOLS: usize = 8;
+
+/// What the search for arguments found, by tool. A later era starts from it.
+pub type Explorations = BTreeMap<String, Explored>;
 
 /// Calibration in one era, and what it has found so far.
 pub struct Calibration<'a> {
     pub(super) scenario: &'a Scenario,
     progress: &'a Progress,
-    /// Gets the tools, the notes and the durations.
+    /// Gets the tools, the advice, the notes and the durations.
     pub(super) outcome: &'a mut CheckOutcome,
+    /// How many eras share the time.
+    pub(super) eras: u32,
+    has_named_writer: bool,
     /// One round for each kind of fault that needs no overlap, with what was known then.
     pub faults: Vec<(Arc<Oracle>, FailedRound)>,
 }
 
-enum Skip {
-    Slow(Duration),
-    /// The server answers each call with an error.
-    Errors(String),
-    /// Its calls get no answer at all.
-    Broken(String),
-    Alike,
-    Unfit(Unfit),
-    OutOfTime,
-}
-
 impl<'a> Calibration<'a> {
-    pub fn new(scenario: &'a Scenario, progress: &'a Progress, outcome: &'a mut CheckOutcome) -> Self {
-        Self { scenario, progress, outcome, faults: Vec::new() }
+    pub fn new(scenario: &'a Scenario, progress: &'a Progress, outcome: &'a mut CheckOutcome, eras: usize) -> Self {
+        Self { scenario, progress, outcome, eras: eras as u32, has_named_writer: false, faults: Vec::new() }
     }
 
-    /// Gives the lab its probes. It is an error if there is none.
-    pub async fn run(&mut self, lab: &mut Lab, candidates: &[Candidate]) -> Result<(), InconclusiveReason> {
-        let (started, timeout) = (Instant::now(), self.scenario.timeout);
-        let callable = candidates.iter().filter(|candidate| candidate.attempts.is_ok()).count();
-        let usual = Sampling::new(self.scenario, lab, timeout);
-        let how = |timeout| Sampling { timeout, sparing: callable > MANY_TOOLS, ..usual };
-        let mut outcomes = Vec::new();
-        for (index, candidate) in candidates.iter().enumerate() {
-            self.progress.stage(format!("calibrating {}", candidate.name));
-            self.progress.advance_to(index as f64 / candidates.len() as f64);
-            outcomes.push(match &candidate.attempts {
-                Err(unfit) => Err(Skip::Unfit(unfit.clone())),
-                Ok(_) if !candidate.named && started.elapsed() > BUDGET && has_tool(lab) => Err(Skip::OutOfTime),
-                Ok(attempts) => {
-                    let timeout = if candidate.named { timeout } else { SLOW.min(timeout) };
-                    self.try_each(lab, attempts, candidate.named, how(timeout)).await
+    /// Finds arguments for the reading tools that `found` does not have yet. Each identity looks for its own.
+    pub async fn explore(&self, lab: &mut Lab, candidates: &[Candidate], secrets: &Secrets, found: &mut Explorations) {
+        let is_open =
+            |candidate: &&Candidate| candidate.may_get_harvested_values() && !found.contains_key(&candidate.name);
+        let open: Vec<&Candidate> =
+            candidates.iter().filter(is_open).filter(|_| self.scenario.replay.is_none()).collect();
+        let identities = if open.is_empty() { 0 } else { lab.identities };
+        for identity in 0..identities {
+            let explored = Explorer::new(self.scenario, lab, identity, secrets)
+                .run(&open, EXPLORING / identities as u32, self.progress)
+                .await;
+            for (name, mut theirs) in explored {
+                let ours = found.entry(name).or_insert_with(|| theirs.clone());
+                if (theirs.hits.is_empty(), Reverse(theirs.made_up)) < (ours.hits.is_empty(), Reverse(ours.made_up)) {
+                    std::mem::swap(ours, &mut theirs);
                 }
+                theirs.hits.retain(|hit| !ours.hits.contains(hit));
+                ours.hits.append(&mut theirs.hits);
+            }
+        }
+    }
+
+    /// Gives the lab its probes, the quickest first. It is an error if there is none.
+    pub async fn run(
+        &mut self,
+        lab: &mut Lab,
+        candidates: &[Candidate],
+        found: &Explorations,
+    ) -> Result<(), InconclusiveReason> {
+        self.has_named_writer = candidates.iter().any(|candidate| candidate.named && !candidate.class.reads());
+        let mut all: Vec<Calibrated<'_>> =
+            candidates.iter().map(|candidate| before_sampling(candidate, found.get(&candidate.name))).collect();
+        let latency = |one: &Calibrated<'_>| found.get(&one.candidate.name).map(|explored| explored.latency);
+        let mut waiting: Vec<&mut Calibrated<'_>> =
+            all.iter_mut().filter(|one| matches!(one.standing, Standing::OutOfTime)).collect();
+        waiting.sort_by_key(|one| {
+            if one.candidate.method == Method::CallTool { latency(one).unwrap_or_default() } else { SLOW }
+        });
+        let (started, budget, total) = (Instant::now(), SAMPLING / self.eras, waiting.len());
+        for (done, one) in waiting.into_iter().enumerate() {
+            if started.elapsed() > 2 * budget && !one.candidate.named && can_earn_a_pass(lab, true) {
+                continue;
+            }
+            self.progress.stage(format!("calibrating {}; {} left", one.candidate.name, total - done - 1));
+            self.progress.advance_to(done as f64 / total as f64);
+            let (candidate, is_first) = (one.candidate, lab.probes().is_empty());
+            let time = (budget.saturating_sub(started.elapsed()) / (total - done) as u32).min(if is_first {
+                FOR_THE_FIRST
+            } else {
+                FOR_EACH
             });
-        }
-        // With nothing better, a slow tool will do, and one whose answers moved in mid-calibration gets a second try.
-        // Last of all, errors that repeat their input can show a crossing.
-        for errors in [false, true] {
-            for (candidate, outcome) in candidates.iter().zip(&mut outcomes) {
-                let is_worth_it = match outcome {
-                    Err(Skip::Slow(waited)) => !errors && *waited < timeout,
-                    Err(Skip::Alike) => !errors,
-                    Err(Skip::Errors(_)) => errors,
-                    _ => false,
-                };
-                if let Some(attempts) = candidate
-                    .attempts
-                    .as_ref()
-                    .ok()
-                    .filter(|_| is_worth_it && !has_tool(lab) && started.elapsed() < 2 * BUDGET)
-                {
-                    let as_errors = |probes: &Vec<Probe>| {
-                        probes.iter().map(|probe| Probe { only_errors: errors, ..probe.clone() }).collect()
-                    };
-                    let attempts: Vec<Vec<Probe>> = attempts.iter().map(as_errors).collect();
-                    let retried = self.try_each(lab, &attempts, false, how(timeout)).await;
-                    if !errors {
-                        *outcome = retried;
-                    }
-                }
+            let timeout = if candidate.named || candidate.method == Method::CallTool || is_first {
+                self.scenario.timeout
+            } else {
+                SLOW.min(self.scenario.timeout)
+            };
+            let how = Sampling { latency: latency(one), ..Sampling::new(self.scenario, lab, timeout, time) };
+            let is_extra = !candidate.named && how.latency > Some(SLOW) && can_earn_a_pass(lab, true);
+            let attempts = attempts(
+                candidate,
+                found.get(&candidate.name),
+                is_extra || lab.probes().last().is_some_and(|last| last.is_extra),
+            );
+            self.try_each(lab, one, &attempts, how).await;
+            // With nothing better, one whose answers moved in mid-calibration gets a second try.
+            if matches!(one.standing, Standing::Alike { .. }) && lab.probes().is_empty() && started.elapsed() < budget {
+                self.try_each(lab, one, &attempts, how).await;
             }
         }
-        for (candidate, outcome) in candidates.iter().zip(&outcomes) {
-            let reason = outcome.as_ref().map_or_else(Skip::describe, Clone::clone);
-            self.outcome.tools.push(ToolUse { name: candidate.name.clone(), used: outcome.is_ok(), reason });
+        lab.extras = extras(&all, found);
+        self.outcome.tools.extend(all.iter().map(Calibrated::listed));
+        // Only `crossing` needs answers that differ.
+        let needs_only_work = !self.scenario.checks.include(Check::Crossing, true)
+            && all.iter().any(|one| one.is_ready && one.candidate.method == Method::CallTool);
+        let is_testable = needs_only_work
+            || can_earn_a_pass(lab, candidates.iter().any(|candidate| candidate.method == Method::CallTool));
+        let is_unusable =
+            |one: &&Calibrated<'_>| one.candidate.named && !one.is_ready && !matches!(one.standing, Standing::Misses);
+        if is_testable {
+            self.outcome.advice = advice::to_reach_more(self.scenario, &all);
+            all.iter()
+                .find(is_unusable)
+                .into_iter()
+                .for_each(|one| self.outcome.add_reason(advice::why_unusable(self.scenario, one)));
+            return Ok(());
         }
-        let skipped = || {
-            candidates
-                .iter()
-                .zip(&outcomes)
-                .filter_map(|(candidate, outcome)| Some((candidate, outcome.as_ref().err()?)))
-        };
-        let offers_tools = candidates.iter().any(|candidate| candidate.method == Method::CallTool);
-        let earns_a_pass = |probe: &Probe| {
-            !probe.only_errors && (probe.operation.method == Method::CallTool || probe.named.is_some() || !offers_tools)
-        };
-        if skipped().any(|(candidate, _)| candidate.named) || !lab.probes().iter().any(earns_a_pass) {
-            let reason = explain(skipped());
-            if lab.probes().is_empty() {
-                return Err(reason);
-            }
-            lab.untestable_reason = Some(reason.clone()).filter(|_| !lab.probes().iter().any(earns_a_pass));
-            self.outcome.add_reason(reason);
+        // Misses and errors can still show a crossing.
+        if lab.probes().iter().all(|probe| probe.operation.method != Method::CallTool) {
+            self.add_fallbacks(lab).await;
         }
-        let extra = |(candidate, outcome): (&Candidate, &Result<String, Skip>)| match outcome {
-            Ok(_) => candidate.with_options.clone(),
-            Err(Skip::Errors(_)) if lab.untestable_reason.is_none() && !candidate.named => {
-                Some(Probe { only_errors: true, ..candidate.attempts.as_ref().ok()?.first()?.first()?.clone() })
-            }
-            Err(_) => None,
-        };
-        lab.extras = candidates.iter().zip(&outcomes).filter_map(extra).collect();
+        let reason = advice::why_untestable(self.scenario, &all);
+        if lab.probes().is_empty() {
+            return Err(reason);
+        }
+        lab.untestable_reason = Some(reason.clone());
+        self.outcome.add_reason(reason);
         Ok(())
     }
 
-    /// Adds the first attempt whose answers can be told apart, and says how. A named tool is kept if it answers at all.
-    async fn try_each(
-        &mut self,
-        lab: &mut Lab,
-        attempts: &[Vec<Probe>],
-        named: bool,
-        how: Sampling,
-    ) -> Result<String, Skip> {
-        let start = lab.probes().len();
-        let (mut skip, mut alike) = (None, None);
+    /// Adds the first attempt that does real work with answers that can be told apart or, failing that, one whose
+    /// answer can be told from another tool's.
+    async fn try_each(&mut self, lab: &mut Lab, one: &mut Calibrated<'_>, attempts: &[Vec<Probe>], mut how: Sampling) {
+        let (start, mut best) = (lab.probes().len(), None);
         for attempt in attempts {
             lab.probes_mut().extend(attempt.iter().cloned());
             let sampled = sample(lab, start..start + attempt.len(), how).await;
             sampled.iter().flatten().for_each(|round| self.judge_alone(lab, round));
-            let probes = lab.probes_mut().split_off(start);
-            match sampled {
-                Ok(_)
-                    if probes
-                        .iter()
-                        .any(|probe| probe.profile.tells_calls_apart() || probe.expectations().is_some()) =>
-                {
-                    let told_by = told_by(&probes[0]);
-                    lab.probes_mut().extend(probes);
-                    return Ok(told_by);
-                }
-                Ok(_) => (skip, alike) = (Some(Skip::Alike), alike.or(Some(probes))),
-                Err(Unusable::Slow(timeout)) => return Err(Skip::Slow(timeout)),
-                Err(Unusable::Fails(_, Some(garbled))) => {
-                    return Err(Skip::Broken(format!("its answers are not JSON-RPC: {garbled}")));
-                }
-                Err(Unusable::Fails(outcome @ (Outcome::Answered(_) | Outcome::Status(..)), _))
-                    if outcome.refusal().is_none() =>
-                {
-                    skip = skip.or(Some(Skip::Errors(shorten(&outcome.describe(), 160))));
-                }
-                Err(Unusable::Fails(outcome, _)) => return Err(Skip::Broken(outcome.describe())),
+            // A list that is empty now may be about to get what a named tool writes.
+            let may_fill = one.candidate.has_given_arguments() && self.has_named_writer;
+            let (probes, is_real) = (lab.probes_mut().split_off(start), self.scenario.replay.is_some());
+            let (standing, example) = match &sampled {
+                Ok(rounds) => assess(one.candidate, &probes, rounds, is_real || how.latency.is_some(), may_fill),
+                Err(unusable @ Unusable::Fails(outcome, _)) => (
+                    unusable.into(),
+                    Some((attempt[0].source.arguments(PLACEHOLDER, &mut lab.rng.clone()), outcome.clone())),
+                ),
+                Err(unusable) => (unusable.into(), None),
+            };
+            let rank = match standing {
+                Standing::Telling(_) => 5,
+                Standing::OneInput => 4,
+                Standing::Alike { .. } => 3,
+                Standing::Misses => 2,
+                Standing::Errors => 1,
+                _ => 0,
+            };
+            if best.as_ref().is_none_or(|(best, _)| rank > *best) {
+                (best, one.standing, one.example) = (Some((rank, probes)), standing, example);
             }
+            if matches!(rank, 0 | 5) {
+                break;
+            }
+            how.latency = None;
         }
-        match alike.filter(|_| named) {
-            Some(probes) => {
-                lab.probes_mut().extend(probes);
-                Ok("told only from other tools' answers".into())
-            }
-            None => Err(skip.unwrap_or(Skip::Alike)),
+        one.is_ready = matches!(one.standing, Standing::Telling(_) | Standing::OneInput)
+            || (one.candidate.named && matches!(one.standing, Standing::Alike { .. }));
+        let probes = best.into_iter().flat_map(|(_, probes)| probes);
+        if one.is_ready {
+            lab.probes_mut().extend(probes);
+        } else if one.candidate.named && matches!(one.standing, Standing::Misses) {
+            lab.probes_mut().extend(probes.map(|probe| Probe { reach: Reach::Miss, ..probe }));
         }
     }
 
@@ -189,69 +212,102 @@ impl<'a> Calibration<'a> {
     }
 }
 
-fn has_tool(lab: &Lab) -> bool {
-    lab.probes().iter().any(|probe| probe.operation.method == Method::CallTool)
-}
-
-fn told_by(probe: &Probe) -> String {
-    let profile = &probe.profile;
-    let how = if probe.expectations().is_some() {
-        "checked against the scenario's expectations"
-    } else if profile.tells_identities_apart() {
-        "its answers depend on the identity"
-    } else if profile.has_role(Role::Echo) {
-        "its answers repeat the call's marker"
-    } else {
-        "its answers differ by input"
+/// One that is still to be sampled stands as out of time.
+fn before_sampling<'a>(candidate: &'a Candidate, explored: Option<&Explored>) -> Calibrated<'a> {
+    let standing = match (&candidate.attempts, explored.filter(|explored| explored.hits.is_empty())) {
+        (Err(unfit), _) => Standing::Unfit(unfit.clone()),
+        (_, Some(Explored { made_up: Reach::Miss, .. })) => Standing::Misses,
+        (_, Some(Explored { made_up: Reach::Error, .. })) => Standing::Errors,
+        (_, Some(Explored { made_up: Reach::None, unusable: Some(unusable), .. })) => unusable.into(),
+        _ => Standing::OutOfTime,
     };
-    let unjudged: Vec<&str> = profile.unjudged.iter().map(String::as_str).collect();
-    match unjudged.as_slice() {
-        [] => how.to_owned(),
-        paths => format!("{how}; not judged: {}", some_of(paths, 3)),
-    }
+    let (example, first) =
+        explored.map(|explored| (explored.example.clone(), explored.first.clone())).unwrap_or_default();
+    Calibrated { candidate, standing, is_ready: false, example, first }
 }
 
-impl Skip {
-    fn describe(&self) -> String {
-        match self {
-            Self::Slow(timeout) => format!("no answer within {}, even alone", duration(*timeout)),
-            Self::Errors(error) => format!("every call failed, so give it arguments with --call: {error}"),
-            Self::Broken(how) => format!("no call was answered: {how}"),
-            Self::Alike => "its answers are all alike, or differ even for one input".into(),
-            Self::Unfit(unfit) => unfit.with_advice(),
-            Self::OutOfTime => "calibration ran out of time; name it with --tool".into(),
+/// The probes to try for a candidate: with the arguments that were found, or else with made-up ones.
+fn attempts(candidate: &Candidate, explored: Option<&Explored>, is_extra: bool) -> Vec<Vec<Probe>> {
+    let mut attempts = candidate.attempts.clone().unwrap_or_default();
+    if let Some(Explored { hits, attempt, .. }) = explored {
+        attempts.drain(..(*attempt).min(attempts.len() - 1));
+        if !hits.is_empty() {
+            attempts = vec![vec![Probe { source: Source::OneOf(hits.clone()), ..attempts[0][0].clone() }]];
         }
     }
+    attempts.iter_mut().flatten().for_each(|probe| probe.is_extra = is_extra);
+    attempts
 }
 
-/// The most useful thing to say when no tool, or not every named one, can be used.
-fn explain<'a>(skipped: impl Iterator<Item = (&'a Candidate, &'a Skip)>) -> InconclusiveReason {
-    let rank = |(candidate, skip): &(&Candidate, &Skip)| match skip {
-        _ if candidate.method != Method::CallTool && !candidate.named => 4,
-        Skip::Broken(_) => 0,
-        Skip::Unfit(Unfit::MayWrite) => 2,
-        Skip::Alike => 3,
-        _ => 1,
-    };
-    let Some((candidate, skip)) = skipped.min_by_key(rank) else {
-        return ReasonKind::NoUsableTool
-            .because("the server offers no tools", "check its configuration and credentials");
-    };
-    let name = &candidate.name;
-    let with_arguments =
-        format!("give arguments that get different answers: --call {}", shell_word(&format!("{name}={{...}}")));
-    let next = match skip {
-        Skip::Unfit(Unfit::MayWrite) => {
-            let next = format!("name one that is safe to call many times, such as: --tool {}", shell_word(name));
-            return ReasonKind::NoUsableTool
-                .because("no tool that is marked read-only could be used, and no other is called unasked", next);
+/// What a tool's calls made alone showed, and one of them. Unless it `is_proven`, a gap in every answer is a miss.
+fn assess(
+    candidate: &Candidate,
+    probes: &[Probe],
+    rounds: &[Round],
+    is_proven: bool,
+    may_fill: bool,
+) -> (Standing, Option<(Value, Outcome)>) {
+    let exchanges =
+        rounds.iter().take(1).flat_map(|round| &round.exchanges).filter(|exchange| exchange.success().is_some());
+    let answers: Vec<Answer> =
+        exchanges.clone().filter_map(|one| Answer::of(&one.reply.outcome, &one.call.request.arguments)).collect();
+    let example = exchanges.zip(&answers).min_by_key(|(_, answer)| (Reverse(answer.reach), answer.has_gap));
+    // The user knows that a value of theirs exists, though its answer may have a gap.
+    let is_made_up =
+        probes.iter().all(|probe| !matches!(&probe.source, Source::Template(given) if !has_placeholder(given)));
+    let is_expected = probes.iter().any(|probe| probe.expectations().is_some());
+    let pool = || probes.iter().flat_map(|probe| &probe.profile.pool);
+    let is_steady = pool().any(|entry| !entry.fields.is_empty());
+    let were_found = is_proven && matches!(probes[0].source, Source::OneOf(_));
+    let has_one_input = were_found
+        || pool().all(|entry| pool().take(1).all(|first| first.request.arguments == entry.request.arguments));
+    let standing = match reach_of(&answers, candidate.looks_up && is_made_up && !is_proven) {
+        Reach::Miss if !is_expected && (is_made_up || !may_fill) => Standing::Misses,
+        Reach::Error if !is_expected => Standing::Errors,
+        _ if is_expected || probes.iter().any(|probe| probe.profile.tells_calls_apart()) => {
+            Standing::telling(&probes[0])
         }
-        Skip::Slow(_) => "raise --timeout, or give arguments that make it quick with --call".to_owned(),
-        Skip::Errors(_) | Skip::Alike => format!("{with_arguments}, once for each"),
-        Skip::Broken(_) | Skip::Unfit(_) | Skip::OutOfTime => {
-            "fix that in the server, or name other tools with --tool".to_owned()
-        }
+        _ if is_steady && has_one_input && candidate.method == Method::CallTool => Standing::OneInput,
+        _ => Standing::Alike { is_steady },
     };
-    let why = if let Skip::Errors(error) = skip { format!("every call failed: {error}") } else { skip.describe() };
-    ReasonKind::NoUsableTool.because(format!("{name} could not be tested: {why}"), next)
+    (standing, example.map(|(one, _)| (one.call.request.arguments.clone(), one.reply.outcome.clone())))
+}
+
+/// Whether some real answer can be told from another. Prompts and resources will do only if named, or if there are no tools.
+fn can_earn_a_pass(lab: &Lab, offers_tools: bool) -> bool {
+    let counts = |probe: &&Probe| {
+        probe.reach == Reach::Real
+            && (probe.operation.method == Method::CallTool || probe.named.is_some() || !offers_tools)
+    };
+    let real = || lab.probes().iter().filter(counts);
+    real().any(|probe| {
+        probe.profile.tells_calls_apart()
+            || probe.expectations().is_some()
+            || real().any(|other| !other.is_same_tool(probe))
+    })
+}
+
+/// Probes that widen `crossing`: options of tools that work, then made-up calls of those that do not, then of those that do.
+fn extras(all: &[Calibrated<'_>], found: &Explorations) -> Vec<Probe> {
+    let made_up = |one: &Calibrated<'_>| {
+        let explored = found.get(&one.candidate.name);
+        let probe =
+            one.candidate.attempts.as_ref().ok()?.get(explored.map_or(0, |explored| explored.attempt))?.first()?;
+        let reach = match (&one.standing, explored) {
+            (Standing::Misses, _) if explored.is_some() || !one.candidate.named => Reach::Miss,
+            (Standing::Errors, _) => Reach::Error,
+            (Standing::Alike { .. }, _) if !one.is_ready && one.candidate.method == Method::CallTool => Reach::None,
+            (_, Some(explored)) if !explored.hits.is_empty() && explored.made_up != Reach::None => explored.made_up,
+            _ => return None,
+        };
+        let is_error_in_words =
+            !one.is_ready && one.example.as_ref().is_some_and(|(_, outcome)| outcome.success().is_some());
+        Some(Probe { reach, only_errors: reach == Reach::Error && !is_error_in_words, ..probe.clone() })
+    };
+    let is_made_up = |one: &&Calibrated<'_>| {
+        one.is_ready && found.get(&one.candidate.name).is_none_or(|explored| explored.hits.is_empty())
+    };
+    let with_options = all.iter().filter(is_made_up).filter_map(|one| one.candidate.with_options.clone());
+    let (ready, others): (Vec<_>, Vec<_>) = all.iter().partition(|one| one.is_ready);
+    with_options.chain(others.into_iter().chain(ready).filter_map(made_up)).collect()
 }

@@ -9,7 +9,7 @@ use tokio::time::Instant;
 
 use super::Lab;
 use crate::limits;
-use crate::model::{InconclusiveReason, Outcome};
+use crate::model::{InconclusiveReason, Outcome, ReasonKind};
 use crate::scenario::Scenario;
 use crate::transport::{ServerInfo, Session};
 
@@ -25,11 +25,23 @@ pub struct Catalog {
 pub async fn list(lab: &mut Lab, scenario: &Scenario) -> Result<Vec<String>, InconclusiveReason> {
     let mut notes = Vec::new();
     for identity in 0..lab.identities {
-        match list_as(lab, identity, scenario.calls.is_empty() && identity == 0, &mut notes).await {
+        match list_as(
+            lab,
+            identity,
+            identity == 0 && (scenario.calls.is_empty() || scenario.allow.is_some()),
+            &mut notes,
+        )
+        .await
+        {
             Ok(listed) if identity == 0 => lab.catalog = listed,
             Ok(mut listed) => {
                 listed.tools.retain(|tool| !lab.catalog.tools.contains(tool));
                 lab.catalog.tools.append(&mut listed.tools);
+            }
+            Err(outcome @ Outcome::SetupFailed(..)) => {
+                let who = scenario.identity_name(identity).map(|name| format!("as {name}, ")).unwrap_or_default();
+                return Err(ReasonKind::SetupFailed
+                    .because(format!("{who}{}", outcome.describe()), "correct that step of the setup"));
             }
             Err(outcome) => {
                 let reason = lab.engine.explain(&outcome).await;

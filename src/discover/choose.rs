@@ -8,23 +8,30 @@ use serde_json::{Map, Value, json};
 
 use super::Lab;
 use super::catalog::Catalog;
+use super::safety::{Class, is_writing_parameter, sql_parameter};
 use crate::error::{Error, Result};
 use crate::json;
 use crate::judge::{Probe, Source};
-use crate::model::{MARKER_LENGTH, Operation, PLACEHOLDER, ToolUse};
+use crate::model::{Allow, MARKER_LENGTH, Operation, PLACEHOLDER, Reach, ToolUse};
 use crate::protocol::{Generator, Method, Problem, Schema, Style};
 use crate::scenario::{NamedCall, Scenario};
-use crate::text::shorten;
+use crate::text::{is_one_of, shorten, word_among};
 
 /// Resource templates and prompts that join the batches, of each.
 const MOST_OF_EACH: usize = 3;
 const MOST_RESOURCES: usize = 8;
+const EXAMPLE_MARKER: &str = "xt000000000000";
 
 /// One tool, prompt or resource.
 pub struct Candidate {
     pub name: String,
     pub method: Method,
     pub named: bool,
+    /// A tool's entry in the list, and its class.
+    pub definition: Value,
+    pub class: Class,
+    /// Whether made-up arguments can be expected to find nothing.
+    pub looks_up: bool,
     /// Sets of probes to try in order, each with other arguments; or why it cannot be called.
     pub attempts: Result<Vec<Vec<Probe>>, Unfit>,
     /// For a read-only tool, a probe that also sets its options, which reach code that plain calls do not.
@@ -34,7 +41,9 @@ pub struct Candidate {
 /// Why something on offer is never called.
 #[derive(Clone)]
 pub enum Unfit {
-    MayWrite,
+    NotAllowed(Class),
+    NotNamed,
+    Skipped,
     OnlyAsTask,
     BadSchema(String),
 }
@@ -42,84 +51,142 @@ pub enum Unfit {
 impl fmt::Display for Unfit {
     fn fmt(&self, out: &mut fmt::Formatter<'_>) -> fmt::Result {
         match self {
-            Self::MayWrite => out.write_str("no readOnlyHint"),
+            Self::NotAllowed(class @ Class::SeemsToRead(_)) => write!(out, "no readOnlyHint, but {class}"),
+            Self::NotAllowed(class) => class.fmt(out),
+            Self::NotNamed => out.write_str("not named"),
+            Self::Skipped => out.write_str("left out with --skip-tool"),
             Self::OnlyAsTask => out.write_str("runs only as a task"),
             Self::BadSchema(why) => write!(out, "its outputSchema cannot be used: {why}"),
         }
     }
 }
 
-impl Unfit {
-    /// What it is and, if the user can change that, how.
-    pub fn with_advice(&self) -> String {
-        if let Self::MayWrite = self { format!("{self}; name it with --tool to call it") } else { self.to_string() }
-    }
-}
-
 impl Candidate {
     fn new(operation: &Operation, named: bool, attempts: Result<Vec<Vec<Probe>>, Unfit>) -> Self {
-        Self { name: operation.title(), method: operation.method, named, attempts, with_options: None }
+        let (name, method, looks_up) = (operation.title(), operation.method, operation.method == Method::ReadResource);
+        Self {
+            name,
+            method,
+            named,
+            definition: Value::Null,
+            class: Class::MarkedReadOnly,
+            looks_up,
+            attempts,
+            with_options: None,
+        }
     }
 
-    /// What would be done with it.
+    fn describe(&mut self, tool: &Value) {
+        (self.definition, self.class) = (tool.clone(), Class::of(tool));
+        let parameters = tool["inputSchema"]["properties"].as_object().into_iter().flat_map(Map::keys);
+        let names_a_thing =
+            |name: &String| word_among(name, "id ids key name path paths file query pattern slug table").is_some();
+        let fetches =
+            word_among(&self.name, "get find search list read lookup fetch view show describe query").is_some();
+        self.looks_up = self.class.reads() && (fetches || parameters.into_iter().any(names_a_thing));
+    }
+
+    /// Whether the user gave any of its arguments.
+    pub fn has_given_arguments(&self) -> bool {
+        let probes = self.attempts.iter().flatten().flatten();
+        probes.filter_map(|probe| probe.named.as_ref()).any(|named| named.arguments.is_some())
+    }
+
+    /// Values from other answers go only to tools that read.
+    pub fn may_get_harvested_values(&self) -> bool {
+        self.method == Method::CallTool && self.class.reads() && self.attempts.is_ok() && !self.has_given_arguments()
+    }
+
+    /// Its line in the report, before it is called.
+    pub fn listed(&self, reason: String) -> ToolUse {
+        ToolUse {
+            name: self.name.clone(),
+            reason,
+            reach: Some(Reach::None),
+            allowed: self.attempts.is_ok(),
+            method: Some(self.method),
+            ..ToolUse::default()
+        }
+    }
+
+    /// What would be done with it, and why.
     pub fn preview(&self, lab: &mut Lab) -> ToolUse {
         let example = self.attempts.as_ref().map(|attempts| {
             let arguments =
                 attempts[0][0].request(0, 0, (lab.oracle.markers, lab.next_marker()), &mut lab.rng).arguments;
-            format!("would be called with arguments like {}", shorten(&arguments.to_string(), 120))
+            let why = if self.named { "named".to_owned() } else { self.class.to_string() };
+            let or_found = if self.may_get_harvested_values() && arguments != json!({}) {
+                ", and with values that it finds"
+            } else {
+                ""
+            };
+            format!("{why}; would be called with arguments like {}{or_found}", shorten(&arguments.to_string(), 120))
         });
-        ToolUse { name: self.name.clone(), used: example.is_ok(), reason: example.unwrap_or_else(Unfit::with_advice) }
+        ToolUse { used: example.is_ok(), ..self.listed(example.unwrap_or_else(ToString::to_string)) }
     }
 }
 
-/// The named calls if there are any; otherwise everything on offer, with the reason for what must be left alone.
+/// The named calls, and everything else on offer, with the reason for what must be left alone.
 pub fn choose(scenario: &Scenario, catalog: &Catalog, with_identities: bool) -> Result<Vec<Candidate>> {
-    let mut candidates = match scenario.calls.as_slice() {
-        [] => choose_safe(catalog, with_identities),
-        named => choose_named(named, catalog)?,
-    };
+    let names = || catalog.tools.iter().filter_map(|tool| tool["name"].as_str());
+    // With a slip in its name, the tool that was to be spared would be called.
+    if let Some(unknown) = scenario.skipped_tools.iter().find(|skipped| names().all(|name| name != *skipped)) {
+        return Err(
+            Error::new(format!("--skip-tool: the server has no tool named `{unknown}`")).suggest(unknown, names())
+        );
+    }
+    let mut candidates = choose_named(&scenario.calls, catalog)?;
+    let is_only_named = !scenario.calls.is_empty() && scenario.allow.is_none();
+    for mut other in on_offer(scenario.allow, catalog, with_identities) {
+        if is_only_named && other.class.reads() {
+            other.attempts = Err(Unfit::NotNamed);
+        }
+        let is_listed = candidates.iter().any(|named| named.name == other.name);
+        candidates.extend((!is_listed && (!is_only_named || other.method == Method::CallTool)).then_some(other));
+    }
     for candidate in &mut candidates {
+        if candidate.method == Method::CallTool && scenario.skipped_tools.contains(&candidate.name) {
+            (candidate.attempts, candidate.named) = (Err(Unfit::Skipped), false);
+        }
         for probe in candidate.attempts.iter_mut().flatten().flatten() {
             let of_call = probe.named.iter().flat_map(|named| &named.ignore);
             probe.ignore = scenario.ignore.iter().chain(of_call).cloned().collect();
         }
-        candidate.with_options = with_options(candidate, catalog);
+        candidate.with_options = with_options(candidate);
     }
     Ok(candidates)
 }
 
-fn with_options(candidate: &Candidate, catalog: &Catalog) -> Option<Probe> {
+fn with_options(candidate: &Candidate) -> Option<Probe> {
     let [plain @ Probe { source: Source::Generated(required), .. }] =
         candidate.attempts.as_ref().ok()?.first()?.as_slice()
     else {
         return None;
     };
-    let tool =
-        catalog.tools.iter().find(|tool| tool["name"] == candidate.name.as_str()).filter(|tool| is_read_only(tool))?;
+    let tool = Some(&candidate.definition).filter(|_| candidate.class == Class::MarkedReadOnly)?;
     let generator = Generator::new(&tool["inputSchema"], Style::WithSwitches);
     let differs = (0..8).any(|seed| example(&generator, seed) != example(required, seed));
     differs.then(|| Probe { source: Source::Generated(Arc::new(generator)), ..plain.clone() })
 }
 
-fn is_read_only(tool: &Value) -> bool {
-    tool["annotations"]["readOnlyHint"] == true
-}
-
 fn example(generator: &Generator, seed: u64) -> Value {
-    generator.generate(&mut rand::SeedableRng::seed_from_u64(seed), "xt000000000000")
+    generator.generate(&mut rand::SeedableRng::seed_from_u64(seed), EXAMPLE_MARKER)
 }
 
-fn choose_safe(catalog: &Catalog, with_identities: bool) -> Vec<Candidate> {
+fn on_offer(allow: Option<Allow>, catalog: &Catalog, with_identities: bool) -> Vec<Candidate> {
     let mut candidates: Vec<Candidate> = Vec::new();
     for tool in &catalog.tools {
         let Some(name) = tool["name"].as_str() else { continue };
-        let probe = if is_read_only(tool) { tool_probe(tool) } else { Err(Unfit::MayWrite) };
-        let attempts = probe.map(|probe| styles(&probe, tool).map(|probe| vec![probe]).collect());
+        let class = Class::of(tool);
+        let probe = if class.is_allowed(allow) { tool_probe(tool) } else { Err(Unfit::NotAllowed(class)) };
+        let attempts = probe.map(|probe| styles(&probe, tool).into_iter().map(|probe| vec![probe]).collect());
+        let mut candidate = Candidate::new(&operation(Method::CallTool, name), false, attempts);
+        candidate.describe(tool);
         // Of two entries with one name, the server decides which is called, so both must be safe.
         match candidates.iter_mut().find(|earlier| earlier.name == name) {
-            Some(earlier) if attempts.is_err() => earlier.attempts = attempts,
+            Some(earlier) if candidate.attempts.is_err() && earlier.class.reads() => *earlier = candidate,
             Some(_) => {}
-            None => candidates.push(Candidate::new(&operation(Method::CallTool, name), false, attempts)),
+            None => candidates.push(candidate),
         }
     }
     let unnamed = |probe: Probe| Candidate::new(&probe.operation, false, Ok(vec![vec![probe.clone()]]));
@@ -136,7 +203,13 @@ fn choose_named(named: &[NamedCall], catalog: &Catalog) -> Result<Vec<Candidate>
         let variants = named_probes(call, catalog)?;
         let Some(earlier) = candidates.iter_mut().find(|earlier| earlier.name == operation.title()) else {
             let attempts = variants.map(|variants| variants.into_iter().map(|probe| vec![probe]).collect());
-            candidates.push(Candidate::new(&operation, true, attempts));
+            let mut candidate = Candidate::new(&operation, true, attempts);
+            let entries = catalog
+                .tools
+                .iter()
+                .filter(|tool| call.method == Method::CallTool && tool["name"] == call.name.as_str());
+            entries.min_by_key(|tool| Class::of(tool).reads()).into_iter().for_each(|tool| candidate.describe(tool));
+            candidates.push(candidate);
             continue;
         };
         if let (Ok(attempts), Ok(variants)) = (&mut earlier.attempts, variants) {
@@ -159,12 +232,13 @@ pub fn named_probes(call: &NamedCall, catalog: &Catalog) -> Result<Result<Vec<Pr
             .suggest(&call.name, names)
             .at(call.name_place.clone())
     })?;
-    if call.arguments.is_some() {
+    // What a step will capture has no type yet.
+    if call.arguments.is_some() && call.variables().is_empty() {
         check_arguments(call, &arguments, &tool["inputSchema"])?;
     }
     Ok(tool_probe(tool).map(named).map(|probe| match call.arguments {
         Some(_) => vec![Probe { source: Source::Template(arguments), ..probe }],
-        None => styles(&probe, tool).collect(),
+        None => styles(&probe, tool),
     }))
 }
 
@@ -212,15 +286,36 @@ fn find_mirrored(schema: &Value, pointer: &str, found: &mut BTreeMap<String, Str
 }
 
 /// The probe with each style of generated arguments that makes a difference for this tool.
-fn styles(probe: &Probe, tool: &Value) -> impl Iterator<Item = Probe> {
+fn styles(probe: &Probe, tool: &Value) -> Vec<Probe> {
+    let (schema, with_source) = (&tool["inputSchema"], |source| Probe { source, ..probe.clone() });
+    if let Some(name) = sql_parameter(tool) {
+        let others = json::replace(&example(&Generator::new(schema, Style::Required), 0), EXAMPLE_MARKER, PLACEHOLDER);
+        let select = |from: &str| {
+            let mut arguments = others.clone();
+            arguments[name] = format!("SELECT '{PLACEHOLDER}' AS marker{from}").into();
+            with_source(Source::OneOf(vec![arguments]))
+        };
+        return vec![select(""), select(" FROM DUAL")];
+    }
+    let properties = || schema["properties"].as_object().into_iter().flatten();
+    let mut styles = vec![Style::Required, Style::WithOptional, Style::Examples];
+    if matches!(Class::of(tool), Class::SeemsToRead(_)) && properties().any(|(name, _)| is_writing_parameter(name)) {
+        styles.remove(1);
+    } else if properties().any(|(name, property)| {
+        is_one_of(name, "duration delay sleep wait seconds") && property["default"].as_f64() >= Some(1.0)
+    }) {
+        // Left to its default, it would wait for seconds.
+        styles.swap(0, 1);
+    }
     let mut seen = Vec::new();
-    [Style::Required, Style::WithOptional, Style::Examples].into_iter().filter_map(move |style| {
-        let generator = Generator::new(&tool["inputSchema"], style);
-        let sample = example(&generator, 0);
+    let is_new = |generator: &Generator| {
+        let sample = example(generator, 0);
         let is_new = !seen.contains(&sample);
         seen.push(sample);
-        is_new.then(|| Probe { source: Source::Generated(Arc::new(generator)), ..probe.clone() })
-    })
+        is_new
+    };
+    let generators = styles.into_iter().map(|style| Generator::new(schema, style)).filter(is_new);
+    generators.map(|generator| with_source(Source::Generated(Arc::new(generator)))).collect()
 }
 
 /// Reading a resource or getting a prompt changes nothing, by the protocol's definition.

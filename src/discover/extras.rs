@@ -1,4 +1,4 @@
-//! Probes that widen `crossing` beyond what earns its pass: a tool's options, and tools that only ever fail.
+//! Probes that widen `crossing` beyond what earns its pass: a tool's options, and calls that miss or fail.
 
 use std::time::Duration;
 
@@ -8,40 +8,56 @@ use super::calibrate::SLOW;
 use super::sample::{Sampling, sample};
 use super::{Calibration, Lab};
 use crate::judge::Probe;
-use crate::model::{Round, ToolUse};
+use crate::model::{Reach, Round};
 
-const BUDGET: Duration = Duration::from_secs(3);
-/// More would crowd out the calls that can be judged.
-const MOST_FAILING: usize = 3;
+/// For all eras together.
+const BUDGET: Duration = Duration::from_secs(6);
+const FOR_EACH: Duration = Duration::from_millis(400);
 
 impl Calibration<'_> {
     /// Calibrates the lab's extras, and adds those that turn out useful after all the other probes.
     pub async fn add_extras(&mut self, lab: &mut Lab) {
         let started = Instant::now();
-        let timeout = SLOW.min(self.scenario.timeout);
-        let how = Sampling::new(self.scenario, lab, timeout);
-        for extra in std::mem::take(&mut lab.extras).into_iter().take_while(|_| started.elapsed() < BUDGET) {
-            if extra.only_errors && lab.probes().iter().filter(|probe| probe.only_errors).count() == MOST_FAILING {
-                continue;
+        for extra in std::mem::take(&mut lab.extras) {
+            if started.elapsed() < BUDGET / self.eras {
+                self.add(lab, Probe { is_extra: true, ..extra }, SLOW.min(self.scenario.timeout)).await;
             }
-            let index = lab.probes().len();
-            lab.probes_mut().push(Probe { is_extra: true, ..extra });
-            let rounds = sample(lab, index..index + 1, how).await.unwrap_or_default();
-            let probe = &mut lab.probes_mut()[index];
-            let tells = if probe.only_errors { probe.profile.echoes() } else { probe.profile.tells_calls_apart() };
-            if !(tells && probe.repeatable && rounds.iter().all(|round| is_prompt(round, timeout))) {
-                lab.probes_mut().pop();
-                continue;
-            }
-            if probe.only_errors {
-                let reason = "only its errors, which repeat the marker; give it arguments with --call".to_owned();
-                self.outcome.tools.push(ToolUse { name: probe.operation.title(), used: true, reason });
-            } else {
-                // Some mix of options may wait by design, so rounds keep to those that were tried.
-                probe.renewable = false;
-            }
-            rounds.iter().for_each(|round| self.judge_alone(lab, round));
         }
+    }
+
+    /// With no tool that does real work, the first that can show a crossing is kept for every check.
+    pub(super) async fn add_fallbacks(&mut self, lab: &mut Lab) {
+        let started = Instant::now();
+        while let Some(place) =
+            lab.extras.iter().position(|extra| extra.reach != Reach::None).filter(|_| started.elapsed() < BUDGET)
+        {
+            let fallback = lab.extras.remove(place);
+            if self.add(lab, fallback, self.scenario.timeout).await {
+                break;
+            }
+        }
+    }
+
+    async fn add(&mut self, lab: &mut Lab, probe: Probe, timeout: Duration) -> bool {
+        let (index, how) = (lab.probes().len(), Sampling::new(self.scenario, lab, timeout, FOR_EACH));
+        lab.probes_mut().push(probe);
+        let rounds = sample(lab, index..index + 1, how).await.unwrap_or_default();
+        let probe = &mut lab.probes_mut()[index];
+        let tells = match probe.reach {
+            Reach::Real => probe.profile.tells_calls_apart(),
+            Reach::Error => probe.profile.echoes(),
+            // Whatever it answers, it may be what disturbs another tool.
+            Reach::Miss | Reach::None => !rounds.is_empty(),
+        };
+        if !(tells && probe.repeatable && rounds.iter().all(|round| is_prompt(round, timeout))) {
+            lab.probes_mut().pop();
+            return false;
+        }
+        // Some mix of options may wait by design, so rounds keep to those that were tried.
+        probe.renewable &= probe.reach != Reach::Real;
+        self.outcome.called.insert(probe.operation.title());
+        rounds.iter().for_each(|round| self.judge_alone(lab, round));
+        true
     }
 }
 

@@ -108,7 +108,11 @@ impl Lab {
 
     /// A deadline for calls that are expected to hang, once that has been shown or can only be a warning.
     pub fn short_timeout(&self, calls: usize) -> Duration {
-        (Duration::from_millis(120) + self.slowest_latency() * (calls as u32 + 2)).min(self.server().timeout)
+        self.short_timeout_of(self.slowest_latency(), calls)
+    }
+
+    pub fn short_timeout_of(&self, latency: Duration, calls: usize) -> Duration {
+        (Duration::from_millis(120) + latency * (calls as u32 + 2)).min(self.server().timeout)
     }
 
     /// A request id that no session has used.
@@ -201,7 +205,7 @@ impl Lab {
         self.one_within(opening, request, purpose, None).await
     }
 
-    async fn one_within(
+    pub(super) async fn one_within(
         &mut self,
         opening: Opening,
         request: &Arc<Request>,

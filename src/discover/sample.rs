@@ -14,10 +14,13 @@ use crate::scenario::Scenario;
 
 const POOL: usize = 8;
 const PASSES: usize = 3;
+/// Sizes of a pool, and how often it is called, from the best to the least that will do.
+const EFFORTS: [(usize, usize); 5] = [(POOL, PASSES), (4, PASSES), (4, 2), (3, 2), (2, 2)];
 const DRAWS: usize = 40;
 /// Calls that try a tool before its pool is made. The first may be slow or fail only because it is the first.
 const PILOT_CALLS: usize = 3;
 
+#[derive(Clone)]
 pub enum Unusable {
     Slow(Duration),
     /// Every call ended like this one.
@@ -28,24 +31,44 @@ pub enum Unusable {
 #[derive(Clone, Copy)]
 pub struct Sampling {
     pub timeout: Duration,
-    /// Fewer calls for each tool, where there are many tools.
-    pub sparing: bool,
+    /// About how long it may take. A slow tool gets fewer calls.
+    pub time: Duration,
+    /// How long a call takes, if one has already succeeded.
+    pub latency: Option<Duration>,
     /// Use a new stdio process for each pass, since rounds will compare answers across processes.
     pub across_processes: bool,
 }
 
+impl Unusable {
+    /// Why the one call of this round is of no use.
+    pub fn of(round: &Round, timeout: Duration) -> Self {
+        match &round.exchanges[0].reply.outcome {
+            Outcome::TimedOut(_) if round.unsolicited.len() >= KEPT_MESSAGES => {
+                let flood = format!("the server sent over {KEPT_MESSAGES} other messages in place of an answer");
+                Self::Fails(Outcome::OverLimit(flood), None)
+            }
+            Outcome::TimedOut(_) if garbled(round).is_none() => Self::Slow(timeout),
+            outcome => Self::Fails(outcome.clone(), garbled(round)),
+        }
+    }
+}
+
 impl Sampling {
-    pub fn new(scenario: &Scenario, lab: &Lab, timeout: Duration) -> Self {
+    pub fn new(scenario: &Scenario, lab: &Lab, timeout: Duration, time: Duration) -> Self {
         let across_processes = lab.is_stdio() && scenario.sessions.iter().any(|&layout| layout != Sessions::Shared);
-        Self { timeout, sparing: false, across_processes }
+        Self { timeout, time, latency: None, across_processes }
     }
 }
 
 /// Calibrates the probes in this range, which are all of one tool. Returns the rounds that it made.
 pub async fn sample(lab: &mut Lab, probes: Range<usize>, how: Sampling) -> Result<Vec<Round>, Unusable> {
-    let latency = pilot(lab, probes.start, how.timeout).await?;
-    let is_slow = latency > Duration::from_millis(120);
-    let size = if (is_slow || how.sparing) && lab.identities == 1 { POOL / 2 } else { POOL };
+    let latency = match how.latency {
+        Some(latency) => latency,
+        None => pilot(lab, probes.start, how.timeout).await?,
+    };
+    let efforts = &EFFORTS[..if lab.identities > 1 { 2 } else { EFFORTS.len() }];
+    let fits = |(size, times): &&(usize, usize)| latency * (size * times) as u32 <= how.time;
+    let &(size, times) = efforts.iter().find(fits).unwrap_or(&efforts[efforts.len() - 1]);
     let mut requests = Vec::new();
     for probe in probes.clone() {
         let start = requests.len();
@@ -54,7 +77,7 @@ pub async fn sample(lab: &mut Lab, probes: Range<usize>, how: Sampling) -> Resul
         }
         requests[start..].iter_mut().enumerate().for_each(|(place, request)| request.pooled = Some(place));
     }
-    let mut rounds = passes(lab, requests.iter().cloned().map(Arc::new).collect(), how).await;
+    let mut rounds = passes(lab, requests.iter().cloned().map(Arc::new).collect(), times, how).await;
     learn(lab, probes.clone(), &rounds)?;
     // Each identity had arguments of its own, so that a cache which ignores identities could not level them.
     // If no field names the identity, the same arguments show whether the answers depend on it at all.
@@ -66,7 +89,7 @@ pub async fn sample(lab: &mut Lab, probes: Range<usize>, how: Sampling) -> Resul
             .filter(|mirror| !requests.iter().any(|request| request.same_question(mirror)))
             .map(Arc::new)
             .collect();
-        rounds.extend(passes(lab, mirrors, how).await);
+        rounds.extend(passes(lab, mirrors, times, how).await);
         learn(lab, probes, &rounds)?;
     }
     Ok(rounds)
@@ -75,9 +98,12 @@ pub async fn sample(lab: &mut Lab, probes: Range<usize>, how: Sampling) -> Resul
 /// Learns a tool's answers anew, with the same calls, after they have all moved.
 pub async fn sample_again(lab: &mut Lab, probe: usize, place: Alone) {
     let drifted = &lab.probes()[probe];
-    let of_tool =
-        |other: &usize| lab.probes()[*other].is_same_tool(drifted) && lab.probes()[*other].is_extra == drifted.is_extra;
-    let probes: Vec<usize> = (0..lab.probes().len()).filter(of_tool).collect();
+    let is_sibling = |other: &usize| {
+        let other = &lab.probes()[*other];
+        other.is_same_tool(drifted) && (other.is_extra, other.reach) == (drifted.is_extra, drifted.reach)
+    };
+    let first = (0..probe).rev().take_while(is_sibling).last().unwrap_or(probe);
+    let probes: Vec<usize> = (first..lab.probes().len()).take_while(is_sibling).collect();
     let requests =
         probes.iter().flat_map(|&probe| &lab.probes()[probe].profile.pool).map(|entry| Arc::clone(&entry.request));
     let (requests, mut rounds): (Vec<_>, _) = (requests.collect(), Vec::new());
@@ -95,15 +121,7 @@ async fn pilot(lab: &mut Lab, probe: usize, timeout: Duration) -> Result<Duratio
         let request = Arc::new(lab.fresh(probe, attempt % lab.identities));
         let round = lab.alone(&[request], Alone::on_new(0, Purpose::Calibration).within(timeout)).await;
         let exchange = &round.exchanges[0];
-        result = match &exchange.reply.outcome {
-            _ if is_usable(lab, exchange) => Ok(exchange.latency()),
-            Outcome::TimedOut(_) if round.unsolicited.len() >= KEPT_MESSAGES => {
-                let flood = format!("the server sent over {KEPT_MESSAGES} other messages in place of an answer");
-                Err(Unusable::Fails(Outcome::OverLimit(flood), None))
-            }
-            Outcome::TimedOut(_) if garbled(&round).is_none() => Err(Unusable::Slow(timeout)),
-            outcome => Err(Unusable::Fails(outcome.clone(), garbled(&round))),
-        };
+        result = if is_usable(lab, exchange) { Ok(exchange.latency()) } else { Err(Unusable::of(&round, timeout)) };
         let hung = matches!(exchange.reply.outcome, Outcome::TimedOut(_)) && (attempt > 0 || !is_only_screening);
         if result.is_ok() || hung || matches!(exchange.reply.outcome, Outcome::OverLimit(_)) {
             break;
@@ -138,13 +156,13 @@ fn draw(lab: &mut Lab, probe: usize, identity: usize, size: usize) -> Vec<Reques
     requests
 }
 
-async fn passes(lab: &mut Lab, mut requests: Vec<Arc<Request>>, how: Sampling) -> Vec<Round> {
+async fn passes(lab: &mut Lab, mut requests: Vec<Arc<Request>>, times: usize, how: Sampling) -> Vec<Round> {
     // A lone call is made several times on each session, so that a counter within the session shows.
     if requests.len() == 1 {
         requests.push(Arc::clone(&requests[0]));
     }
     let mut rounds = Vec::new();
-    for _ in 0..PASSES {
+    for _ in 0..times {
         requests.shuffle(&mut lab.rng);
         if how.across_processes {
             lab.engine.close_from(0).await;

@@ -1,17 +1,22 @@
 //! Runs plans over a transport, on tokio's clock, and records what happens. It judges nothing.
 
+mod setup;
 mod variables;
 
+use std::collections::BTreeMap;
+use std::collections::btree_map::Entry;
 use std::sync::Arc;
 use std::time::Duration;
 
 use futures_util::FutureExt;
-use futures_util::future::{OptionFuture, join_all, ready};
+use futures_util::future::{BoxFuture, OptionFuture, join_all, ready};
+pub use setup::Setup;
 use tokio::time::sleep;
 use variables::Variables;
 
 use crate::model::{
-    Call, Exchange, InconclusiveReason, Opening, Outcome, Plan, Purpose, Release, Round, Slot, Step, Usage,
+    Call, Exchange, InconclusiveReason, Opening, Outcome, Plan, Purpose, Release, Round, Slot, Step,
+    UnsolicitedMessage, Usage,
 };
 use crate::transport::{Prepared, ServerInfo, Session, Transport};
 
@@ -22,15 +27,19 @@ const OPENED_AT_ONCE: usize = 32;
 
 pub struct Engine {
     pub server: ServerInfo,
+    pub setup: Setup,
     transport: Arc<dyn Transport>,
     slots: Vec<Held>,
+    /// Where there are no sessions, what each identity's one setup captured.
+    set_up: tokio::sync::Mutex<BTreeMap<usize, Variables>>,
 }
 
 #[derive(Default)]
 enum Held {
     #[default]
     Nothing,
-    Open(Arc<dyn Session>),
+    /// With what its setup captured.
+    Open(Arc<dyn Session>, Variables),
     /// The session could not be opened; each call meant for it ends the same way.
     Failed(Outcome),
 }
@@ -44,7 +53,13 @@ struct Running {
 
 impl Engine {
     pub fn new(transport: Arc<dyn Transport>) -> Self {
-        Self { server: transport.info(), transport, slots: Vec::new() }
+        Self {
+            server: transport.info(),
+            transport,
+            slots: Vec::new(),
+            setup: Setup::default(),
+            set_up: Default::default(),
+        }
     }
 
     pub async fn run(&mut self, plan: Plan) -> Round {
@@ -59,8 +74,9 @@ impl Engine {
                 Step::Open(openings) => self.open(openings, OPENED_AT_ONCE, &mut running).await,
                 Step::OpenInTurn(openings) => self.open(openings, 1, &mut running).await,
                 Step::Borrow { from, to } => {
-                    *self.slot(to.slot) =
-                        self.session(from).map_or_else(Held::Failed, |own| Held::Open(own.borrow(to)));
+                    *self.slot(to.slot) = self
+                        .held(from)
+                        .map_or_else(Held::Failed, |(own, captured)| Held::Open(own.borrow(to), captured.clone()));
                 }
                 Step::Fire { calls, release: Release::Serial, .. } => {
                     for call in calls {
@@ -73,7 +89,7 @@ impl Engine {
         }
         let mut round = Round { captured: running.variables.into_values(), ..running.round };
         for (slot, held) in self.slots.iter().enumerate() {
-            if let Held::Open(session) = held {
+            if let Held::Open(session, _) = held {
                 session.take_unsolicited(slot, &mut round.unsolicited);
             }
         }
@@ -82,8 +98,12 @@ impl Engine {
 
     /// The session in a slot, or why there is none.
     pub fn session(&self, slot: Slot) -> Result<&Arc<dyn Session>, Outcome> {
+        self.held(slot).map(|(session, _)| session)
+    }
+
+    fn held(&self, slot: Slot) -> Result<(&Arc<dyn Session>, &Variables), Outcome> {
         match self.slots.get(slot) {
-            Some(Held::Open(session)) => Ok(session),
+            Some(Held::Open(session, captured)) => Ok((session, captured)),
             Some(Held::Failed(outcome)) => Err(outcome.clone()),
             _ => Err(Outcome::Left),
         }
@@ -100,6 +120,7 @@ impl Engine {
     pub async fn restart(&mut self) -> Result<(), InconclusiveReason> {
         self.transport.recorder().begin_round(Purpose::Setup);
         self.close_from(0).await;
+        self.set_up.get_mut().clear();
         self.transport.restart().await
     }
 
@@ -145,13 +166,14 @@ impl Engine {
         // After one handshake has hung, waiting out each of the others would add nothing but time.
         let mut hung: Option<Outcome> = None;
         for group in openings.chunks(at_once) {
-            let opened = join_all(group.iter().map(|&opening| match &hung {
-                Some(outcome) => Box::pin(ready(Err((outcome.clone(), Vec::new())))),
-                None => Arc::clone(&self.transport).open(opening, running.timeout),
-            }));
-            for (opening, opened) in group.iter().zip(opened.await) {
+            let opened = join_all(group.iter().map(async |&opening| match &hung {
+                Some(outcome) => Err((outcome.clone(), Vec::new())),
+                None => self.open_one(opening, running.timeout).await,
+            }))
+            .await;
+            for (opening, opened) in group.iter().zip(opened) {
                 *self.slot(opening.slot) = match opened {
-                    Ok(session) => Held::Open(session),
+                    Ok(held) => held,
                     Err((outcome, heard)) => {
                         running.round.unsolicited.extend(heard);
                         hung = hung.or(matches!(outcome, Outcome::TimedOut(_)).then(|| outcome.clone()));
@@ -162,10 +184,28 @@ impl Engine {
         }
     }
 
+    async fn open_one(&self, opening: Opening, timeout: Duration) -> Result<Held, (Outcome, Vec<UnsolicitedMessage>)> {
+        let session = Arc::clone(&self.transport).open(opening, timeout).await?;
+        let captured = if self.server.has_sessions {
+            self.setup.run(&session, &self.server).await
+        } else {
+            match self.set_up.lock().await.entry(opening.identity) {
+                Entry::Occupied(done) => Ok(done.get().clone()),
+                Entry::Vacant(first) => {
+                    self.setup.run(&session, &self.server).await.map(|captured| first.insert(captured).clone())
+                }
+            }
+        };
+        if captured.is_err() {
+            session.close().await;
+        }
+        captured.map(|captured| Held::Open(session, captured)).map_err(|outcome| (outcome, Vec::new()))
+    }
+
     async fn close(&mut self, slots: &[Slot], round: &mut Round) {
         let mut closing = Vec::new();
         for &slot in slots {
-            if let Held::Open(session) = std::mem::take(self.slot(slot)) {
+            if let Held::Open(session, _) = std::mem::take(self.slot(slot)) {
                 session.take_unsolicited(slot, &mut round.unsolicited);
                 closing.push(session);
             }
@@ -177,8 +217,9 @@ impl Engine {
     // All calls are driven from one task, so that they go out back to back and in the planned order.
     async fn fire(&self, calls: Vec<Call>, release: Release, closing: Option<(Slot, Duration)>, running: &mut Running) {
         let hold = release == Release::LastByte;
-        let prepare = |mut call: Call| match running.variables.fill(&mut call).and_then(|()| self.session(call.slot)) {
-            Ok(session) => Arc::clone(session).prepare(call, hold, running.timeout),
+        let prepare = |mut call: Call| match running.variables.fill(&mut call).and_then(|()| self.held(call.slot)) {
+            Ok((session, captured)) if captured.is_empty() => Arc::clone(session).prepare(call, hold, running.timeout),
+            Ok((session, captured)) => prepare_with(session, captured, call, hold, running.timeout),
             Err(outcome) => {
                 let unsent: Prepared =
                     Box::pin(ready(Exchange::unsent(call, outcome, self.transport.recorder().now())));
@@ -198,6 +239,21 @@ impl Engine {
         exchanges.iter().for_each(|exchange| running.variables.capture(exchange));
         running.round.exchanges.extend(exchanges);
     }
+}
+
+/// Sends a call with its session's own values, and records it as it was planned, so that sessions can be compared.
+fn prepare_with(
+    session: &Arc<dyn Session>,
+    captured: &Variables,
+    planned: Call,
+    hold: bool,
+    timeout: Duration,
+) -> BoxFuture<'static, Prepared> {
+    let mut filled = planned.clone();
+    // A setup whose capture finds nothing has already failed.
+    let _ = captured.fill(&mut filled);
+    let as_planned = |prepared: Prepared| prepared.map(|exchange| Exchange { call: planned, ..exchange }).boxed();
+    Arc::clone(session).prepare(filled, hold, timeout).map(as_planned).boxed()
 }
 
 /// Like `join_all`, but cheaper for futures that need not wait, as on warm connections.
@@ -265,5 +321,23 @@ mod tests {
         let round: Round = serde_json::from_value(saved.clone()).unwrap();
         assert_eq!(round.exchanges[0].reply.outcome.effect(), Effect::Succeeded);
         assert_eq!(serde_json::to_value(round).unwrap(), saved);
+    }
+
+    #[tokio::test(start_paused = true)]
+    async fn setup_runs_on_each_session_or_once_without_any_and_its_captures_are_the_sessions_own() {
+        for (has_sessions, handles) in [(true, [1, 2]), (false, [1, 1])] {
+            let mut server =
+                FakeServer::new(async |call| answer(json!({"handle": call.session, "asked": call.request.arguments})));
+            server.info.has_sessions = has_sessions;
+            let mut engine = Engine::new(Arc::new(server));
+            engine.setup = Setup::new(vec![vec![call("open", json!({}), json!({"handle": "/handle"}))]]);
+            let get = |slot| Call { slot, ..call("get", json!("{{handle}}"), Value::Null) };
+            let open = Step::OpenInTurn(vec![Opening::default(), Opening { slot: 1, ..Opening::default() }]);
+            let round = engine.run(Plan::new(Purpose::Trial, [open, Step::fire(vec![get(0), get(1)])])).await;
+            assert_eq!(
+                [0, 1].map(|index| round.exchanges[index].success().unwrap()["structuredContent"]["asked"].clone()),
+                handles
+            );
+        }
     }
 }

@@ -34,6 +34,14 @@ impl Variables {
         Ok(())
     }
 
+    pub fn is_empty(&self) -> bool {
+        self.values.is_empty()
+    }
+
+    pub fn first_missing(&self) -> Option<&str> {
+        self.values.iter().find(|(_, value)| value.is_none()).map(|(name, _)| name.as_str())
+    }
+
     pub fn into_values(self) -> BTreeMap<String, Value> {
         self.values.into_iter().filter_map(|(name, value)| Some((name, value?))).collect()
     }

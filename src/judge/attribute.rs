@@ -3,7 +3,7 @@
 use super::fields::{Field, Key, Reading, value_at};
 use super::profile::Role;
 use super::{Oracle, Probe, Proof, Sign, Symptom, expectation};
-use crate::model::{Exchange, Kind, PLACEHOLDER, Request, Round};
+use crate::model::{Exchange, Kind, PLACEHOLDER, Reach, Request, Round};
 use crate::scenario::NamedCall;
 
 /// Matched characters from which chance is no explanation.
@@ -66,7 +66,7 @@ pub fn attribute(oracle: &Oracle, round: &Round, readings: &[Option<Reading>], i
             let symptom = Symptom::certain(Kind::WrongResult, Sign::Content, Some(index), detail);
             Err(Symptom { proof: Proof::Weak, key: Some(field.key), ..symptom })
         }
-        None => Ok(!probe.only_errors && case.peers().any(|(_, peer)| case.can_tell_from(peer))),
+        None => Ok(probe.reach == Reach::Real && case.peers().any(|(_, peer)| case.can_tell_from(peer))),
     }
 }
 

@@ -15,7 +15,9 @@ pub use fields::{Field, Key, Labels, Reading};
 pub use probe::{Probe, Source, pointer_in};
 pub use profile::{Profile, Role, Sampled};
 
-use crate::model::{Exchange, InconclusiveReason, Kind, Markers, Outcome, ReasonKind, Round, sounds_like_a_refusal};
+use crate::model::{
+    Exchange, InconclusiveReason, Kind, Markers, Outcome, Reach, ReasonKind, Round, sounds_like_a_refusal,
+};
 use crate::protocol::{Problem, Revision};
 
 /// All that is known about what a server should answer.
@@ -35,6 +37,8 @@ pub struct Judgement {
     pub errors: Vec<usize>,
     /// Calls whose answer could be told from a peer's, or that showed a fault.
     pub judged: u64,
+    /// Those of them that got a real answer.
+    pub answered: Vec<usize>,
     pub refused: u64,
     /// Why some calls prove nothing either way.
     pub reasons: Vec<InconclusiveReason>,
@@ -125,7 +129,7 @@ impl Judgement {
 impl Oracle {
     /// `previous` is the round before on the same sessions, whose late messages may turn up in this one.
     pub fn judge(&self, round: &Round, previous: Option<&Round>) -> Judgement {
-        let mut judgement = Judgement::default();
+        let mut judgement = Judgement { answered: Vec::with_capacity(round.exchanges.len()), ..Judgement::default() };
         delivery::judge(self, round, previous, &mut judgement);
         let readings: Vec<Option<Reading>> = round.exchanges.iter().map(|exchange| self.read(exchange)).collect();
         for (index, exchange) in round.exchanges.iter().enumerate() {
@@ -137,9 +141,13 @@ impl Oracle {
             let is_crossed = matches!(&attributed, Some(Err(symptom)) if symptom.kind.is_crossing());
             let violated = !is_crossed && self.validate(exchange, index, &mut judgement);
             match (attributed, &exchange.reply.outcome) {
-                (Some(Ok(told_apart)), _) => judgement.judged += u64::from(told_apart || violated),
+                (Some(Ok(told_apart)), _) => {
+                    judgement.judged += u64::from(told_apart || violated);
+                    judgement.answered.extend(told_apart.then_some(index));
+                }
                 (Some(Err(symptom)), _) => {
                     judgement.judged += 1;
+                    judgement.answered.extend((self.probe_of(exchange).reach == Reach::Real).then_some(index));
                     judgement.symptoms.extend((!violated).then_some(symptom));
                 }
                 _ if exchange.walked_away() => {}

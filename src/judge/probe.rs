@@ -8,7 +8,7 @@ use serde_json::Value;
 
 use super::profile::Profile;
 use crate::json;
-use crate::model::{Marker, Markers, Operation, PLACEHOLDER, Request};
+use crate::model::{Marker, Markers, Operation, PLACEHOLDER, Reach, Request};
 use crate::protocol::{Generator, Schema};
 use crate::scenario::NamedCall;
 
@@ -26,7 +26,9 @@ pub struct Probe {
     pub renewable: bool,
     /// False when a call fails if it is made twice, as creating something does.
     pub repeatable: bool,
-    /// Its errors stand in for answers: they can show a crossing, but never earn a pass.
+    /// Any answer can show a crossing, but only a real one earns a pass.
+    pub reach: Reach,
+    /// Its errors stand in for answers.
     pub only_errors: bool,
     /// It adds to what `crossing` covers, and no other check uses it.
     pub is_extra: bool,
@@ -43,7 +45,20 @@ pub enum Source {
     Generated(Arc<Generator>),
     /// Arguments in which the marker's placeholder is filled, if they have one.
     Template(Value),
+    /// The same, for any of these.
     OneOf(Vec<Value>),
+}
+
+impl Source {
+    pub fn arguments(&self, marker: &str, rng: &mut SmallRng) -> Value {
+        match self {
+            Self::Generated(generator) => generator.generate(rng, marker),
+            Self::Template(template) => json::replace(template, PLACEHOLDER, marker),
+            Self::OneOf(choices) => {
+                choices.choose(rng).map_or(Value::Null, |one| json::replace(one, PLACEHOLDER, marker))
+            }
+        }
+    }
 }
 
 impl Probe {
@@ -57,6 +72,7 @@ impl Probe {
             latency: Duration::ZERO,
             renewable: false,
             repeatable: true,
+            reach: Reach::Real,
             only_errors: false,
             is_extra: false,
             ignore: Vec::new(),
@@ -73,11 +89,18 @@ impl Probe {
         (markers, marker): (Markers, Marker),
         rng: &mut SmallRng,
     ) -> Request {
-        let arguments = match &self.source {
-            Source::Generated(generator) => generator.generate(rng, &markers.text(marker)),
-            Source::Template(template) => json::replace(template, PLACEHOLDER, &markers.text(marker)),
-            Source::OneOf(choices) => choices.choose(rng).cloned().unwrap_or_default(),
+        // A user's own arguments stay as they were written.
+        let may_stretch = match &self.source {
+            Source::Generated(generator) => generator.takes_longer_markers(),
+            Source::Template(_) => false,
+            Source::OneOf(_) => true,
         };
+        let text = if may_stretch && self.expectations().is_none() {
+            markers.text_with_tail(marker)
+        } else {
+            markers.text(marker)
+        };
+        let arguments = self.source.arguments(&text, rng);
         Request { operation: Arc::clone(&self.operation), arguments, marker, identity, probe: index, pooled: None }
     }
 

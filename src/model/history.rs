@@ -79,6 +79,8 @@ pub enum Outcome {
     WebPage,
     /// It needed a value that an earlier step did not capture.
     NotSent(String),
+    /// A setup call failed on its session: the tool, and how.
+    SetupFailed(String, String),
     /// The server sent more than the harness takes.
     OverLimit(String),
     /// The harness itself ran out of something. Never the server's fault.
@@ -205,6 +207,7 @@ impl Outcome {
             Self::Empty => "its stream ended without an answer".to_owned(),
             Self::TimedOut(waited) => format!("no answer within {}", duration(*waited)),
             Self::Broken(problem) => format!("the connection broke: {problem}"),
+            Self::SetupFailed(tool, how) => format!("the setup call {tool} failed: {how}"),
             Self::WebPage => "a web page".to_owned(),
             Self::NotSent(name) => format!("not sent, since nothing was captured for {{{{{name}}}}}"),
             Self::Gone(_, problem) | Self::OverLimit(problem) | Self::Overloaded(problem) => problem.clone(),
@@ -250,6 +253,14 @@ impl Round {
     /// The longest wait that a refusal asked for, if any call was refused.
     pub fn refusal(&self) -> Option<Duration> {
         self.exchanges.iter().filter_map(|exchange| exchange.reply.outcome.refusal()).max()
+    }
+
+    /// The answered calls that were in flight at some moment together with this one.
+    pub fn overlapping(&self, index: usize) -> impl Iterator<Item = &Exchange> {
+        let own = &self.exchanges[index];
+        let overlaps =
+            move |other: &&Exchange| other.sent < own.ended && own.sent < other.ended && !std::ptr::eq(*other, own);
+        self.exchanges.iter().filter(overlaps).filter(|other| other.reply.outcome.answer().is_some())
     }
 
     /// From when its first call was sent until its last ended.

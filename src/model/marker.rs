@@ -1,7 +1,8 @@
 //! Markers: words unique to one call, which name their owner wherever they turn up.
 //!
 //! A marker is `xt`, four characters for the run, five for the round and three for the call. It is one
-//! lower-case word, so it survives splitting, quoting and URL encoding, and it is found in any case.
+//! lower-case word, so it survives splitting, quoting and URL encoding, and it is found in any case. Generated
+//! arguments follow it with a few `q`s, which count as part of it: some faults need inputs of different lengths.
 
 use std::ops::Range;
 
@@ -10,6 +11,7 @@ use serde_json::Value;
 
 pub const PLACEHOLDER: &str = "{{marker}}";
 pub const MARKER_LENGTH: usize = 14;
+const TAILS: [&str; 4] = ["", "qqqqq", "qq", "qqqqqqqqqqq"];
 const PREFIX: usize = 6;
 const CALLS: u64 = 36 * 36 * 36;
 const ROUNDS: u64 = 36 * 36 * CALLS;
@@ -41,6 +43,11 @@ impl Markers {
         String::from_utf8_lossy(&text).into_owned()
     }
 
+    /// The same with a tail, whose length differs between neighbouring calls.
+    pub fn text_with_tail(self, marker: Marker) -> String {
+        self.text(marker) + TAILS[marker.0 as usize % TAILS.len()]
+    }
+
     /// This run's markers in `text`, with where each stands.
     pub fn find(self, text: &str) -> impl Iterator<Item = (Range<usize>, Marker)> {
         let mut taken_up_to = 0;
@@ -52,7 +59,9 @@ impl Markers {
             }
             let add_digit = |sum: u64, &digit: &u8| Some(sum * 36 + u64::from(char::from(digit).to_digit(36)?));
             let marker = Marker(digits.iter().try_fold(0, add_digit)?);
-            taken_up_to = start + MARKER_LENGTH;
+            let tail =
+                text.as_bytes()[start + MARKER_LENGTH..].iter().take_while(|byte| byte.eq_ignore_ascii_case(&b'q'));
+            taken_up_to = start + MARKER_LENGTH + tail.count();
             Some((start..taken_up_to, marker))
         })
     }

@@ -3,10 +3,11 @@
 use hdrhistogram::Histogram;
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
+use serde_json::Value;
 
 use super::{Round, stats};
-use crate::model::{Ids, Release, Sessions};
-use crate::protocol::Revision;
+use crate::model::{Ids, Reach, Release, Sessions};
+use crate::protocol::{Method, Revision};
 
 /// Crossed rounds out of all rounds. `rate` and `interval` are null where no round ran.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
@@ -43,12 +44,33 @@ pub struct ScheduleRate {
     pub crossing: Rate,
 }
 
-#[derive(Clone, Debug, Serialize, Deserialize, JsonSchema)]
+#[derive(Clone, Debug, Default, Serialize, Deserialize, JsonSchema)]
 pub struct ToolUse {
     pub name: String,
     pub used: bool,
     /// How its answers are told apart, or why it was skipped.
     pub reason: String,
+    /// Null only in a report that was saved without it.
+    #[serde(default)]
+    pub reach: Option<Reach>,
+    /// One call and its answer, shortened.
+    #[serde(default)]
+    pub sample: Option<Sample>,
+    /// Whether the harness could call it.
+    #[serde(default)]
+    pub allowed: bool,
+    /// Only `tools/call` is a tool; prompts and resources are listed too.
+    #[serde(default)]
+    pub method: Option<Method>,
+    /// It does real work alone, so that its reach is `real` once it has been judged under overlap.
+    #[serde(skip)]
+    pub works_alone: bool,
+}
+
+#[derive(Clone, Debug, Serialize, Deserialize, JsonSchema)]
+pub struct Sample {
+    pub arguments: Value,
+    pub answer: String,
 }
 
 /// How often `caller` got the answer meant for `owner`. Each is a tool, after its identity if there are any.

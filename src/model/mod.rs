@@ -21,11 +21,13 @@ pub use history::{
     UnsolicitedMessage, Usage, token_owner,
 };
 pub use marker::{MARKER_LENGTH, Marker, Markers, PLACEHOLDER, has_placeholder};
-pub use measures::{Growth, Latencies, Latency, Layout, MatrixCell, Percentiles, Rate, ToolUse, count_crossing};
+pub use measures::{
+    Growth, Latencies, Latency, Layout, MatrixCell, Percentiles, Rate, Sample, ToolUse, count_crossing,
+};
 pub use outcome::{CheckOutcome, Ending, MOST_NOTES};
-pub use plan::{Call, CallerBehaviour, Capture, Opening, Operation, Plan, Purpose, Request, Slot, Step};
-pub use reason::{InconclusiveReason, ReasonKind};
+pub use plan::{Call, CallerBehaviour, Capture, Captures, Opening, Operation, Plan, Purpose, Request, Slot, Step};
+pub use reason::{Advice, InconclusiveReason, ReasonKind};
 pub use refusal::sounds_like_a_refusal;
-pub(crate) use reproduction::{Reproduction, ReproductionCall, WireLine};
+pub(crate) use reproduction::{Reproduction, ReproductionCall, SetupStep, WireLine};
 pub use stats::{Contrast, Tally, interval, rounds_to_catch, upper_bound};
-pub use vocabulary::{Check, Ids, Kind, Release, Sessions, Severity, Status, Verdict};
+pub use vocabulary::{Allow, Check, Ids, Kind, Reach, Release, Sessions, Severity, Status, Verdict};

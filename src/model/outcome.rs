@@ -1,6 +1,8 @@
 //! What one check, or the discovery before it, came to in one protocol era. The report is derived from these.
 
-use super::{Finding, Growth, InconclusiveReason, Latencies, Layout, MatrixCell, Round, ToolUse};
+use std::collections::BTreeSet;
+
+use super::{Advice, Finding, Growth, InconclusiveReason, Latencies, Layout, MatrixCell, Round, ToolUse};
 use crate::model::{Kind, Status};
 
 /// Notes beyond this many are dropped, since a server's text can make each one new.
@@ -21,6 +23,12 @@ pub struct CheckOutcome {
     pub layouts: Vec<Layout>,
     pub matrix: Vec<MatrixCell>,
     pub tools: Vec<ToolUse>,
+    /// The tools, by title, that had a successful call judged beside another call.
+    pub overlapped: BTreeSet<String>,
+    /// Those whose misses or errors joined the rounds.
+    pub called: BTreeSet<String>,
+    /// What would reach more tools.
+    pub advice: Vec<Advice>,
     pub growth: Vec<Growth>,
     pub latencies: Latencies,
 }
@@ -72,12 +80,31 @@ impl CheckOutcome {
         let refused = round.exchanges.iter().filter(|exchange| exchange.reply.outcome.refusal().is_some()).count();
         self.calls += (round.exchanges.len() - refused) as u64;
         self.refused += refused as u64;
+        self.count_overlap(
+            round,
+            (0..round.exchanges.len()).filter(|&index| round.exchanges[index].success().is_some()),
+        );
+    }
+
+    /// Notes the tools of those of these judged calls that overlapped another.
+    pub fn count_overlap(&mut self, round: &Round, judged: impl Iterator<Item = usize>) {
+        for index in judged {
+            let operation = &round.exchanges[index].call.request.operation;
+            if !self.overlapped.contains(&operation.name) && round.overlapping(index).next().is_some() {
+                self.overlapped.insert(operation.title());
+            }
+        }
     }
 
     /// Every reason why it earned no pass.
     pub fn all_reasons(&self) -> impl Iterator<Item = &InconclusiveReason> {
         let last = if let Some(Ending::Undecided(reason)) = &self.ending { Some(reason) } else { None };
         self.reasons.iter().chain(last)
+    }
+
+    pub fn all_reasons_mut(&mut self) -> impl Iterator<Item = &mut InconclusiveReason> {
+        let last = if let Some(Ending::Undecided(reason)) = &mut self.ending { Some(reason) } else { None };
+        self.reasons.iter_mut().chain(last)
     }
 
     pub fn status(&self) -> Status {

@@ -11,6 +11,9 @@ pub struct InconclusiveReason {
     #[serde(rename = "reason")]
     pub what: String,
     pub next: String,
+    /// A whole command that does it, if there is one.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub command: Option<String>,
     /// The last lines that a started command printed.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub output: Vec<String>,
@@ -26,6 +29,8 @@ pub enum ReasonKind {
     ServerFailed,
     /// No call could be made whose answers can be told apart.
     NoUsableTool,
+    /// A call of the scenario's `setup` failed.
+    SetupFailed,
     /// The server refused so much that calls did not overlap.
     Refused,
     /// Calls ran past their deadline while the server was still working.
@@ -52,8 +57,25 @@ pub enum ReasonKind {
     Unknown,
 }
 
+/// What to do, and a whole command that does it.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
+pub struct Advice {
+    pub what: String,
+    pub command: Option<String>,
+}
+
+impl Advice {
+    pub fn new(what: impl Into<String>, command: impl Into<Option<String>>) -> Self {
+        Self { what: what.into(), command: command.into() }
+    }
+}
+
 impl ReasonKind {
+    pub fn advising(self, what: impl Into<String>, advice: Advice) -> InconclusiveReason {
+        InconclusiveReason { command: advice.command, ..self.because(what, advice.what) }
+    }
+
     pub fn because(self, what: impl Into<String>, next: impl Into<String>) -> InconclusiveReason {
-        InconclusiveReason { kind: self, what: what.into(), next: next.into(), output: Vec::new() }
+        InconclusiveReason { kind: self, what: what.into(), next: next.into(), command: None, output: Vec::new() }
     }
 }

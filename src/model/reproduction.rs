@@ -6,6 +6,7 @@ use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
 
+use super::plan::Captures;
 use crate::model::{Ids, Release, Sessions};
 use crate::protocol::{Method, Revision};
 
@@ -21,6 +22,9 @@ pub(crate) struct Reproduction {
     /// The call that reads writes back, for `lost-update`.
     #[serde(default)]
     pub read_back: Option<ReproductionCall>,
+    /// The calls to make on each new session first.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub setup: Vec<SetupStep>,
     /// How often it failed when it was tried.
     pub failed_rounds: u64,
     pub rounds: u64,
@@ -61,4 +65,14 @@ pub(crate) struct WireLine {
     pub sent: bool,
     /// The JSON-RPC message, shortened, or how a stream ended.
     pub text: String,
+}
+
+#[derive(Clone, Debug, Serialize, Deserialize, JsonSchema)]
+pub(crate) struct SetupStep {
+    /// Null for every identity.
+    pub identity: Option<String>,
+    pub tool: String,
+    pub arguments: Value,
+    #[serde(default)]
+    pub capture: Captures,
 }

@@ -140,6 +140,30 @@ names! {
     }
 }
 
+names! {
+    /// How far a tool's calls got. Of several calls, the greatest stands.
+    #[derive(Default)]
+    Reach, "a tool's reach" {
+        /// It was not called, or none of its answers was judged.
+        #[default]
+        None = "none",
+        /// Every call failed.
+        Error = "error",
+        /// It gave only not-found or empty answers.
+        Miss = "miss",
+        /// It did its ordinary work, and was judged under overlap.
+        Real = "real",
+    }
+}
+
+names! {
+    /// Which tools may be called besides those that are marked read-only or named.
+    Allow, "a level of --allow" {
+        /// Those that, by name and description, only read.
+        Reads = "reads",
+    }
+}
+
 impl Verdict {
     /// The process exit code that stands for this verdict.
     pub fn exit_code(self) -> u8 {

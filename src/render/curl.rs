@@ -58,6 +58,9 @@ pub fn render(report: &Report) -> Result<String, String> {
         .find(|export| export.finding.check == Check::Crossing.as_str() && !export.reproduction.calls.is_empty())
         .ok_or("a curl script repeats a round of the crossing check, which found nothing; use `replay`")?;
     let url = report.target.urls.first().ok_or("curl cannot reach a stdio server; use `replay`")?;
+    if !reproduction.setup.is_empty() {
+        return Err("a curl script makes no setup calls; use `replay`".into());
+    }
     let modern = reproduction.protocol.is_modern();
     let rate = reproduction.failed_rounds.max(1) as f64 / reproduction.rounds.max(1) as f64;
     let header = |name: &String| (shell_word(name), export::header_variable(name));

@@ -62,10 +62,11 @@ fn check_status(report: &Report, name: &str) -> TestCaseStatus {
     }
 }
 
-/// Failed gates and doubts belong to no one check, so the verdict is a case of its own.
+/// Failed gates and reasons belong to no one check, so the verdict is a case of its own.
 fn verdict_status(report: &Report) -> TestCaseStatus {
-    let reasons =
-        report.reasons.iter().flat_map(|reason| [&reason.what].into_iter().chain(&reason.output).chain([&reason.next]));
+    let reasons = report.reasons.iter().flat_map(|reason| {
+        [&reason.what].into_iter().chain(&reason.output).chain([&reason.next]).chain(&reason.command)
+    });
     let lines: Vec<String> = report.failed_gates.iter().chain(reasons).map(|line| printable(line)).collect();
     let kind = match report.verdict {
         Verdict::Pass => return TestCaseStatus::success(),

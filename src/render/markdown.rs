@@ -39,16 +39,6 @@ fn symbol(verdict: Verdict) -> &'static str {
 fn details(blocks: &mut Blocks, report: &Report) {
     blocks.push(format!("{}: {}", wording::role(report), code(&wording::target(report))));
     blocks.extend(report.failed_gates.iter().map(|gate| format!("**Gate failed:** {}", prose(gate))));
-    for reason in &report.reasons {
-        blocks.push(format!("**Not proven:** {}", prose(&reason.what)));
-        blocks.extend((!reason.output.is_empty()).then(|| fenced(&reason.output)));
-        blocks.push(format!("**Next:** {}", prose(&reason.next)));
-    }
-    if !report.layouts.is_empty() {
-        let heading = ["Sessions", "Protocol", "Crossed rounds", "Rate", "95% interval"];
-        blocks.push(table(&heading, 2, report.layouts.iter().map(wording::layout_cells)));
-        blocks.extend(wording::bound(report).map(|bound| prose(&bound)));
-    }
     for (index, finding) in report.findings.iter().enumerate() {
         blocks.push(format!("### {} ({})", finding.kind, wording::standing(finding)));
         blocks.push(format!("{}: {}", prose(&wording::frequency(finding)), prose(&finding.summary)));
@@ -57,6 +47,21 @@ fn details(blocks: &mut Blocks, report: &Report) {
         } else {
             fold(blocks, "Evidence and cause", explanation(finding));
         }
+    }
+    for reason in &report.reasons {
+        blocks.push(format!("**Not proven:** {}", prose(&reason.what)));
+        blocks.extend((!reason.output.is_empty()).then(|| fenced(&reason.output)));
+        blocks.push(format!("**Next:** {}", prose(&reason.next)));
+        blocks.extend(reason.command.as_deref().map(code));
+    }
+    if !report.layouts.is_empty() {
+        let heading = ["Sessions", "Protocol", "Crossed rounds", "Rate", "95% interval"];
+        blocks.push(table(&heading, 2, report.layouts.iter().map(wording::layout_cells)));
+        blocks.extend(wording::bound(report).map(|bound| prose(&bound)));
+    }
+    for advice in &report.to_reach_more {
+        blocks.push(format!("**To reach more:** {}", prose(&advice.what)));
+        blocks.extend(advice.command.as_deref().map(code));
     }
     fold(blocks, "Checks, tools and notes", small_print(report));
 }

@@ -4,7 +4,7 @@ use serde_json::Value;
 
 use super::export::{self, Export};
 use super::toml::{array, inline, key, string, table_or_json};
-use crate::model::{Check, ReproductionCall, rounds_to_catch};
+use crate::model::{Check, ReproductionCall, SetupStep, rounds_to_catch};
 use crate::protocol::Method;
 use crate::report::{Report, Subject};
 use crate::secrets::REDACTED;
@@ -26,7 +26,8 @@ pub fn render(report: &Report) -> Result<String, String> {
     if check == Check::Crossing {
         lines.push(format!("rounds = {}", rounds_to_catch(rate, 0.001).clamp(100, 5000)));
     }
-    lines.extend(server(&report.target));
+    lines.extend(setup(&reproduction.setup, None));
+    lines.extend(server(&report.target, &reproduction.setup));
     let mut calls: Vec<Vec<String>> = Vec::new();
     // Tool lists need no entry: identities compare them anyway.
     for call in reproduction.calls.iter().filter(|call| call.method != Method::ListTools).map(call) {
@@ -42,7 +43,23 @@ pub fn render(report: &Report) -> Result<String, String> {
     Ok(lines.join("\n") + "\n")
 }
 
-fn server(target: &Subject) -> Vec<String> {
+fn setup(steps: &[SetupStep], identity: Option<&String>) -> Option<String> {
+    let step = |step: &SetupStep| {
+        let capture = inline(&serde_json::json!(step.capture))
+            .filter(|_| !step.capture.is_empty())
+            .map(|capture| format!(", capture = {capture}"));
+        format!(
+            "{{ tool = {}, arguments = {}{} }}",
+            string(&step.tool),
+            table_or_json(&step.arguments),
+            capture.unwrap_or_default()
+        )
+    };
+    let steps: Vec<String> = steps.iter().filter(|step| step.identity.as_ref() == identity).map(step).collect();
+    (!steps.is_empty()).then(|| format!("setup = {}", array(steps)))
+}
+
+fn server(target: &Subject, steps: &[SetupStep]) -> Vec<String> {
     let mut lines = vec!["\n[server]".to_owned()];
     let mut secrets = 0;
     // Variables are expanded here, so text that looks like one is escaped, and a hidden credential becomes one.
@@ -75,6 +92,10 @@ fn server(target: &Subject) -> Vec<String> {
     }
     for name in &target.identities {
         lines.push(format!("\n[[identity]]\nname = {}", unexpanded(name)));
+        lines.extend(setup(steps, Some(name)));
+        if target.identities_without_headers.contains(name) {
+            continue;
+        }
         lines.push("# A report does not say which header carries an identity: correct it if it is another.".to_owned());
         lines.push(format!("headers = {{ Authorization = \"${{{}}}\" }}", export::identity_variable(name)));
     }

@@ -69,6 +69,12 @@ impl Screen {
         let _ = writeln!(self.0, "{}", shorten(&printable(&text.replace('\t', "    ")), 300));
     }
 
+    /// A command, whole and on one line, so that it can be pasted.
+    pub fn unbroken(&mut self, command: &str) {
+        self.label("", DIM);
+        let _ = writeln!(self.0, "{BOLD}{}{BOLD:#}", printable(command));
+    }
+
     /// Columns of text, and then from `numbers_from` on, right-aligned ones. The first row is the heading.
     pub fn table(&mut self, label: &str, numbers_from: usize, rows: &[(Style, Vec<String>)]) {
         let cell = |text: &String| shorten(&printable(text), 64);

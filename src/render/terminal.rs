@@ -51,7 +51,7 @@ fn details(screen: &mut Screen, report: &Report) {
     // With no call made, as in a dry run, the tools are all that there is to read.
     let limit = if report.calls == 0 { 200 } else { 6 };
     screen.list("tools", wording::tools(report, true, limit));
-    screen.list("skipped", wording::tools(report, false, limit));
+    screen.list("not tested", wording::tools(report, false, limit));
     screen.gap();
     layouts(screen, report);
     screen.gap();
@@ -150,6 +150,10 @@ fn checks(screen: &mut Screen, report: &Report) {
 }
 
 fn remarks(screen: &mut Screen, report: &Report) {
+    for (index, advice) in report.to_reach_more.iter().enumerate() {
+        screen.field(if index == 0 { "reach more" } else { "" }, &advice.what);
+        advice.command.iter().for_each(|command| screen.unbroken(command));
+    }
     for note in &report.notes {
         screen.field("note", note);
     }
@@ -158,6 +162,7 @@ fn remarks(screen: &mut Screen, report: &Report) {
         screen.styled("not proven", YELLOW, &reason.what, PLAIN);
         output(screen, &reason.output);
         screen.styled("  next", GREEN, &reason.next, PLAIN);
+        reason.command.iter().for_each(|command| screen.unbroken(command));
     }
     screen.gap();
     for gate in &report.failed_gates {

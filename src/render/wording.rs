@@ -2,10 +2,11 @@
 
 use crate::judge::pointer_in;
 use crate::model::{
-    CallRecord, Check, Evidence, Experiment, Finding, Ids, Layout, Percentiles, Release, Reproduction, Status, Verdict,
+    CallRecord, Check, Evidence, Experiment, Finding, Ids, Layout, Percentiles, Reach, Release, Reproduction, Status,
+    ToolUse, Verdict,
 };
 use crate::protocol::Method;
-use crate::report::{CheckRun, Report};
+use crate::report::{CheckRun, Report, ToolCounts};
 use crate::text::{count, percent, shell_word, shorten, some_of};
 
 pub const NO_RULE: &str = "The specification is silent on this.";
@@ -41,7 +42,8 @@ pub fn headline(report: &Report) -> String {
         };
         let verdicts = [(Verdict::Fail, "failed"), (Verdict::Inconclusive, "inconclusive"), (Verdict::Pass, "passed")];
         let tallies: Vec<String> = verdicts.into_iter().filter_map(tally).collect();
-        return format!("{}: {}", count(report.scenarios.len(), "scenario"), tallies.join(", "));
+        let reach = reach(report).map(|reach| format!("; {reach}")).unwrap_or_default();
+        return format!("{}: {}{reach}", count(report.scenarios.len(), "scenario"), tallies.join(", "));
     }
     let faults = kinds(report, |finding| finding.is_fault() && !finding.accepted);
     let accepted = kinds(report, |finding| finding.accepted);
@@ -60,10 +62,31 @@ pub fn headline(report: &Report) -> String {
     if report.crossing.crossed_rounds > 0 {
         let place = if report.layouts.len() > 1 { " in the worst layout" } else { "" };
         clauses.push(format!("{} of rounds crossed{place}", rate(report.crossing.rate)));
+    } else if let Some(share) =
+        report.findings.iter().find(|finding| finding.is_fault() && !finding.accepted).and_then(|finding| finding.rate)
+    {
+        clauses[0] += &format!(" in {} of rounds", percent(share));
     }
     let asides = [("accepted", accepted), ("warning", warnings)].into_iter().filter(|(_, kinds)| !kinds.is_empty());
     clauses.extend(asides.map(|(label, kinds)| format!("{label}: {kinds}")));
+    clauses.extend(reach(report));
     clauses.join("; ")
+}
+
+/// How many tools did real work, and what would reach more.
+fn reach(report: &Report) -> Option<String> {
+    let ToolCounts { real, allowed, offered } = report.tool_counts()?;
+    let counts = match allowed {
+        0 => format!("no tool was allowed ({offered} offered)"),
+        _ => format!("{real} of {} did real work ({offered} offered)", count(allowed, "allowed tool")),
+    };
+    let more = report
+        .parts()
+        .iter()
+        .flat_map(|part| &part.to_reach_more)
+        .next()
+        .map(|advice| format!("; to reach more, {}", advice.what));
+    Some(counts + &more.unwrap_or_default())
 }
 
 fn kinds(report: &Report, wanted: impl Fn(&Finding) -> bool) -> String {
@@ -103,7 +126,9 @@ pub fn experiment_cells(tried: &Experiment) -> Vec<String> {
 
 /// What a clean run rules out. It is the top of the loosest interval, so that it agrees with the table.
 pub fn bound(report: &Report) -> Option<String> {
-    let clean = report.crossing.crossed_rounds == 0 && report.reasons.is_empty();
+    let clean = report.crossing.crossed_rounds == 0
+        && report.reasons.is_empty()
+        && report.findings.iter().all(|finding| !finding.is_fault());
     let [_, high] = report.crossing.interval.filter(|_| clean)?;
     let assured =
         report.gates.assure.map(|limit| format!(" Every schedule meets --assure {} (one-sided).", percent(limit)));
@@ -220,8 +245,11 @@ fn by_reason<'a>(items: impl Iterator<Item = (&'a str, &'a str)>, limit: usize) 
 
 /// The tools that were used, or those that were skipped, in at most `limit` lines of `limit` names.
 pub fn tools(report: &Report, used: bool, limit: usize) -> Vec<String> {
-    let tools = report.tools.iter().filter(|tool| tool.used == used);
-    let mut lines = by_reason(tools.map(|tool| (tool.name.as_str(), tool.reason.as_str())), limit);
+    // One whose misses or errors joined the rounds belongs with those that did no real work.
+    let is_used = |tool: &&ToolUse| tool.used && !matches!(tool.reach, Some(Reach::Miss | Reach::Error));
+    let mut tools: Vec<&ToolUse> = report.tools.iter().filter(|tool| is_used(tool) == used).collect();
+    tools.sort_by_key(|tool| !tool.allowed);
+    let mut lines = by_reason(tools.iter().map(|tool| (tool.name.as_str(), tool.reason.as_str())), limit);
     if lines.len() > limit {
         let more = lines.split_off(limit - 1).len();
         lines.push(format!("and others, for {more} more reasons; the JSON report lists all"));
@@ -276,7 +304,7 @@ pub fn facts(report: &Report, tool_limit: usize) -> Vec<(&'static str, String)> 
         ("not run", checks_not_run(report)),
         ("identities", Vec::from_iter((!identities.is_empty()).then(|| identities.join(", ")))),
         ("tools", tools(report, true, tool_limit)),
-        ("skipped", tools(report, false, tool_limit)),
+        ("not tested", tools(report, false, tool_limit)),
         ("latency", Vec::from_iter(latency(report))),
         ("refused", Vec::from_iter(refusals(report))),
         ("run", vec![effort(report)]),

@@ -1,12 +1,14 @@
 //! Derives a report from the outcomes so far, so that an interrupted run has one too.
 
+use std::collections::BTreeSet;
+
 use super::{CheckRun, Report};
-use crate::model::{Check, CheckOutcome, Ending, Finding, Latencies, Status, count_crossing};
+use crate::model::{Check, CheckOutcome, Ending, Finding, Latencies, Reach, Status, count_crossing};
 
 impl Report {
     /// Adds the outcomes to a report that so far says only what was run, and gives the verdict.
     pub(crate) fn with_outcomes<'a>(mut self, outcomes: impl IntoIterator<Item = &'a CheckOutcome>) -> Self {
-        let mut latencies = Latencies::default();
+        let (mut latencies, mut overlapped, mut called) = (Latencies::default(), BTreeSet::new(), BTreeSet::new());
         for outcome in outcomes {
             self.calls += outcome.calls;
             self.refused += outcome.refused;
@@ -21,10 +23,23 @@ impl Report {
             if !outcome.growth.is_empty() {
                 self.growth.clone_from(&outcome.growth);
             }
+            for advice in &outcome.advice {
+                if self.to_reach_more.iter().all(|known| known.what != advice.what) {
+                    self.to_reach_more.push(advice.clone());
+                }
+            }
+            overlapped.extend(&outcome.overlapped);
+            called.extend(&outcome.called);
             latencies.merge(&outcome.latencies);
             self.add_check(outcome);
         }
         self.latency = latencies.summary();
+        for tool in &mut self.tools {
+            tool.used |= called.contains(&tool.name);
+            if tool.works_alone && overlapped.contains(&tool.name) {
+                tool.reach = Some(Reach::Real);
+            }
+        }
         // A crossing could have shown in any round of any layout and era.
         let rounds: u64 = self.layouts.iter().map(|layout| layout.crossing.rounds).sum();
         for finding in self.findings.iter_mut().filter(|finding| finding.check == Check::Crossing.as_str()) {

@@ -4,6 +4,7 @@
 
 mod assemble;
 mod compare;
+mod hide;
 mod load;
 mod merge;
 mod redact;
@@ -20,9 +21,10 @@ use serde::{Deserialize, Serialize};
 pub(crate) use trend::{Trend, trend};
 
 use crate::model::{
-    Finding, Growth, InconclusiveReason, Kind, Latency, Layout, MOST_NOTES, MatrixCell, Rate, Status, ToolUse, Verdict,
+    Advice, Finding, Growth, InconclusiveReason, Kind, Latency, Layout, MOST_NOTES, MatrixCell, Rate, Reach, Status,
+    ToolUse, Verdict,
 };
-use crate::protocol::TransportKind;
+use crate::protocol::{Method, TransportKind};
 use crate::scenario::{Gates, Scenario};
 
 pub(crate) const FORMAT: u32 = 1;
@@ -51,6 +53,9 @@ pub struct Report {
     pub(crate) checks: Vec<CheckRun>,
     #[serde(default)]
     pub(crate) tools: Vec<ToolUse>,
+    /// What would let more tools do real work.
+    #[serde(default)]
+    pub(crate) to_reach_more: Vec<Advice>,
     #[serde(default)]
     pub(crate) notes: Vec<String>,
     /// Calls refused with 429, 503 or the like; they are not judged.
@@ -99,6 +104,14 @@ pub(crate) struct CheckRun {
     pub detail: String,
 }
 
+/// How many tools did real work, of those that could be called and of all.
+#[derive(Clone, Copy, Default)]
+pub(crate) struct ToolCounts {
+    pub real: usize,
+    pub allowed: usize,
+    pub offered: usize,
+}
+
 /// What was tested. Credentials are never kept, only the names of their headers.
 #[derive(Clone, Debug, Default, Serialize, Deserialize, JsonSchema)]
 #[serde(default)]
@@ -114,6 +127,9 @@ pub(crate) struct Subject {
     pub software: Option<String>,
     pub headers: Vec<String>,
     pub identities: Vec<String>,
+    /// Those that differ only by their setup.
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub identities_without_headers: Vec<String>,
 }
 
 impl Subject {
@@ -126,6 +142,12 @@ impl Subject {
             cwd: command.and_then(|command| Some(command.cwd.as_ref()?.to_string_lossy().as_ref().into())),
             transport: target.client,
             software: None,
+            identities_without_headers: scenario
+                .identities
+                .iter()
+                .filter(|identity| identity.headers.is_empty())
+                .map(|identity| identity.name.clone())
+                .collect(),
             headers: target.headers.iter().map(|header| header.name.clone()).collect(),
             identities: scenario.identities.iter().map(|identity| identity.name.clone()).collect(),
         }
@@ -184,6 +206,7 @@ impl Report {
             failed_gates: Vec::new(),
             checks: Vec::new(),
             tools: Vec::new(),
+            to_reach_more: Vec::new(),
             notes: Vec::new(),
             refused: 0,
             matrix: Vec::new(),
@@ -224,13 +247,34 @@ impl Report {
         if self.scenarios.is_empty() { std::slice::from_ref(self) } else { &self.scenarios }
     }
 
-    /// A tool is listed once, as used if any era or run used it.
+    /// A tool is listed once, as the era or run that got furthest with it has it.
     fn list_tool(&mut self, tool: ToolUse) {
         match self.tools.iter_mut().find(|listed| listed.name == tool.name) {
-            Some(listed) if tool.used => *listed = tool,
+            Some(listed)
+                if (tool.works_alone || tool.reach == Some(Reach::Real), tool.reach, tool.used)
+                    > (listed.works_alone || listed.reach == Some(Reach::Real), listed.reach, listed.used) =>
+            {
+                *listed = tool
+            }
             Some(_) => {}
             None => self.tools.push(tool),
         }
+    }
+
+    /// None for a client, and for a report that was saved without each tool's reach.
+    pub(crate) fn tool_counts(&self) -> Option<ToolCounts> {
+        let tools: Vec<&ToolUse> = self
+            .parts()
+            .iter()
+            .flat_map(|part| &part.tools)
+            .filter(|tool| tool.method == Some(Method::CallTool))
+            .collect();
+        let count = |is_counted: fn(&ToolUse) -> bool| tools.iter().filter(|tool| is_counted(tool)).count();
+        (!tools.is_empty()).then(|| ToolCounts {
+            real: count(|tool| tool.reach == Some(Reach::Real)),
+            allowed: count(|tool| tool.allowed),
+            offered: tools.len(),
+        })
     }
 
     pub(crate) fn note(&mut self, note: impl Into<String>) {

@@ -5,7 +5,8 @@ use serde_json::Value;
 use super::Report;
 use crate::secrets::Secrets;
 
-const FIXED_NAMES: [&str; 16] = [
+const FIXED_NAMES: [&str; 17] = [
+    "reach",
     "verdict",
     "kind",
     "severity",

@@ -1,9 +1,10 @@
 //! Gates turn findings and rates into the verdict.
 
-use super::Report;
-use crate::model::{Finding, InconclusiveReason, ReasonKind, Status, Verdict, upper_bound};
-use crate::scenario::{Baseline, Known};
-use crate::text::percent;
+use super::{Report, ToolCounts};
+use crate::model::{Advice, Finding, InconclusiveReason, Reach, ReasonKind, Status, ToolUse, Verdict, upper_bound};
+use crate::protocol::Method;
+use crate::scenario::{Baseline, Known, RequiredTools};
+use crate::text::{count, percent, some_of};
 
 const ASSURE_ADVICE: &str = "run with --assure and without --rounds or --duration, or merge more runs";
 
@@ -58,6 +59,8 @@ pub(super) fn give_verdict(report: &mut Report) {
         report.reasons.push(reason);
     }
 
+    report.reasons.extend(gates.require_tools.and_then(|required| too_few_tools(report, required)));
+
     let faulty = report.findings.iter().any(|finding| finding.is_fault() && !finding.accepted);
     report.verdict = if faulty || !failed.is_empty() {
         Verdict::Fail
@@ -67,6 +70,19 @@ pub(super) fn give_verdict(report: &mut Report) {
         Verdict::Inconclusive
     };
     report.failed_gates = failed;
+}
+
+fn too_few_tools(report: &Report, required: RequiredTools) -> Option<InconclusiveReason> {
+    let ToolCounts { real, allowed, .. } = report.tool_counts().unwrap_or_default();
+    let wanted = if let RequiredTools::AtLeast(number) = required { number } else { allowed.max(1) };
+    let is_short =
+        |tool: &&ToolUse| tool.allowed && tool.method == Some(Method::CallTool) && tool.reach != Some(Reach::Real);
+    let short: Vec<&str> = report.tools.iter().filter(is_short).map(|tool| tool.name.as_str()).collect();
+    let which = if short.is_empty() { String::new() } else { format!("; these did none: {}", some_of(&short, 6)) };
+    let what = format!("--require-tools asks for {wanted}, and {} did real work{which}", count(real, "tool"));
+    let fewer = Advice::new("ask for fewer, or leave out with --skip-tool those that cannot work here", None);
+    let next = report.to_reach_more.first().cloned().unwrap_or(fewer);
+    (real < wanted && !report.target.client).then(|| ReasonKind::Unassured.advising(what, next))
 }
 
 fn unassured(report: &Report, limit: f64) -> Option<InconclusiveReason> {

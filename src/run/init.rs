@@ -5,11 +5,10 @@ use std::fmt::Write;
 use serde_json::Value;
 
 use super::{Run, Surroundings, until};
-use crate::checks::Stop;
-use crate::discover::Calibration;
+use crate::checks::{Stop, calibrate};
 use crate::json;
 use crate::judge::Source;
-use crate::model::{InconclusiveReason, Marker, PLACEHOLDER, has_placeholder};
+use crate::model::{InconclusiveReason, Marker, PLACEHOLDER, Reach, has_placeholder};
 use crate::protocol::{Generator, Method, Style};
 use crate::render::toml;
 use crate::scenario::Scenario;
@@ -48,24 +47,36 @@ pub async fn init(scenario: &Scenario, server: &str, surroundings: &Surroundings
 
 async fn write(run: &mut Run<'_>, server: &str) -> Result<(String, usize), Stop> {
     let era = run.reach().await?.remove(0);
-    let (mut lab, mut candidates) = run.context.survey(era).await?;
+    let (mut lab, mut candidates) = run.context.survey(era, true).await?;
     candidates.retain(|candidate| candidate.method == Method::CallTool);
     // Tools that cannot be used are written as comments, with the reason.
-    let _ = Calibration::new(run.context.scenario, run.context.progress, &mut run.context.current)
-        .run(&mut lab, &candidates)
-        .await;
+    let _ = calibrate(&mut run.context, &mut lab, &candidates).await;
+    let scenario = run.context.scenario;
 
-    let (mut text, mut used) = (format!("{HEAD}\n{server}\n"), 0);
+    let step = |tool: &str, arguments: &Value| {
+        format!("{{ tool = {}, arguments = {} }}", toml::string(tool), toml::table_or_json(arguments))
+    };
+    let given: Vec<String> =
+        scenario.setup.iter().map(|call| step(&call.name, call.arguments.as_ref().unwrap_or(&Value::Null))).collect();
+    let setup = match run.context.explorations.values().find_map(|explored| explored.first.as_ref()) {
+        _ if !given.is_empty() => format!("\nsetup = {}\n", toml::array(given)),
+        Some((tool, arguments)) => format!(
+            "\n# Some tools want this called first. Switch it on if that is harmless.\n# setup = [{}]\n",
+            step(tool, arguments)
+        ),
+        None => String::new(),
+    };
+    let (mut text, mut used) = (format!("{HEAD}{setup}\n{server}\n"), 0);
     for tool in &lab.catalog.tools {
         let Some(name) = tool["name"].as_str() else { continue };
-        let probe = lab.probes().iter().find(|probe| probe.operation.name == name && !probe.only_errors);
+        let probe = lab.probes().iter().find(|probe| probe.operation.name == name && probe.reach == Reach::Real);
         let word = lab.oracle.markers.text(Marker::new(0, 0));
         let example = match probe {
-            Some(probe) => probe.request(0, 0, (lab.oracle.markers, Marker::new(0, 0)), &mut lab.rng.clone()).arguments,
+            Some(probe) => probe.source.arguments(&word, &mut lab.rng.clone()),
             None => Generator::new(&tool["inputSchema"], Style::Required).generate(&mut lab.rng.clone(), &word),
         };
         let example = json::replace(&example, &word, PLACEHOLDER);
-        let is_fixed = probe.is_some_and(|probe| matches!(probe.source, Source::Template(_)));
+        let is_fixed = probe.is_some_and(|probe| matches!(probe.source, Source::Template(_) | Source::OneOf(_)));
         let skipped = run.context.current.tools.iter().find(|listed| listed.name == name);
         let unfit = candidates
             .iter()
@@ -81,14 +92,20 @@ async fn write(run: &mut Run<'_>, server: &str) -> Result<(String, usize), Stop>
         if probe.is_none() {
             let reason =
                 unfit.map(ToString::to_string).or(skipped.map(|listed| listed.reason.clone())).unwrap_or_default();
-            let advice = match tool["annotations"]["readOnlyHint"] == true {
+            let advice = match candidates.iter().any(|candidate| candidate.name == name && candidate.class.reads()) {
                 true => "Switch it on with arguments that get different answers, as `cases`.",
                 false => "Switch it on only if it is safe to call many times.",
             };
             let _ = writeln!(text, "# Switched off ({}).\n# {advice}", printable(&reason));
         }
         let _ = writeln!(text, "{off}[[call]]\n{off}tool = {}", toml::string(name));
-        if has_placeholder(&example) || is_fixed || probe.is_none() {
+        if let Some(Source::OneOf(found)) = probe.map(|probe| &probe.source)
+            && found.len() > 1
+        {
+            let cases =
+                found.iter().map(|arguments| format!("    {{ arguments = {} }},\n", toml::table_or_json(arguments)));
+            let _ = writeln!(text, "cases = [\n{}]", cases.collect::<String>());
+        } else if has_placeholder(&example) || is_fixed || probe.is_none() {
             let _ = writeln!(text, "{off}arguments = {}", toml::table_or_json(&example));
         } else {
             let _ = writeln!(

@@ -125,7 +125,7 @@ impl<'a> Run<'a> {
         raise_descriptor_limit(4 * scenario.batch as u64 + 256);
         let mut eras = self.reach().await?;
         if mode == Mode::DryRun {
-            let (mut lab, candidates) = self.context.survey(eras.remove(0)).await?;
+            let (mut lab, candidates) = self.context.survey(eras.remove(0), false).await?;
             self.context.current.tools = candidates.iter().map(|candidate| candidate.preview(&mut lab)).collect();
             return Err(dry_run());
         }
@@ -168,7 +168,8 @@ impl<'a> Run<'a> {
         (head.scenario, head.gates, head.batch, head.seed) =
             (scenario.name.clone(), scenario.gates.clone(), scenario.batch, seed);
         head.seconds = milliseconds(self.context.recorder.now()).round() / 1e3;
-        head.with_outcomes(self.context.outcomes()).redacted(&self.secrets)
+        let report = head.with_outcomes(self.context.outcomes()).redacted(&self.secrets);
+        if scenario.hides_data { report.without_data() } else { report }
     }
 }
 

@@ -10,8 +10,8 @@ use super::format::{self, Case, File};
 use super::reader::{Reader, written};
 use super::values::parse_pointer;
 use super::{
-    Baseline, Checks, Command, Header, NamedCall, OAuth, Scenario, Target, Variables, from_config, parse_duration,
-    parse_rate, parse_transport, parse_url, read_header_file, read_text,
+    Baseline, Checks, Command, Header, NamedCall, OAuth, RequiredTools, Scenario, Target, Variables, from_config,
+    parse_duration, parse_rate, parse_transport, parse_url, read_header_file, read_text,
 };
 use crate::error::{Error, Result};
 use crate::protocol::{Method, TransportKind};
@@ -111,6 +111,12 @@ impl Reader<'_> {
 
         scenario.trace = self.maybe(&file.trace, |reader, path| reader.path_of(path))?;
         scenario.server_log = self.maybe(&file.server_log, |reader, path| reader.path_of(path))?;
+        scenario.hides_data = file.hide_data;
+        scenario.allow = self.maybe(&file.allow, |reader, value| reader.scalar(value)?.parse())?;
+        scenario.skipped_tools = self.maybe(&file.skip_tool, Self::list)?.unwrap_or_default();
+        scenario.gates.require_tools =
+            self.maybe(&file.require_tools, |reader, value| RequiredTools::parse(&reader.scalar(value)?))?;
+        scenario.setup = self.steps(&file.setup, &[])?;
         scenario.ignore = self.maybe(&file.ignore, Self::fields)?.unwrap_or_default();
         let name_place = file.tool.as_ref().map(|tools| self.place(tools.span()));
         let tools = self.maybe(&file.tool, Self::list)?.unwrap_or_default();
@@ -120,19 +126,12 @@ impl Reader<'_> {
         for call in &file.call {
             scenario.calls.extend(self.at(call, Self::calls)?);
         }
-        if let Some(read) = &file.read_back {
-            scenario.read_back = Some(NamedCall {
-                name_place: Some(self.place(read.tool.span())),
-                arguments_place: read.arguments.as_ref().map(|arguments| self.place(arguments.span())),
-                ..NamedCall::tool(
-                    read.tool.get_ref(),
-                    Some(self.maybe(&read.arguments, Self::object)?.unwrap_or_default().into()),
-                )
-            });
-        }
+        scenario.read_back =
+            file.read_back.as_ref().map(|read| self.tool_call(&read.tool, &read.arguments)).transpose()?;
         for identity in &file.identity {
             let name = self.at(&identity.name, |reader, name| reader.variables.expand(name))?;
-            scenario.identities.push(super::Identity { name, headers: self.headers(&identity.headers)? });
+            let (headers, setup) = (self.headers(&identity.headers)?, self.steps(&identity.setup, &scenario.setup)?);
+            scenario.identities.push(super::Identity { name, headers, setup });
         }
         Ok(scenario)
     }

@@ -6,7 +6,7 @@ use schemars::JsonSchema;
 use serde::Deserialize;
 use toml::{Spanned, Value};
 
-use crate::model::{Check, Kind, Sessions};
+use crate::model::{Allow, Check, Kind, Sessions};
 use crate::protocol::Revision;
 
 pub const FORMAT: u32 = 1;
@@ -79,6 +79,23 @@ pub struct File {
     #[serde(alias = "tools")]
     #[schemars(with = "OneOrMore<String>")]
     pub tool: Option<Loose>,
+    /// "reads" also calls tools without `readOnlyHint` that, by name and description, only read.
+    #[schemars(with = "Option<Allow>")]
+    pub allow: Option<Loose>,
+    /// Tools that are never called.
+    #[serde(alias = "skip-tool", alias = "skip_tools")]
+    #[schemars(with = "OneOrMore<String>")]
+    pub skip_tool: Option<Loose>,
+    /// Inconclusive unless this many of the allowed tools did real work, or "all".
+    #[serde(alias = "require-tools")]
+    #[schemars(with = "Option<Either<usize, Every>>")]
+    pub require_tools: Option<Loose>,
+    /// Calls to make, in order, on each new session before it is used.
+    #[serde(default)]
+    pub setup: Vec<Step>,
+    /// Leave arguments and answers out of every output.
+    #[serde(default, alias = "hide-data")]
+    pub hide_data: bool,
     /// JSON Pointers to fields of any answer that must not be relied on; "text" for all text blocks.
     #[schemars(with = "OneOrMore<String>")]
     pub ignore: Option<Loose>,
@@ -240,14 +257,33 @@ pub struct ReadBack {
     pub arguments: Option<Loose>,
 }
 
-/// One caller's credentials.
+/// One call of several that are made in order.
+#[derive(Deserialize, JsonSchema)]
+#[serde(deny_unknown_fields)]
+pub struct Step {
+    #[schemars(with = "String")]
+    pub tool: Text,
+    /// `{{name}}` stands for a value that an earlier step captured.
+    #[schemars(with = "Option<Either<Json, String>>")]
+    pub arguments: Option<Loose>,
+    /// Values to take from its answer: each a JSON Pointer, or `{ regex = '...' }` with one group.
+    #[serde(default)]
+    #[schemars(with = "BTreeMap<String, Either<String, BTreeMap<String, String>>>")]
+    pub capture: Texts,
+}
+
+/// One caller: its credentials, what it does first, or both.
 #[derive(Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields)]
 pub struct Identity {
     #[schemars(with = "String")]
     pub name: Text,
+    #[serde(default)]
     #[schemars(with = "Scalars")]
     pub headers: Texts,
+    /// Calls to make on each of its sessions, after those of the top-level `setup`.
+    #[serde(default)]
+    pub setup: Vec<Step>,
 }
 
 pub fn scenario_schema() -> serde_json::Value {

@@ -6,7 +6,7 @@ use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
 use super::read_saved;
-use crate::error::Result;
+use crate::error::{Error, Result};
 use crate::model::{Check, Finding, Kind};
 
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
@@ -21,6 +21,28 @@ pub(crate) struct Gates {
     /// Findings that the scenario expects; it fails once one is gone.
     pub expected: Vec<Kind>,
     pub baseline: Option<Baseline>,
+    /// The run is inconclusive unless this many tools did real work.
+    pub require_tools: Option<RequiredTools>,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[serde(rename_all = "kebab-case")]
+pub(crate) enum RequiredTools {
+    /// All that were allowed.
+    All,
+    #[serde(untagged)]
+    AtLeast(usize),
+}
+
+impl RequiredTools {
+    pub fn parse(text: &str) -> Result<Self> {
+        match text.trim() {
+            "all" => Ok(Self::All),
+            number => number.parse().map(Self::AtLeast).map_err(|_| {
+                Error::new(format!("`{text}` is not a number of tools")).help("write a whole number, or all")
+            }),
+        }
+    }
 }
 
 /// Known findings. A new one fails the run, and so does an entry that no longer shows.
@@ -64,6 +86,7 @@ impl Gates {
         Self {
             max_rate: other.max_rate.or(self.max_rate),
             assure: other.assure.or(self.assure),
+            require_tools: other.require_tools.or(self.require_tools),
             strict: other.strict || self.strict,
             expected: if other.expected.is_empty() { self.expected.clone() } else { other.expected.clone() },
             baseline: other.baseline.clone().or_else(|| self.baseline.clone()),

@@ -8,6 +8,7 @@ mod format;
 mod gates;
 mod reader;
 mod saved;
+mod steps;
 mod target;
 mod values;
 mod variables;
@@ -21,7 +22,7 @@ pub(crate) use encoding::{read_header_file, read_text};
 pub(crate) use file::{Given, is_skipped};
 pub(crate) use folder::scenario_files;
 pub(crate) use format::scenario_schema;
-pub(crate) use gates::{Baseline, Gates, Known};
+pub(crate) use gates::{Baseline, Gates, Known, RequiredTools};
 pub(crate) use saved::read_saved;
 use serde_json::Value;
 pub use target::Target;
@@ -30,7 +31,7 @@ pub(crate) use values::{parse_call, parse_duration, parse_field, parse_rate, par
 pub(crate) use variables::Variables;
 
 use crate::error::{Error, Place, Result};
-use crate::model::{Check, Reproduction, Sessions};
+use crate::model::{Allow, Captures, Check, Reproduction, Sessions};
 use crate::protocol::{Method, Revision};
 
 /// Three base-36 digits of a marker number the calls of a round.
@@ -51,6 +52,10 @@ pub struct Scenario {
     /// Empty for the transport's default.
     pub(crate) sessions: Vec<Sessions>,
     pub(crate) calls: Vec<NamedCall>,
+    pub(crate) allow: Option<Allow>,
+    pub(crate) skipped_tools: Vec<String>,
+    /// Runs on each new session before it is used.
+    pub(crate) setup: Vec<NamedCall>,
     /// Fields of any answer that must not be relied on.
     pub(crate) ignore: Vec<String>,
     pub(crate) read_back: Option<NamedCall>,
@@ -60,6 +65,9 @@ pub struct Scenario {
     pub(crate) timeout: Duration,
     pub(crate) seed: Option<u64>,
     pub(crate) gates: Gates,
+    pub(crate) hides_data: bool,
+    /// The words after `mcp-crosstalk` that asked for this run, for advice to build on.
+    pub(crate) invocation: Vec<String>,
     pub(crate) trace: Option<PathBuf>,
     pub(crate) server_log: Option<PathBuf>,
     /// When replaying a report, a revision of the era to test in.
@@ -88,6 +96,8 @@ pub(crate) struct NamedCall {
     pub expect: BTreeMap<String, Value>,
     pub expect_text: Vec<String>,
     pub ignore: Vec<String>,
+    /// In a setup step, values to take from its answer.
+    pub captures: Captures,
     pub name_place: Option<Place>,
     pub arguments_place: Option<Place>,
 }
@@ -97,6 +107,8 @@ pub(crate) struct NamedCall {
 pub(crate) struct Identity {
     pub name: String,
     pub headers: Vec<Header>,
+    /// Runs after the scenario's.
+    pub setup: Vec<NamedCall>,
 }
 
 impl NamedCall {
@@ -108,6 +120,7 @@ impl NamedCall {
             expect: BTreeMap::new(),
             expect_text: Vec::new(),
             ignore: Vec::new(),
+            captures: Captures::new(),
             name_place: None,
             arguments_place: None,
         }
@@ -149,6 +162,9 @@ impl Scenario {
             batch: 8,
             sessions: Vec::new(),
             calls: Vec::new(),
+            allow: None,
+            skipped_tools: Vec::new(),
+            setup: Vec::new(),
             ignore: Vec::new(),
             read_back: None,
             identities: Vec::new(),
@@ -157,6 +173,8 @@ impl Scenario {
             timeout: Duration::from_secs(10),
             seed: None,
             gates: Gates::default(),
+            hides_data: false,
+            invocation: Vec::new(),
             trace: None,
             server_log: None,
             era: None,
@@ -200,6 +218,24 @@ impl Scenario {
         self
     }
 
+    /// Also calls tools without `readOnlyHint` that, by name and description, only read.
+    pub fn allow_reads(mut self) -> Self {
+        self.allow = Some(Allow::Reads);
+        self
+    }
+
+    /// Never calls this tool.
+    pub fn skip_tool(mut self, name: impl Into<String>) -> Self {
+        self.skipped_tools.push(name.into());
+        self
+    }
+
+    /// Makes this call on each new session before it is used.
+    pub fn setup(mut self, tool: impl Into<String>, arguments: Value) -> Self {
+        self.setup.push(NamedCall::tool(tool, Some(arguments)));
+        self
+    }
+
     /// Leaves a field of every answer unjudged: a JSON Pointer, or `text` for all text blocks.
     pub fn ignore(mut self, field: impl Into<String>) -> Self {
         self.ignore.push(field.into());
@@ -233,8 +269,17 @@ impl Scenario {
     pub(crate) fn add_identity(&mut self, name: String, header: Header) {
         match self.identities.iter_mut().find(|identity| identity.name == name) {
             Some(identity) => identity.headers.push(header),
-            None => self.identities.push(Identity { name, headers: vec![header] }),
+            None => self.identities.push(Identity { name, headers: vec![header], setup: Vec::new() }),
         }
+    }
+
+    pub(crate) fn setup_of(&self, identity: usize) -> impl Iterator<Item = &NamedCall> {
+        self.setup.iter().chain(self.identities.get(identity).into_iter().flat_map(|identity| &identity.setup))
+    }
+
+    /// Whether sessions differ by what was done on them, and not only by their credentials.
+    pub(crate) fn has_setup_by_identity(&self) -> bool {
+        self.identities.iter().any(|identity| !identity.setup.is_empty())
     }
 
     pub(crate) fn identity_name(&self, identity: usize) -> Option<String> {
@@ -243,7 +288,7 @@ impl Scenario {
 
     pub(crate) fn secrets(&self) -> crate::secrets::Secrets {
         let secrets = self.target.secrets();
-        for Identity { name, headers } in &self.identities {
+        for Identity { name, headers, .. } in &self.identities {
             headers.iter().for_each(|header| secrets.add_of_identity(&header.value, name));
         }
         secrets
@@ -268,7 +313,7 @@ impl Scenario {
                 refuse("no number of rounds assures a rate of 0", "ask for one like 0.1%")
             }
             _ if self.checks == Checks::Named(Vec::new()) => refuse("no check is named", "name one, such as crossing"),
-            _ if !self.identities.is_empty() && self.target.urls.is_empty() => {
+            _ if self.identities.iter().any(|identity| !identity.headers.is_empty()) && self.target.urls.is_empty() => {
                 refuse("identities are HTTP headers, and this target has no URL", "give a URL, or drop the identities")
             }
             _ if self.identities.len() > self.batch => {
@@ -278,6 +323,9 @@ impl Scenario {
                 "a server log needs a command that the harness starts",
                 "give it after `--`, or leave the log out",
             ),
+            _ if self.hides_data && self.server_log.is_some() => {
+                refuse("a server log would hold what --hide-data leaves out", "leave one of them out")
+            }
             _ if self.trace.is_some() && self.trace == self.server_log => {
                 refuse("the trace and the server log go to one file", "give each its own path")
             }

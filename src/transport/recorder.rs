@@ -6,14 +6,15 @@ use std::path::{Path, PathBuf};
 use std::sync::{Arc, Mutex};
 use std::time::Duration;
 
+use serde_json::Value;
 use tokio::time::Instant;
 
 use super::printed::RecentOutput;
 use crate::error::{Error, Result};
 use crate::model::{Event, Happening, Purpose, SessionNumber, Stream, Time};
 use crate::scenario::Scenario;
-use crate::secrets::Secrets;
-use crate::text::milliseconds;
+use crate::secrets::{HIDDEN, Secrets};
+use crate::text::{is_one_of, milliseconds};
 
 pub struct Recorder {
     started: Instant,
@@ -28,6 +29,7 @@ pub struct Recorder {
 pub struct LogFiles {
     trace: Option<Arc<LogFile>>,
     server_log: Option<Arc<LogFile>>,
+    hides_data: bool,
 }
 
 struct LogFile {
@@ -57,7 +59,13 @@ impl LogFiles {
         };
         scenarios
             .iter()
-            .map(|scenario| Ok(Self { trace: file(&scenario.trace)?, server_log: file(&scenario.server_log)? }))
+            .map(|scenario| {
+                Ok(Self {
+                    trace: file(&scenario.trace)?,
+                    server_log: file(&scenario.server_log)?,
+                    hides_data: scenario.hides_data,
+                })
+            })
             .collect()
     }
 
@@ -130,6 +138,9 @@ impl Recorder {
         let Scope { check, purpose, round } = *self.scope.lock().unwrap();
         let event = Event { at_ms: milliseconds(self.now()), check, purpose, round, session, what };
         let mut event = serde_json::to_value(event).expect("an event holds only JSON data");
+        if self.files.hides_data {
+            leave_out_data(&mut event);
+        }
         for field in ["message", "text", "url", "headers", "outcome"] {
             if let Some(from_outside) = event.get_mut(field) {
                 *from_outside = self.secrets.redact_json(from_outside);
@@ -153,8 +164,7 @@ impl Recorder {
         self.recent.lock().unwrap().add(self.now(), pid, &text);
     }
 
-    /// Hides credentials in text that is about to be cut.
-    pub(super) fn secrets(&self) -> &Secrets {
+    pub fn secrets(&self) -> &Secrets {
         &self.secrets
     }
 
@@ -167,5 +177,21 @@ impl Recorder {
     pub fn lines_around(&self, [start, end]: [Time; 2]) -> Vec<String> {
         let window = start..=end + Duration::from_millis(250);
         self.recent.lock().unwrap().last_lines(|at, _| window.contains(&at))
+    }
+}
+
+/// Keeps who sent which message where, and none of what it says.
+fn leave_out_data(event: &mut Value) {
+    let hide = |value: &mut Value| *value = HIDDEN.into();
+    for (name, value) in event.as_object_mut().into_iter().flatten() {
+        match (name.as_str(), value) {
+            ("message", Value::Object(parts)) => parts
+                .iter_mut()
+                .filter(|(part, _)| !is_one_of(part, "jsonrpc id method"))
+                .for_each(|(_, part)| hide(part)),
+            // The modern era repeats some arguments in headers.
+            ("message" | "text" | "outcome" | "headers", value) => hide(value),
+            _ => {}
+        }
     }
 }

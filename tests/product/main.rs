@@ -9,6 +9,7 @@ mod formats;
 mod layers;
 mod library;
 mod logs;
+mod reach;
 mod rounds;
 mod scenario_files;
 #[path = "../support/mod.rs"]

@@ -7,6 +7,7 @@ mod hostile;
 mod identity;
 mod lifecycle;
 mod loaded;
+mod reach;
 mod side_traffic;
 mod tempting;
 mod untestable;
@@ -23,6 +24,7 @@ pub fn all() -> impl Iterator<Item = &'static Entry> {
     [
         answers::SERVERS,
         hidden::SERVERS,
+        reach::SERVERS,
         delivery::SERVERS,
         side_traffic::SERVERS,
         identity::SERVERS,

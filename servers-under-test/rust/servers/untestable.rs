@@ -9,7 +9,7 @@ use crate::kit::{Reply, Server, Tool, work};
 
 pub const SERVERS: &[Entry] = &[
     ("no-safe-tool", |_| Server::new([unsafe_tool("reset"), unsafe_tool("lookup").unannotated()])),
-    ("constant-answer", |_| always(|| Reply::structured(json!({"parcel": "none", "area": 0})))),
+    ("constant-answer", |_| always(|| Reply::structured(json!({"parcel": "P-1", "area": 7})))),
     ("all-errors", |_| always(|| Reply::failure("The API key is not set"))),
     ("unauthorized", |_| Server::default().gate(|_, _| Some(unauthorized("Unauthorized".into())))),
     ("web-page", |_| Server::default().gate(|_, _| Some(Html(PAGE).into_response()))),

@@ -2,10 +2,18 @@
 
 use std::time::Duration;
 
+use super::coverage::Coverage;
+use crate::checks::Context;
 use crate::model::{Ids, Layout, Release, interval, rounds_to_catch};
-use crate::scenario::Scenario;
+use crate::text::count;
 
-/// The time that a run which sizes itself spreads over its layouts, and the most that one of them gets.
+/// A run that sizes itself gives each layout this many rounds, which bound the rate at 2.5%, and lets every two tools meet.
+pub const ROUNDS_FOR_THE_BOUND: u64 = 150;
+/// It gives up on that when the run is this old, though no layout gets less than `SHORTEST_LAYOUT`.
+const LONGEST_RUN: Duration = Duration::from_secs(75);
+const SHORTEST_LAYOUT: Duration = Duration::from_secs(3);
+const FEWEST_ROUNDS: u64 = 9;
+/// A quick server gets further rounds for this long in all, and this long in one layout.
 const CLEAN_RUN: Duration = Duration::from_secs(14);
 const CLEAN_LAYOUT: Duration = Duration::from_secs(8);
 const MOST_ROUNDS: u64 = 1000;
@@ -20,7 +28,7 @@ pub struct Budget {
     /// Rounds that each of these schedules needs.
     assured: Option<(u64, Vec<(Ids, Release)>)>,
     clean: Duration,
-    fewest_rounds: u64,
+    longest: Duration,
     /// The rounds in which a replayed fault would have shown, all but surely.
     replayed: Option<u64>,
 }
@@ -35,7 +43,9 @@ pub enum Outlook {
 }
 
 impl Budget {
-    pub fn new(scenario: &Scenario, layouts: usize, probes: usize, schedules: Vec<(Ids, Release)>) -> Self {
+    /// It is one of `layouts` in the run, of which `layouts_left` are still to come, itself included.
+    pub fn new(context: &Context<'_>, layouts: usize, layouts_left: usize, schedules: Vec<(Ids, Release)>) -> Self {
+        let scenario = context.scenario;
         let replayed = scenario.replay.as_ref().map(|replay| {
             let lowest = interval(replay.failed_rounds, replay.rounds).map_or(0.0, |[low, _]| low);
             rounds_to_catch(lowest.max(0.001), 0.001).max(100)
@@ -45,7 +55,7 @@ impl Budget {
             duration: scenario.duration.map(|duration| duration / layouts as u32),
             assured: scenario.gates.assure.map(|rate| (rounds_to_catch(rate, 0.05), schedules)),
             clean: (CLEAN_RUN / layouts as u32).min(CLEAN_LAYOUT),
-            fewest_rounds: (2 * probes as u64).max(9),
+            longest: (LONGEST_RUN.saturating_sub(context.recorder.now()) / layouts_left as u32).max(SHORTEST_LAYOUT),
             replayed,
         }
     }
@@ -55,8 +65,20 @@ impl Budget {
         self.rounds.is_none() && self.duration.is_none()
     }
 
+    /// What the progress bar says is left.
+    pub fn left(&self, layout: &Layout, coverage: &Coverage) -> String {
+        let rounds = self
+            .rounds
+            .or(self.is_flexible().then_some(ROUNDS_FOR_THE_BOUND))
+            .map(|all| all.saturating_sub(layout.crossing.rounds));
+        let parts = [(rounds.unwrap_or(0), "round"), (coverage.open() as u64, "tool pair")];
+        let parts: Vec<String> =
+            parts.into_iter().filter(|(left, _)| *left > 0).map(|(left, noun)| count(left, noun)).collect();
+        if parts.is_empty() { String::new() } else { format!("; {} left", parts.join(" and ")) }
+    }
+
     /// The share of the layout that is done; 1 or more when it should end.
-    pub fn used(&self, layout: &Layout, elapsed: Duration, outlook: Outlook) -> f64 {
+    pub fn used(&self, layout: &Layout, coverage: &Coverage, elapsed: Duration, outlook: Outlook) -> f64 {
         let done = layout.crossing.rounds as f64;
         let of_rounds = |rounds: u64| done / rounds as f64;
         let fixed =
@@ -79,7 +101,12 @@ impl Budget {
                 schedules.iter().map(|&schedule| ran(schedule)).min().unwrap_or(0) as f64 / *needed as f64
             }
             (_, None, Some(rounds)) => of_rounds(rounds),
-            _ => sized(elapsed.div_duration_f64(self.clean), MOST_ROUNDS, self.fewest_rounds),
+            _ => {
+                let covered = 1.0 - coverage.open() as f64 / coverage.all().max(1) as f64;
+                let wanted = sized(elapsed.div_duration_f64(self.clean), MOST_ROUNDS, ROUNDS_FOR_THE_BOUND);
+                let wanted = if coverage.open() > 0 { wanted.min(covered) } else { wanted };
+                wanted.max(elapsed.div_duration_f64(self.longest)).min(of_rounds(FEWEST_ROUNDS))
+            }
         }
     }
 }

@@ -161,7 +161,12 @@ async fn confirmed(
                 return symptom;
             }
             Err(Repeat { request, on_new_session }) => {
-                if on_new_session && how.is_on_shared() {
+                // An older session may have lost its setup to another's, which is the very fault to confirm.
+                if how.is_on_shared() && context.scenario.has_setup_by_identity()
+                    || lab.is_stdio() && lab.identities > 1
+                {
+                    lab.engine.close_from(0).await;
+                } else if on_new_session && how.is_on_shared() {
                     lab.close_sessions().await;
                 }
                 let request = if lab.probes()[request.probe].repeatable { request } else { lab.again(&request) };

@@ -7,10 +7,11 @@ use tokio::task::JoinHandle;
 use tokio::time::Instant;
 
 use super::budget::{Budget, Outlook};
-use super::planner::Planner;
+use super::coverage::Coverage;
+use super::planner::{Planner, slow_above};
 use super::score::Score;
 use crate::checks::Context;
-use crate::diagnose::{Batch, Observed};
+use crate::diagnose::{Batch, Lead, Observed};
 use crate::discover::{Lab, sample_again};
 use crate::judge::{Judgement, Sign, Symptom};
 use crate::model::{Ids, InconclusiveReason, Outcome, Purpose, ReasonKind, Release, Round, Sessions};
@@ -22,6 +23,14 @@ const QUIET_ROUNDS: u64 = 20;
 const OVERTIME: Duration = Duration::from_secs(8);
 const MOST_DEATHS: usize = 24;
 
+/// What the layouts of one era share.
+pub struct Era {
+    pub observed: Observed,
+    pub coverage: Coverage,
+    /// The time spent beyond the planned rounds.
+    pub overtime: Duration,
+}
+
 type Judging = JoinHandle<(Batch, Round, Judgement)>;
 
 pub async fn run(
@@ -29,25 +38,34 @@ pub async fn run(
     lab: &mut Lab,
     sessions: Sessions,
     layouts: usize,
-    observed: &mut Observed,
-    overtime: &mut Duration,
+    era: &mut Era,
 ) -> Result<(), InconclusiveReason> {
     let scenario = context.scenario;
-    context.progress.stage(format!("crossing: {sessions} sessions, {}", lab.server().revision));
+    let stage = format!("crossing: {sessions} sessions, {}", lab.server().revision);
+    context.progress.stage(&stage);
+    let Era { observed, coverage, overtime } = era;
     let mut planner = Planner::new(scenario, sessions, context.seed);
-    let budget = Budget::new(scenario, layouts, lab.probes().len(), planner.schedules(lab));
-    let mut score = Score::new(context, lab, sessions, observed);
+    let layouts_left = layouts.saturating_sub(context.outcomes().flat_map(|outcome| &outcome.layouts).count()).max(1);
+    let budget = Budget::new(context, layouts, layouts_left, planner.schedules(lab));
+    let mut score = Score::new(context, lab, sessions, observed, coverage);
     let (mut judging, mut previous): (Option<Judging>, Option<Round>) = (None, None);
     let (started, mut fault_since, mut ended_at, mut deaths) = (Instant::now(), None, None, 0);
 
     // Some faults need two sessions and no overlap, and are plainest without it.
-    let control = (sessions == Sessions::Separate && scenario.replay.is_none()).then(|| planner.next(lab));
+    let control = (sessions == Sessions::Separate && scenario.replay.is_none()).then(|| planner.next(lab, None));
     let mut next =
         control.map(|batch| Batch { ids: Ids::Equal, release: Release::Serial, ..batch.only(|index| index < 2) });
     loop {
-        let batch = next.take().unwrap_or_else(|| planner.next(lab));
+        let is_quick = |lead: &Lead| {
+            lead.symptom
+                .victim
+                .is_none_or(|victim| lab.probes()[lead.batch.members[victim].request.probe].latency <= slow_above(lab))
+        };
+        planner.avoids_slow_tools =
+            context.has_fault() && !scenario.exhaustive && score.observed.leads.values().all(is_quick);
+        let batch = next.take().unwrap_or_else(|| planner.next(lab, Some(score.coverage)));
         let hangs = score.observed.signs.contains(&Sign::Hang);
-        let timeout = if hangs { lab.short_timeout(batch.members.len()) } else { scenario.timeout };
+        let timeout = if hangs { batch.short_timeout(lab) } else { scenario.timeout };
         let plan = batch.plan(lab, Purpose::trial_if(batch.release != Release::Serial || scenario.replay.is_some()));
         let mut round = lab.engine.run(plan.within(timeout)).await;
         if let Some(judging) = judging.take() {
@@ -94,7 +112,7 @@ pub async fn run(
             }
             (batch, round, judgement)
         };
-        if is_quiet && budget.used(score.layout(context), elapsed, outlook) < 1.0 {
+        if is_quiet && budget.used(score.layout(context), score.coverage, elapsed, outlook) < 1.0 {
             judging = Some(in_background(judge));
         } else {
             let (batch, round, mut judgement) = judge();
@@ -104,12 +122,14 @@ pub async fn run(
             score.add(context, lab, &batch, &round, judgement).await?;
             previous = Some(round);
             relearn(lab, &batch).await;
-            next = (score.has_open_question() && budget.used(score.layout(context), elapsed, outlook) >= 1.0)
+            next = (score.has_open_question()
+                && budget.used(score.layout(context), score.coverage, elapsed, outlook) >= 1.0)
                 .then_some(batch);
         }
 
-        let used = budget.used(score.layout(context), elapsed, outlook);
+        let used = budget.used(score.layout(context), score.coverage, elapsed, outlook);
         context.progress.advance_to(used);
+        context.progress.say(|| format!("{stage}{}", budget.left(score.layout(context), score.coverage)));
         if judging.is_none() && context.should_fail_fast() {
             break;
         }
@@ -118,11 +138,11 @@ pub async fn run(
         }
         // The planned rounds are done. Go on only while controls, or more rounds, could still prove something.
         let is_wanted = !context.has_fault() || scenario.exhaustive;
-        let allowed = (OVERTIME + lab.slowest_latency() * 100).saturating_sub(*overtime);
+        let allowed = (OVERTIME + lab.slowest_latency().min(slow_above(lab)) * 100).saturating_sub(*overtime);
         let deadline = *ended_at.get_or_insert_with(Instant::now) + allowed;
         let Some(like) = next.take().filter(|_| is_wanted && Instant::now() < deadline) else { break };
         while score.wants_control(!budget.is_flexible()) && Instant::now() < deadline {
-            let like = if scenario.replay.is_some() { like.again(lab) } else { planner.next(lab) };
+            let like = if scenario.replay.is_some() { like.again(lab) } else { planner.next(lab, None) };
             score.control(context, lab, &like).await;
         }
         if !budget.is_flexible() || !score.has_open_question() {

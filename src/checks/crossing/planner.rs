@@ -6,10 +6,13 @@ use std::time::Duration;
 use rand::prelude::*;
 use tokio::time::Instant;
 
+use super::coverage::Coverage;
 use crate::diagnose::{Batch, Member, cast};
 use crate::discover::Lab;
 use crate::engine::LAST_BYTE_PAUSE;
-use crate::model::{Ids, Release, Reproduction, Request, Sessions};
+use crate::judge::Probe;
+use crate::model::{Ids, Reach, Release, Reproduction, Request, Sessions};
+use crate::protocol::Method;
 use crate::scenario::Scenario;
 
 /// Equal ids are what real clients send, and what most transport faults need; distinct ones give the contrast.
@@ -27,6 +30,11 @@ const CYCLE: [(Ids, Release); 9] = [
 /// Schedules that pause may always take this long, before their share of the run starts to count.
 const FREE_PAUSES: Duration = Duration::from_millis(60);
 
+/// A tool is slow beside the quickest if it takes this long, and this many times as long.
+const SLOW: (Duration, u32) = (Duration::from_millis(100), 8);
+/// Rounds of only quick tools come first, so that a slow one does not delay their faults.
+const QUICK_ROUNDS: usize = 9;
+
 pub struct Planner<'a> {
     sessions: Sessions,
     scenario: &'a Scenario,
@@ -36,6 +44,10 @@ pub struct Planner<'a> {
     started: Instant,
     paused: Duration,
     timing: SmallRng,
+    /// The time planned for rounds with a slow tool.
+    slow_time: Duration,
+    /// Set once quick tools have shown a fault, whose rate slow ones would only delay.
+    pub avoids_slow_tools: bool,
 }
 
 impl<'a> Planner<'a> {
@@ -43,7 +55,17 @@ impl<'a> Planner<'a> {
         let is_long = scenario.rounds.is_some() || scenario.duration.is_some();
         let pause_share = scenario.gates.assure.is_none().then_some(if is_long { 0.02 } else { 0.3 });
         let timing = SmallRng::seed_from_u64(seed);
-        Self { sessions, scenario, pause_share, planned: 0, started: Instant::now(), paused: Duration::ZERO, timing }
+        Self {
+            sessions,
+            scenario,
+            pause_share,
+            planned: 0,
+            started: Instant::now(),
+            paused: Duration::ZERO,
+            timing,
+            slow_time: Duration::ZERO,
+            avoids_slow_tools: false,
+        }
     }
 
     /// The schedules that make a difference in this layout. A pipe has no last byte to hold.
@@ -59,7 +81,7 @@ impl<'a> Planner<'a> {
         (ids, if lab.is_stdio() && release == Release::LastByte { Release::Barrier } else { release })
     }
 
-    pub fn next(&mut self, lab: &mut Lab) -> Batch {
+    pub fn next(&mut self, lab: &mut Lab, coverage: Option<&mut Coverage>) -> Batch {
         let turn = self.planned;
         self.planned += 1;
         lab.next_round();
@@ -73,10 +95,34 @@ impl<'a> Planner<'a> {
             }
             Some(_) => self.fit(lab, CYCLE[turn % CYCLE.len()]),
         };
-        let mut members = self.members(lab, turn);
+        let (slow_above, may_be_slow) = (slow_above(lab), self.may_be_slow(turn));
+        // A server that takes calls in turn must still get through a round in time.
+        let fits = |chosen: &[usize], probe: usize| {
+            let latency = |probe: usize| lab.probes()[probe].latency;
+            let in_turn: Duration = chosen.iter().chain([&probe]).map(|&probe| latency(probe)).sum();
+            let has_room = chosen.iter().all(|&other| latency(other) <= slow_above)
+                || in_turn < self.scenario.timeout.mul_f64(0.7);
+            latency(probe) <= slow_above || (may_be_slow && has_room)
+        };
+        let aimed = coverage
+            .filter(|_| turn >= 2 && turn % 4 != 0)
+            .map(|coverage| coverage.next(self.scenario.batch.min(16), fits))
+            .unwrap_or_default();
+        let mut members = self.members(lab, turn, &aimed, slow_above);
         members.shuffle(&mut lab.rng);
+        let slowest = members
+            .iter()
+            .map(|member| lab.probes()[member.request.probe].latency)
+            .max()
+            .filter(|&latency| latency > slow_above);
+        self.slow_time += slowest.unwrap_or_default();
         match release {
             Release::LastByte => self.paused += LAST_BYTE_PAUSE + Duration::from_millis(1),
+            Release::Stagger if slowest.is_some() => {
+                // The slow calls go first, and the quick ones fall all through them.
+                members.sort_by_key(|member| lab.probes()[member.request.probe].latency <= slow_above);
+                spread(&mut members, slowest.unwrap_or_default().mul_f64(0.8));
+            }
             Release::Stagger => self.paused = self.stagger(lab, &mut members) + self.paused,
             Release::Barrier | Release::Serial => {}
         }
@@ -88,26 +134,48 @@ impl<'a> Planner<'a> {
         let quickest =
             members.iter().map(|member| lab.probes()[member.request.probe].latency).min().unwrap_or_default();
         let span = quickest.mul_f64(self.timing.random_range(0.1..0.7)).max(Duration::from_millis(1));
-        let gaps = members.len().max(2) as u32 - 1;
-        members.iter_mut().zip(0..).for_each(|(member, place)| member.after = span * place / gaps);
+        spread(members, span);
         span + Duration::from_millis(1)
+    }
+
+    fn may_be_slow(&self, turn: usize) -> bool {
+        let quick_rounds = self.scenario.rounds.map_or(QUICK_ROUNDS, |rounds| QUICK_ROUNDS.min(rounds as usize / 3));
+        turn >= quick_rounds && !self.avoids_slow_tools
+    }
+
+    /// The probes for a round that aims at no pair. Slow tools get a third of the time, and calls that miss or fail a
+    /// quarter of the rounds.
+    fn eligible(&self, lab: &Lab, turn: usize, slow_above: Duration) -> Vec<usize> {
+        let has_time = self.may_be_slow(turn) && 3 * self.slow_time < self.started.elapsed();
+        let only_real = turn / 2 % 4 != 3 && lab.probes().iter().any(|probe| probe.reach == Reach::Real);
+        let (slow, mut quick): (Vec<usize>, Vec<usize>) = (0..lab.probes().len())
+            .filter(|&probe| !only_real || lab.probes()[probe].reach == Reach::Real)
+            .partition(|&probe| lab.probes()[probe].latency > slow_above);
+        let is_affordable = |probe: &usize| {
+            lab.probes()[*probe].latency * (self.scenario.batch as u32) < self.scenario.timeout.mul_f64(0.7)
+        };
+        quick.extend(slow.into_iter().filter(|probe| has_time && is_affordable(probe)));
+        quick
     }
 
     /// Rounds alternate between one tool and all of them, and between the pool and never-seen arguments,
     /// since a cache hides a race from arguments that it has seen.
-    fn members(&mut self, lab: &mut Lab, turn: usize) -> Vec<Member> {
-        let count = lab.probes().len();
-        let mut order: Vec<usize> = (0..count).collect();
+    fn members(&mut self, lab: &mut Lab, turn: usize, aimed: &[usize], slow_above: Duration) -> Vec<Member> {
+        let mut order = self.eligible(lab, turn, slow_above);
+        order.retain(|&probe| aimed.is_empty() || lab.probes()[probe].latency <= slow_above);
+        let count = order.len();
+        // Counted among the rounds that have the same probes to choose from, so that each gets its turn.
+        let nth = if turn / 2 % 4 == 3 { count - 1 - turn / 8 % count } else { turn / 2 - turn / 8 };
+        let focus = (turn % 2 == 1 && aimed.is_empty()).then(|| order[nth % count]);
         order.shuffle(&mut lab.rng);
-        let focus = (turn % 2 == 1).then_some(turn / 2 % count);
         // With many tools, one of each would seldom let two calls of the same tool meet.
         let callers = self.scenario.batch / lab.identities;
         let calls_of_each = if turn % 4 == 2 && callers >= 4 && 2 * count > callers { 2 } else { 1 };
         let never_seen = lab.rng.random_range(0..5);
         // Identities that ask the same new question show a cache that ignores who asks.
-        let twins = lab.identities > 1 && lab.rng.random_bool(0.35);
-        let mut unused: Vec<Vec<Arc<Request>>> = Vec::with_capacity(count);
-        for probe in 0..count {
+        let twins = lab.identities > 1 && aimed.is_empty() && lab.rng.random_bool(0.35);
+        let mut unused: Vec<Vec<Arc<Request>>> = Vec::with_capacity(lab.probes().len());
+        for probe in 0..lab.probes().len() {
             unused.push(lab.probes()[probe].profile.pool.iter().map(|entry| Arc::clone(&entry.request)).collect());
             unused[probe].shuffle(&mut lab.rng);
         }
@@ -138,10 +206,23 @@ impl<'a> Planner<'a> {
                     None => has_pooled.map(|place| unused[index].swap_remove(place)),
                 }
             };
-            let drawn = in_order().filter(focused).chain(in_order()).filter(usable).find_map(draw);
+            // A tool with one input meets itself on that, which can still show errors and hangs.
+            let wanted = aimed.get(caller).copied().or(focus.filter(|_| step == 1)).filter(usable);
+            let drawn = match wanted {
+                Some(wanted) => (0..oracle.probes.len())
+                    .filter(|probe| {
+                        *probe == wanted
+                            || (oracle.probes[*probe].is_same_tool(&oracle.probes[wanted])
+                                && oracle.probes[*probe].reach == oracle.probes[wanted].reach)
+                    })
+                    .filter(usable)
+                    .find_map(draw),
+                None => in_order().filter(focused).chain(in_order()).filter(usable).find_map(draw),
+            };
             // With every distinct call already in the round, some are repeated.
-            let request =
-                drawn.unwrap_or_else(|| lab.judgeable(in_order().find(usable).unwrap_or(0), identity, step / count));
+            let request = drawn.unwrap_or_else(|| {
+                lab.judgeable(wanted.or(in_order().find(usable)).unwrap_or(0), identity, step / count)
+            });
             members.push(Member { caller, request, after: Duration::ZERO });
         }
         members
@@ -181,4 +262,16 @@ impl<'a> Planner<'a> {
         }
         Batch { sessions: self.sessions, ids: replay.ids, release: replay.release, idle: Some(members.len()), members }
     }
+}
+
+/// The latency above which a tool would hold up the others.
+pub fn slow_above(lab: &Lab) -> Duration {
+    let is_real_tool = |probe: &&Probe| probe.reach == Reach::Real && probe.operation.method == Method::CallTool;
+    let quickest = lab.probes().iter().filter(is_real_tool).map(|probe| probe.latency).min();
+    quickest.map_or(Duration::MAX, |quickest| SLOW.0.max(quickest * SLOW.1))
+}
+
+fn spread(members: &mut [Member], span: Duration) {
+    let gaps = members.len().max(2) as u32 - 1;
+    members.iter_mut().zip(0..).for_each(|(member, place)| member.after = span * place / gaps);
 }

@@ -5,6 +5,7 @@ use std::time::Duration;
 
 use super::NAME;
 use super::controls::{ControlTest, unproven};
+use super::coverage::Coverage;
 use crate::checks::Context;
 use crate::diagnose::{Batch, Lead, Observed, Occasion, Witness};
 use crate::discover::Lab;
@@ -20,6 +21,7 @@ const MOST_WASTED: u64 = 40;
 
 pub struct Score<'a> {
     pub observed: &'a mut Observed,
+    pub coverage: &'a mut Coverage,
     /// Rounds in a row with nothing to weigh.
     pub quiet_rounds: u64,
     index: usize,
@@ -37,10 +39,24 @@ struct Pending {
 }
 
 impl<'a> Score<'a> {
-    pub fn new(context: &mut Context<'_>, lab: &Lab, sessions: Sessions, observed: &'a mut Observed) -> Self {
+    pub fn new(
+        context: &mut Context<'_>,
+        lab: &Lab,
+        sessions: Sessions,
+        observed: &'a mut Observed,
+        coverage: &'a mut Coverage,
+    ) -> Self {
         context.current.layouts.push(Layout::new(sessions, lab.server().revision));
         let index = context.current.layouts.len() - 1;
-        Self { observed, quiet_rounds: 0, index, controls: ControlTest::new(), pending: BTreeMap::new(), wasted: 0 }
+        Self {
+            observed,
+            coverage,
+            quiet_rounds: 0,
+            index,
+            controls: ControlTest::new(),
+            pending: BTreeMap::new(),
+            wasted: 0,
+        }
     }
 
     pub fn layout<'r>(&self, context: &'r Context<'_>) -> &'r Layout {
@@ -105,6 +121,8 @@ impl<'a> Score<'a> {
             layout.schedule(batch.ids, batch.release).count(crossed);
             layout.failed_rounds += u64::from(!faults.is_empty());
             context.current.calls += judgement.judged;
+            context.current.count_overlap(round, judgement.answered.iter().copied());
+            self.coverage.add(round, &judgement.answered);
             context.current.latencies.add_overlapped(round);
         }
         for (place, fault) in faults.iter().enumerate() {
@@ -281,7 +299,7 @@ fn why_wasted(round: &Round, judgement: &Judgement) -> InconclusiveReason {
                 "the answers were all alike or all errors, so a crossing could not have been seen: {}",
                 shorten(&round.exchanges[0].reply.outcome.describe(), 120)
             ),
-            "give calls with different answers: --call 'NAME={...}' once for each, or with {{marker}} in a string",
+            "let it make two calls that get different answers, each with real data",
         ),
     }
 }

@@ -32,6 +32,8 @@ pub struct Generator {
     validator: Option<Schema>,
     /// The arguments for `STAND_IN`, if only the marker ever differs. Filling that in is several times quicker.
     template: Option<Value>,
+    /// Whether a longer marker fits wherever the usual one does.
+    stretches: bool,
 }
 
 struct Filler<'a> {
@@ -44,8 +46,16 @@ struct Filler<'a> {
 impl Generator {
     pub fn new(schema: &Value, style: Style) -> Self {
         let (patterns, validator) = (Patterns::of(schema), Schema::new(schema).ok());
-        let generator = Self { schema: schema.clone(), style, patterns, validator, template: None };
-        Self { template: generator.template(), ..generator }
+        let generator = Self { schema: schema.clone(), style, patterns, validator, template: None, stretches: false };
+        let with = |marker: &str| generator.generate(&mut SmallRng::seed_from_u64(0), marker);
+        let longer = STAND_IN.repeat(2);
+        let stretches =
+            generator.patterns.is_empty() && with(&longer) == json::replace(&with(STAND_IN), STAND_IN, &longer);
+        Self { template: generator.template(), stretches, ..generator }
+    }
+
+    pub fn takes_longer_markers(&self) -> bool {
+        self.stretches
     }
 
     fn template(&self) -> Option<Value> {
@@ -58,7 +68,7 @@ impl Generator {
     /// Arguments whose free strings hold `marker`. Rules that cannot be followed directly are met by trying again;
     /// if that fails the last try is returned, and the server has the last word.
     pub fn generate(&self, rng: &mut SmallRng, marker: &str) -> Value {
-        if let Some(template) = self.template.as_ref().filter(|_| marker.len() == STAND_IN.len()) {
+        if let Some(template) = self.template.as_ref().filter(|_| self.stretches || marker.len() == STAND_IN.len()) {
             return json::replace(template, STAND_IN, marker);
         }
         let mut arguments = Value::Null;
@@ -213,7 +223,7 @@ fn examples(schema: &Value) -> Vec<Value> {
             examples.extend(quoted.filter(|text| (1..80).contains(&text.len())).map(Value::from));
         }
     }
-    examples.retain(|example| !example.to_string().contains("://"));
+    examples.retain(|example| !crate::address::is_address(&example.to_string(), &[]));
     examples
 }
 

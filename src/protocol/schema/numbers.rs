@@ -3,7 +3,7 @@
 use rand::prelude::*;
 use serde_json::Value;
 
-use super::strings::words;
+use crate::text::words;
 
 pub fn number(schema: &Value, name: &str, whole: bool, rng: &mut SmallRng) -> Value {
     let bound = |inclusive: &str, exclusive: &str| schema[exclusive].as_f64().or(schema[inclusive].as_f64());

@@ -7,6 +7,7 @@ use regex_syntax::hir::{Class, ClassUnicode, ClassUnicodeRange, Hir, HirKind, Re
 use serde_json::{Value, json};
 
 use super::validate::Schema;
+use crate::text::words;
 
 const LONGEST: u64 = 4096;
 const MOST_PATTERNS: usize = 200;
@@ -51,23 +52,6 @@ pub fn string(schema: &Value, name: &str, marker: &str, patterns: &Patterns, rng
     let made =
         maker.iter().flat_map(|maker| std::iter::repeat_n(maker, 40)).map(|maker| rng.sample::<String, _>(maker));
     marked.into_iter().chain(made).find(fits).unwrap_or(text)
-}
-
-/// A name's words in lower case, whether it is written in snake case or camel case.
-pub fn words(name: &str) -> Vec<String> {
-    let (mut words, mut after_lower) = (vec![String::new()], false);
-    for character in name.chars() {
-        if !character.is_alphanumeric() || (character.is_uppercase() && after_lower) {
-            words.push(String::new());
-        }
-        after_lower = character.is_lowercase();
-        words
-            .last_mut()
-            .into_iter()
-            .filter(|_| character.is_alphanumeric())
-            .for_each(|word| word.push(character.to_ascii_lowercase()));
-    }
-    words
 }
 
 fn implied_format(name: &str) -> Option<&'static str> {

@@ -1,0 +1,143 @@
+//! What to do next: whole commands, which name no tool that may write and ask for nothing that was already given.
+
+use serde_json::json;
+
+use super::choose::Unfit;
+use super::safety::Class;
+use super::standing::{Calibrated, Standing};
+use crate::model::{Advice, InconclusiveReason, ReasonKind};
+use crate::protocol::{Generator, Method, Style};
+use crate::scenario::Scenario;
+use crate::text::{shell_line, some_of};
+
+/// The command that asked for this run, with these words added and without `--dry-run`.
+pub fn command_with(scenario: &Scenario, added: &[&str]) -> String {
+    let target = &scenario.target;
+    let command =
+        target.command.iter().flat_map(|command| ["--".to_owned()].into_iter().chain(command.words.iter().cloned()));
+    let plain: Vec<String> = ["run".to_owned()].into_iter().chain(target.urls.iter().cloned()).chain(command).collect();
+    let words = if scenario.invocation.is_empty() { &plain } else { &scenario.invocation };
+    let (flags, command) = words.split_at(words.iter().position(|word| word == "--").unwrap_or(words.len()));
+    let flags = flags.iter().map(String::as_str).filter(|flag| *flag != "--dry-run").chain(added.iter().copied());
+    // Quoting could split a credential, so that it would no longer be recognised.
+    let secrets = scenario.secrets();
+    let words = ["mcp-crosstalk"].into_iter().chain(flags).chain(command.iter().map(String::as_str));
+    shell_line(&words.map(|word| secrets.redact(word)).collect::<Vec<_>>())
+}
+
+/// What would let more tools do real work, the most rewarding first.
+pub fn to_reach_more(scenario: &Scenario, all: &[Calibrated<'_>]) -> Vec<Advice> {
+    let tools = || all.iter().filter(|one| one.candidate.method == Method::CallTool);
+    let lacks_arguments =
+        |one: &&Calibrated<'_>| matches!(one.standing, Standing::Misses | Standing::Errors) && one.first.is_none();
+    let has_room = |one: &&Calibrated<'_>| {
+        matches!(one.standing, Standing::OneInput)
+            && one.candidate.definition["inputSchema"]["required"].get(0).is_some()
+    };
+    let was_left_out = |one: &&Calibrated<'_>| matches!(one.standing, Standing::Slow(_) | Standing::OutOfTime);
+    let needy = [
+        tools().find(|one| one.first.is_some()),
+        tools().find(lacks_arguments),
+        tools().find(has_room),
+        tools().find(was_left_out),
+    ];
+    allow_reads(scenario, all)
+        .into_iter()
+        .chain(needy.into_iter().flatten().map(|one| next_for(scenario, one)))
+        .collect()
+}
+
+/// The most useful thing to say when nothing could earn a pass.
+pub fn why_untestable(scenario: &Scenario, all: &[Calibrated<'_>]) -> InconclusiveReason {
+    let rank = |one: &&Calibrated<'_>| match one.standing {
+        _ if one.candidate.method != Method::CallTool && !one.candidate.named => 6,
+        Standing::Broken(_) => 0,
+        _ if one.first.is_some() => 1,
+        Standing::Unfit(Unfit::NotAllowed(_) | Unfit::NotNamed | Unfit::Skipped) => 5,
+        Standing::OneInput if one.candidate.named => 3,
+        Standing::Alike { .. } | Standing::OneInput => 4,
+        _ => 2,
+    };
+    let Some(one) = all.iter().min_by_key(rank) else {
+        return ReasonKind::NoUsableTool
+            .because("the server offers no tools", "check its configuration and credentials");
+    };
+    let widen = allow_reads(scenario, all).filter(|_| rank(&one) > 1);
+    if rank(&one) != 5 {
+        let reason = why_unusable(scenario, one);
+        return widen.map_or(reason.clone(), |widen| reason.kind.advising(reason.what, widen));
+    }
+    let what = if scenario.allow.is_some() {
+        "no tool that only reads is left to call"
+    } else {
+        "no tool that is marked read-only is left to call"
+    };
+    let look = Advice::new(
+        "see why each is left alone; --tool calls one thousands of times, so name none that does harm",
+        command_with(scenario, &["--dry-run"]),
+    );
+    ReasonKind::NoUsableTool.advising(format!("{what}, and no other is called unasked"), widen.unwrap_or(look))
+}
+
+pub fn why_unusable(scenario: &Scenario, one: &Calibrated<'_>) -> InconclusiveReason {
+    ReasonKind::NoUsableTool
+        .advising(format!("{} could not be tested: {}", one.candidate.name, one.describe()), next_for(scenario, one))
+}
+
+fn allow_reads(scenario: &Scenario, all: &[Calibrated<'_>]) -> Option<Advice> {
+    let seem_to_read =
+        all.iter().filter(|one| matches!(one.standing, Standing::Unfit(Unfit::NotAllowed(Class::SeemsToRead(_)))));
+    let names: Vec<&str> = seem_to_read.map(|one| one.candidate.name.as_str()).collect();
+    let command = command_with(scenario, &["--allow", "reads"]);
+    (!names.is_empty()).then(|| Advice::new(format!("add --allow reads, which calls {}", some_of(&names, 2)), command))
+}
+
+fn next_for(scenario: &Scenario, one: &Calibrated<'_>) -> Advice {
+    let (candidate, name) = (one.candidate, &one.candidate.name);
+    let (is_given, is_nameable) =
+        (candidate.has_given_arguments(), candidate.class.reads() && candidate.method == Method::CallTool);
+    let generator = Generator::new(&candidate.definition["inputSchema"], Style::Required);
+    let example = |value: &str| generator.generate(&mut rand::SeedableRng::seed_from_u64(value.len() as u64), value);
+    let (call, takes_arguments) = (|value: &str| format!("{name}={}", example(value)), example("") != json!({}));
+    let (run, say) = (
+        |what: String, added: &[&str]| Advice::new(what, command_with(scenario, added)),
+        |what: &str| Advice::new(what, None),
+    );
+    let timeout = format!("{}s", (scenario.timeout * 6).as_secs().max(10));
+    match (&one.standing, &one.first) {
+        (_, Some((tool, arguments))) if scenario.setup.iter().all(|step| step.name != *tool) => run(
+            format!("call {tool} first, as {name} asks, if that is harmless"),
+            &["--setup", &format!("{tool}={arguments}")],
+        ),
+        (_, Some((tool, _))) => {
+            say(&format!("check that what {tool} sets lasts for the session, since {name} still asks for it"))
+        }
+        (Standing::Slow(_), _) if scenario.invocation.iter().any(|word| word.starts_with("--timeout")) => {
+            say(&format!("raise --timeout to {timeout}"))
+        }
+        (Standing::Slow(_), _) => run("raise --timeout".into(), &["--timeout", &timeout]),
+        (Standing::OutOfTime, _) if is_nameable => run(format!("test {name} by itself"), &["--tool", name]),
+        (Standing::Broken(_) | Standing::Unfit(_) | Standing::OutOfTime, _) => say("fix that in the server"),
+        (Standing::Misses | Standing::Errors, _) if is_given => {
+            say("correct the arguments that were given, going by the server's answer")
+        }
+        (Standing::Misses | Standing::Errors, _) if !takes_arguments && is_nameable => {
+            say(&format!("give the server data for {name} to show"))
+        }
+        (Standing::Alike { is_steady: false }, _) => say("test a tool whose answer depends only on its input"),
+        _ if !takes_arguments => say("let a second tool be called beside it, since it has no second input"),
+        (Standing::OneInput, _) if is_given && is_nameable => {
+            run(format!("give {name} a second input, in place of OTHER"), &["--call", &call("OTHER")])
+        }
+        _ if is_given => say("give it a second input that gets a different answer"),
+        _ if !is_nameable => say("give it two inputs that work and get different answers, with --call"),
+        (Standing::OneInput, _) if let Some((first, _)) = &one.example => run(
+            format!("give {name} a second input, in place of OTHER"),
+            &["--call", &format!("{name}={first}"), "--call", &call("OTHER")],
+        ),
+        _ => run(
+            format!("give {name} two real inputs, in place of FIRST and SECOND"),
+            &["--call", &call("FIRST"), "--call", &call("SECOND")],
+        ),
+    }
+}

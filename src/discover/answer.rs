@@ -1,0 +1,275 @@
+//! Tells an answer that did work from one that found nothing. Its shape is what experiments compare; words and
+//! emptiness only ever count against it.
+
+use std::collections::{BTreeSet, VecDeque};
+use std::sync::LazyLock;
+
+use regex::Regex;
+use serde_json::{Value, json};
+
+use crate::json;
+use crate::model::{Outcome, Reach};
+use crate::protocol::texts;
+use crate::text::{is_one_of, shorten, word_among};
+
+/// JSON inside text inside JSON is unpacked this many times.
+const MOST_UNPACKING: usize = 3;
+const MOST_LEAVES: usize = 2000;
+/// Keys that say how a call went, and may be empty or differ whatever was found.
+const BOOKKEEPING: &str =
+    "error errors warning warnings cursor next prev previous meta metadata took elapsed duration latency ms
+    time timestamp request trace offset more truncated";
+/// Keys under which a server says that it found nothing.
+const MESSAGES: &str = "message msg error status result detail reason text content note output";
+
+static NOT_FOUND: LazyLock<Regex> = LazyLock::new(|| {
+    Regex::new(concat!(
+        r"(?i)not[ _]?found|no such|(does ?n.?t|does not|do not) exist|(could ?n.?t|could not|cannot|can.t|unable to) find|^\W*(none|null|nil)\W*$",
+        r"|\bno (\S+ ){0,4}(found|available|exists?|match\w*|results?|installed|defined)\b|^\W*(no \w+( \w+)?\W*$|nothing\b|0 (results|matches)|found 0\b|unknown \w+)",
+        r"|\bis empty|\(0\):?$|nicht gefunden|introuvable|non trouv|no encontrad|no existe|não encontrad|non trovat|niet gevonden|не найден|未找到|不存在|見つかりません|찾을 수 없",
+    ))
+    .unwrap()
+});
+static FAILED: LazyLock<Regex> = LazyLock::new(|| {
+    Regex::new(r"(?i)^\W*((\w+ ){0,2}\w*error\b|failed\b|(\w+ ){1,3}failed\b|you (need to|must) |invalid \w+\W*(:|$)|access denied|permission denied|exception\b|traceback\b)|\bcall \S+ first\b|\bnot (available|supported|configured|initiali[sz]ed)\b").unwrap()
+});
+
+/// What one answer says, apart from repeating its arguments.
+#[derive(Clone, Debug)]
+pub struct Answer {
+    /// Its structured content or its text, with JSON in text unpacked.
+    pub content: Value,
+    /// `Real` unless it is an error, says that it is one or that nothing was found, or is empty.
+    pub reach: Reach,
+    /// The kinds of value at each place, and the first words of each text.
+    shape: BTreeSet<String>,
+    arguments: Value,
+    /// Whether something in it is null or empty, and no list has an item.
+    pub has_gap: bool,
+    /// Its values, but for bookkeeping.
+    residue: BTreeSet<String>,
+}
+
+impl Answer {
+    /// None unless the server answered.
+    pub fn of(outcome: &Outcome, arguments: &Value) -> Option<Self> {
+        let response = outcome.answer()?;
+        let content = response.get("result").map_or_else(|| response["error"]["message"].clone(), content_of);
+        let answer = Self::new(unwrapped(content), arguments);
+        Some(if outcome.success().is_some() { answer } else { Self { reach: Reach::Error, ..answer } })
+    }
+
+    fn new(content: Value, arguments: &Value) -> Self {
+        let echoes: Vec<String> = leaves(arguments).into_iter().map(|(_, value)| plain(value)).collect();
+        let without_echoes = |text: String| {
+            echoes.iter().filter(|echo| echo.len() >= 3).fold(text, |text, echo| text.replace(echo, "_"))
+        };
+        let (mut shape, mut residue, mut said) = (BTreeSet::new(), BTreeSet::new(), Reach::Real);
+        let (mut has_empty, mut has_items, mut has_anything) = (false, false, false);
+        for (path, value) in leaves(&content) {
+            let key = path.last().copied().unwrap_or_default();
+            let (text, place) = (without_echoes(plain(value)), without_echoes(path.join("/")));
+            said = said.min(says(&path, value, &text));
+            let is_empty = value.is_null() || ["", "[]", "{}", "none", "None"].contains(&text.trim());
+            has_anything |= !is_empty;
+            has_items |= !is_empty && path.contains(&"*") && !echoes.contains(&plain(value));
+            if word_among(key, BOOKKEEPING).is_some() || echoes.contains(&plain(value)) {
+                continue;
+            }
+            has_empty |= is_empty;
+            shape.insert(format!("{place} {}", if is_empty { "empty".into() } else { kind_of(value, &text) }));
+            residue.insert(format!("{place} {text}"));
+        }
+        let reach = if has_anything { said } else { Reach::Miss };
+        Self { content, reach, shape, arguments: arguments.clone(), has_gap: has_empty && !has_items, residue }
+    }
+
+    /// Whether `other` would have had this shape if it had been asked the same. Taking each one's own arguments out is
+    /// not enough, since an ordinary word such as "order" may be in both the argument and the answer.
+    pub fn has_shape_of(&self, other: &Self) -> bool {
+        let pairs = leaves(&other.arguments).into_iter().zip(leaves(&self.arguments));
+        let texts = pairs.filter_map(|((_, theirs), (_, ours))| {
+            theirs.as_str().filter(|theirs| theirs.len() >= 6).zip(ours.as_str())
+        });
+        let as_if_ours =
+            texts.fold(other.content.clone(), |content, (theirs, ours)| json::replace(&content, theirs, ours));
+        self.shape == other.shape || self.shape == Self::new(as_if_ours, &self.arguments).shape
+    }
+
+    /// Whether both are empty in the same way, whatever was asked.
+    pub fn is_as_empty_as(&self, other: &Self) -> bool {
+        self.has_gap && self.residue == other.residue
+    }
+}
+
+/// The best that can be said of a probe's answers. With `is_lookup`, a gap that no input fills is a miss.
+pub fn reach_of(answers: &[Answer], is_lookup: bool) -> Reach {
+    let best = answers.iter().map(|answer| answer.reach).max().unwrap_or(Reach::None);
+    let is_always_empty = is_lookup && answers.iter().all(|answer| answer.is_as_empty_as(&answers[0]));
+    if is_always_empty { best.min(Reach::Miss) } else { best }
+}
+
+fn content_of(result: &Value) -> Value {
+    let mut texts: Vec<Value> = texts(result).map(Value::from).collect();
+    // A picture or a file is content too.
+    let blocks = ["content", "contents"].iter().filter_map(|list| result[list].as_array()).flatten();
+    texts.extend(
+        blocks
+            .filter(|block| block["text"].is_null())
+            .map(|block| json!({"type": block["type"], "uri": block["uri"].as_str().unwrap_or("inline")})),
+    );
+    match result.get("structuredContent").or(result.get("tools")) {
+        Some(structured) => unpack(structured, 0),
+        None if texts.len() == 1 => unpack(&texts[0], 0),
+        None => unpack(&texts.into(), 0),
+    }
+}
+
+/// Without the single field or text block that an SDK puts around a handler's return value.
+fn unwrapped(mut content: Value) -> Value {
+    loop {
+        content = match &mut content {
+            Value::Object(fields) if fields.len() == 1 && fields.keys().all(|key| is_one_of(key, "result content")) => {
+                fields.values_mut().next().map(Value::take).unwrap_or_default()
+            }
+            Value::Array(blocks)
+                if blocks.len() == 1 && blocks[0]["type"] == "text" && blocks[0].get("text").is_some() =>
+            {
+                blocks[0]["text"].take()
+            }
+            _ => return content,
+        };
+    }
+}
+
+fn unpack(value: &Value, depth: usize) -> Value {
+    match value {
+        Value::String(text) if depth < MOST_UNPACKING && text.trim_start().starts_with(['{', '[']) => {
+            serde_json::from_str(text).map_or_else(|_| value.clone(), |json| unpack(&json, depth + 1))
+        }
+        Value::Array(items) => items.iter().map(|item| unpack(item, depth)).collect(),
+        Value::Object(fields) => fields.iter().map(|(name, field)| (name.clone(), unpack(field, depth))).collect(),
+        other => other.clone(),
+    }
+}
+
+/// Each scalar and empty container, level by level, after its keys; `*` stands for any index.
+pub fn leaves(value: &Value) -> Vec<(Vec<&str>, &Value)> {
+    let (mut found, mut unvisited) = (Vec::new(), VecDeque::from([(Vec::new(), value)]));
+    while let Some((path, value)) = unvisited.pop_front().filter(|_| found.len() < MOST_LEAVES) {
+        let below = |step, value| ([path.as_slice(), &[step]].concat(), value);
+        match value {
+            Value::Array(items) if !items.is_empty() => {
+                unvisited.extend(items.iter().take(100).map(|item| below("*", item)))
+            }
+            Value::Object(fields) if !fields.is_empty() => {
+                unvisited.extend(fields.iter().take(200).map(|(name, field)| below(name.as_str(), field)))
+            }
+            _ => found.push((path, value)),
+        }
+    }
+    found
+}
+
+/// A string as it is, and anything else as JSON.
+pub fn plain(value: &Value) -> String {
+    value.as_str().map_or_else(|| value.to_string(), str::to_owned)
+}
+
+/// What a field near the top of an answer says of the whole.
+fn says(path: &[&str], value: &Value, text: &str) -> Reach {
+    let key = path.last().map_or(String::new(), |key| key.to_lowercase());
+    let opening = shorten(text.trim().lines().next().unwrap_or_default(), 160);
+    let is_message = value.is_string() && (path.is_empty() || is_one_of(&key, MESSAGES));
+    let is_set = !(value.is_null() || *value == false || *value == 0 || ["", "[]", "{}"].contains(&text));
+    if path.len() > 2 || path.contains(&"*") {
+        Reach::Real
+    } else if (is_message && NOT_FOUND.is_match(&opening))
+        || (*value == false && path.len() == 1 && is_one_of(&key, "found exists"))
+    {
+        Reach::Miss
+    } else if (is_message && FAILED.is_match(&opening))
+        || (path.contains(&"error") && is_set)
+        || (*value == false && is_one_of(&key, "success ok"))
+    {
+        Reach::Error
+    } else {
+        Reach::Real
+    }
+}
+
+fn kind_of(value: &Value, text: &str) -> String {
+    if is_one_of(text, "0 0.0 false False") {
+        return "zero".into();
+    }
+    if !value.is_string() || !text.contains(char::is_whitespace) {
+        return "value".into();
+    }
+    let is_word = |word: &&str| !word.contains(|character: char| character.is_ascii_digit() || character == '_');
+    let opening: Vec<&str> = text.split_whitespace().take(8).filter(is_word).collect();
+    format!("{}, {} lines", opening.join(" "), text.trim().lines().count().min(2))
+}
+
+#[cfg(test)]
+mod tests {
+    use proptest::prelude::*;
+
+    use super::*;
+
+    fn said(text: &str, asked: &str) -> Answer {
+        let result = json!({"result": {"content": [{"type": "text", "text": text.replace('$', asked)}]}});
+        Answer::of(&Outcome::Answered(result), &json!({"id": asked})).unwrap()
+    }
+
+    fn reach(text: &str) -> Reach {
+        reach_of(&[said(text, "xt0001"), said(&text.replace('%', "7"), "xt0002")], true)
+    }
+
+    #[test]
+    fn finding_nothing_is_a_miss_however_it_is_said() {
+        for text in [
+            "Record $ does not exist",
+            "No matches found",
+            "Kunde $ nicht gefunden",
+            "[]",
+            "",
+            r#"{"id": "$", "order": null}"#,
+            r#"{"query": "$", "hits": [], "page": 1, "took_ms": "%"}"#,
+            r#"{"found": false, "id": "$"}"#,
+        ] {
+            assert_eq!(reach(text), Reach::Miss, "{text}");
+        }
+        for text in [
+            "Error: bad key $",
+            "Database error: near $",
+            r#"{"success": false, "sql": "$"}"#,
+            r#"{"error": {"code": 7}}"#,
+        ] {
+            assert_eq!(reach(text), Reach::Error, "{text}");
+        }
+    }
+
+    #[test]
+    fn an_echo_a_calculation_and_a_list_are_real() {
+        for text in [
+            "Hello, $",
+            r#"{"text": "$", "error": null}"#,
+            r#"{"lat": "4%", "street": null}"#,
+            r#"{"logs": [{"message": "not found"}], "tags": []}"#,
+        ] {
+            assert_eq!(reach(text), Reach::Real, "{text}");
+        }
+    }
+
+    proptest! {
+        #![proptest_config(crate::seeded_cases())]
+
+        #[test]
+        fn a_miss_has_one_shape_whatever_it_repeats_and_a_hit_another(a in "[a-z]{2}[0-9]{4}", b in "[A-Z]{9}", count in 1..999) {
+            for (miss, hit) in [("?? $ at 12:00", "?? $ is in stock"), (r#"{"id": "$", "n": 0}"#, &format!(r#"{{"id": "$", "n": {count}}}"#))] {
+                prop_assert!(said(miss, &b).has_shape_of(&said(miss, &a)) && said(miss, "at").has_shape_of(&said(miss, &a)));
+                prop_assert!(!said(hit, &b).has_shape_of(&said(miss, &a)));
+            }
+        }
+    }
+}

@@ -1,0 +1,529 @@
+//! Finds arguments with which each reading tool does real work: calls that need none come first, their answers give
+//! values, and an experiment tells a hit from a miss.
+
+use std::collections::BTreeMap;
+use std::sync::Arc;
+use std::time::Duration;
+
+use foldhash::HashSet;
+use rand::prelude::*;
+use serde_json::Value;
+use tokio::time::Instant;
+
+use super::answer::{Answer, plain, reach_of};
+use super::harvest::{Stock, secrets_of};
+use super::parameter::{Guess, Parameter, Proven, Takes};
+use super::safety::{Class, is_writing_parameter};
+use super::sample::Unusable;
+use super::withheld::{is_confidential, names_a_secret};
+use super::{Candidate, Lab};
+use crate::json;
+use crate::judge::{Probe, Source};
+use crate::model::{MARKER_LENGTH, Outcome, PLACEHOLDER, Purpose, Reach, Request, has_placeholder};
+use crate::progress::Progress;
+use crate::protocol::{Generator, Schema, Style};
+use crate::scenario::Scenario;
+use crate::secrets::Secrets;
+use crate::text::{count, word_among};
+
+/// Each pass tries what the one before unlocked.
+const PASSES: usize = 3;
+const TRIES_FOR_A_HIT: usize = 24;
+const TRIES_FOR_AN_OPTION: usize = 5;
+const TRIES_FOR_MORE: usize = 20;
+const MOST_HITS: usize = 8;
+/// The first call may fail only because it is the first.
+const MADE_UP_TRIES: usize = 3;
+/// Once one tool has run out the whole timeout, others get this long, so that a few that hang cannot use up the run.
+const SHORT_TIMEOUT: Duration = Duration::from_secs(3);
+/// Thousands of answers larger than this would take too long.
+const LARGEST_ANSWER: usize = 1 << 20;
+
+/// What trying a tool showed.
+#[derive(Clone, Default)]
+pub struct Explored {
+    /// Arguments that did real work, perhaps with the marker's placeholder.
+    pub hits: Vec<Value>,
+    /// The best that made-up arguments did, and the first of the candidate's attempts that did so.
+    pub made_up: Reach,
+    pub attempt: usize,
+    /// The best call so far, and how it ended.
+    pub example: Option<(Value, Outcome)>,
+    pub latency: Duration,
+    /// How a call that got no answer ended.
+    pub unusable: Option<Unusable>,
+    /// Likely arguments for the tool that its errors say to call first.
+    pub first: Option<(String, Value)>,
+}
+
+pub struct Explorer<'a> {
+    lab: &'a mut Lab,
+    identity: usize,
+    pub stock: Stock,
+    proven: Vec<Proven>,
+    timeout: Duration,
+    secrets: Secrets,
+}
+
+/// The search for one tool's arguments.
+struct Search<'a> {
+    candidate: &'a Candidate,
+    probe: &'a Probe,
+    tool: &'a Value,
+    schema: Option<Schema>,
+    parameters: Vec<Parameter>,
+    /// Made-up arguments, into which guesses are put.
+    base: Value,
+    /// Answers to made-up values.
+    misses: Vec<Answer>,
+    tried: HashSet<String>,
+    /// The size of the stock when it last searched; None before its first call.
+    searched_at: Option<usize>,
+    /// When this turn must end.
+    deadline: Instant,
+    explored: Explored,
+}
+
+impl<'a> Explorer<'a> {
+    pub fn new(scenario: &Scenario, lab: &'a mut Lab, identity: usize, secrets: &Secrets) -> Self {
+        let stock = Stock::new(scenario, &lab.catalog, lab.oracle.markers, secrets.clone());
+        Self { lab, identity, stock, proven: Vec::new(), timeout: scenario.timeout, secrets: secrets.clone() }
+    }
+
+    /// Explores the candidates for about `budget`. Those that it had no time for are missing from the result.
+    pub async fn run(
+        &mut self,
+        candidates: &[&Candidate],
+        budget: Duration,
+        progress: &Progress,
+    ) -> BTreeMap<String, Explored> {
+        let mut searches: Vec<Search<'_>> =
+            candidates.iter().filter_map(|candidate| self.search_for(candidate)).collect();
+        searches.sort_by_key(|search| search.required().len());
+        let (started, all) = (Instant::now(), searches.len());
+        for pass in 0..PASSES {
+            for (done, search) in searches.iter_mut().enumerate() {
+                let left = budget.saturating_sub(started.elapsed());
+                // Every tool gets its first call, unless that alone takes far too long.
+                let has_time = if pass == 0 { started.elapsed() < 3 * budget } else { !left.is_zero() };
+                if !has_time || search.searched_at == Some(self.stock.size()) || search.explored.hits.len() > 1 {
+                    continue;
+                }
+                progress.stage(format!(
+                    "finding arguments for {}; {} left",
+                    search.candidate.name,
+                    count(all - done - 1, "tool")
+                ));
+                progress.advance_to(done as f64 / all as f64);
+                if pass == 0 {
+                    self.try_made_up(search).await;
+                }
+                (search.searched_at, search.deadline) =
+                    (Some(self.stock.size()), Instant::now() + left / (all - done + 1) as u32);
+                if search.explored.made_up != Reach::None {
+                    self.search(search, pass).await;
+                }
+            }
+        }
+        self.lab.close_sessions().await;
+        searches
+            .into_iter()
+            .filter(|search| search.searched_at.is_some())
+            .map(|search| (search.candidate.name.clone(), self.conclude(search)))
+            .collect()
+    }
+
+    fn conclude(&mut self, search: Search<'_>) -> Explored {
+        let needs_no_arguments = search.required().is_empty();
+        let mut explored = search.explored;
+        if !explored.hits.is_empty() && explored.made_up == Reach::Real {
+            // Either the made-up call was one more real input, or the hits have shown it to be a miss.
+            explored.hits.extend(needs_no_arguments.then_some(search.base));
+            explored.made_up = if needs_no_arguments { Reach::None } else { Reach::Miss };
+        }
+        if let Some((_, outcome)) =
+            explored.example.as_ref().filter(|_| explored.hits.is_empty() && explored.made_up < Reach::Real)
+        {
+            explored.first = self.to_call_first(&search.candidate.name, &outcome.describe());
+        }
+        explored
+    }
+
+    /// The tool that an error says to call first, with likely arguments. It is only ever proposed.
+    fn to_call_first(&mut self, failing: &str, error: &str) -> Option<(String, Value)> {
+        let words: Vec<&str> =
+            error.split(|character: char| !character.is_alphanumeric() && !"_-".contains(character)).collect();
+        word_among(error, "first before use call run")?;
+        let is_asked_for = |tool: &&Value| {
+            let is_harmless =
+                !matches!(Class::of(tool), Class::Acts(_)) && tool["annotations"]["destructiveHint"] != true;
+            let is_choice = |name: &str| {
+                word_among(name, "set select use choose switch open load connect activate init initialize login")
+                    .is_some()
+            };
+            tool["name"]
+                .as_str()
+                .is_some_and(|name| name != failing && words.contains(&name) && is_choice(name) && is_harmless)
+        };
+        let tool = self.lab.catalog.tools.iter().find(is_asked_for)?;
+        let mut arguments = Generator::new(&tool["inputSchema"], Style::Required).generate(&mut self.lab.rng, "VALUE");
+        for parameter in Parameter::all_of(tool, &self.stock).iter().filter(|parameter| parameter.is_required) {
+            let guesses = parameter.guesses(&self.stock, &self.proven, None);
+            if let Some(guess) = guesses.iter().find(|guess| guess.score >= 40 && !has_placeholder(&guess.value)) {
+                arguments[&parameter.name] = parameter.holding(&guess.value);
+            }
+        }
+        Some((tool["name"].as_str()?.to_owned(), arguments))
+    }
+
+    fn search_for<'c>(&mut self, candidate: &'c Candidate) -> Option<Search<'c>> {
+        let (tool, probe) = (&candidate.definition, candidate.attempts.as_ref().ok()?.first()?.first()?);
+        let (markers, marker) = (self.lab.oracle.markers, self.lab.next_marker());
+        let base = json::replace(
+            &probe.source.arguments(&markers.text(marker), &mut self.lab.rng),
+            &markers.text(marker),
+            PLACEHOLDER,
+        );
+        let mut parameters = Parameter::all_of(tool, &self.stock);
+        parameters.retain(|parameter| {
+            !names_a_secret(&parameter.name) && (parameter.is_required || !is_writing_parameter(&parameter.name))
+        });
+        let (misses, tried, explored) = Default::default();
+        Some(Search {
+            candidate,
+            probe,
+            tool,
+            schema: Schema::new(&tool["inputSchema"]).ok(),
+            parameters,
+            base,
+            misses,
+            tried,
+            searched_at: None,
+            deadline: Instant::now(),
+            explored,
+        })
+    }
+
+    /// Tries each style of generated arguments until one does real work.
+    async fn try_made_up(&mut self, search: &mut Search<'_>) {
+        let (candidate, mut best) = (search.candidate, None);
+        for (place, attempt) in candidate.attempts.iter().flatten().enumerate() {
+            let mut answers: Vec<Answer> = Vec::new();
+            for _ in 0..MADE_UP_TRIES {
+                let marker = (self.lab.oracle.markers, self.lab.next_marker());
+                let request = attempt[0].request(0, self.identity, marker, &mut self.lab.rng);
+                let (answer, outcome) = self.call(search, &request).await;
+                let reach = answer.as_ref().map_or(
+                    if matches!(outcome, Outcome::Status(..)) { Reach::Error } else { Reach::None },
+                    |answer| answer.reach,
+                );
+                answer.iter().for_each(|answer| self.harvest(search, &request, answer));
+                let is_hopeless = matches!(outcome, Outcome::TimedOut(_) | Outcome::OverLimit(_));
+                if best.is_none_or(|best| reach > best) {
+                    (best, search.explored.example) = (Some(reach), Some((request.arguments, outcome)));
+                }
+                answers.extend(answer);
+                // A gap is a miss only if a second input leaves it too.
+                if is_hopeless || (reach >= Reach::Miss && (answers.len() > 1 || !answers[0].has_gap)) {
+                    break;
+                }
+            }
+            let reach = if answers.is_empty() {
+                best.unwrap_or_default().min(Reach::Error)
+            } else {
+                reach_of(&answers, candidate.looks_up)
+            };
+            if reach > search.explored.made_up {
+                (search.explored.made_up, search.explored.attempt) = (reach, place);
+            }
+            if let Some((arguments, outcome)) =
+                search.explored.example.as_ref().filter(|_| place == 0 && reach < Reach::Real)
+            {
+                search
+                    .parameters
+                    .iter_mut()
+                    .for_each(|parameter| parameter.learn_from_error(&outcome.describe(), arguments));
+            }
+            if reach < Reach::Real || !search.required().is_empty() {
+                search.misses.extend(answers);
+            }
+            if reach == Reach::Real || reach == Reach::None {
+                break;
+            }
+        }
+    }
+
+    async fn search(&mut self, search: &mut Search<'_>, pass: usize) {
+        let (required, works_as_it_is) = (search.required(), search.explored.made_up == Reach::Real);
+        if works_as_it_is && !required.is_empty() {
+            // It may have a miss that no words give away, which only a likely value would show.
+            let is_likely = |place: &usize| {
+                search.parameters[*place].looks_up()
+                    && search.parameters[*place]
+                        .guesses(&self.stock, &self.proven, None)
+                        .first()
+                        .is_some_and(|guess| guess.score >= 45)
+            };
+            if required.iter().any(is_likely) {
+                self.find_hits(search, &required, 2).await;
+            }
+        } else if !required.is_empty() {
+            self.find_hits(search, &required, TRIES_FOR_A_HIT).await;
+        }
+        // Optional arguments wait for what the other tools give. One at a time, they widen a tool that takes one input.
+        if pass > 0 && required.is_empty() {
+            let best = |place: &usize| {
+                search.parameters[*place]
+                    .guesses(&self.stock, &self.proven, None)
+                    .first()
+                    .map_or(0, |guess| guess.score)
+            };
+            let mut optional: Vec<usize> = (0..search.parameters.len())
+                .filter(|&place| search.parameters[place].looks_up() || !works_as_it_is)
+                .collect();
+            optional.sort_by_cached_key(|place| (search.parameters[*place].takes != Takes::SearchWords, -best(place)));
+            for &place in optional.iter().take(2) {
+                if search.explored.hits.len() < 2 {
+                    self.find_hits(search, &[place], TRIES_FOR_AN_OPTION).await;
+                }
+            }
+        } else if required.is_empty() && !search.parameters.is_empty() {
+            // No stock has this size, so the next pass comes back for them.
+            search.searched_at = Some(usize::MAX);
+        }
+    }
+
+    /// Looks for values for these parameters together and, given one hit, for more like it.
+    async fn find_hits(&mut self, search: &mut Search<'_>, places: &[usize], tries: usize) {
+        let lists: Vec<Vec<Guess>> =
+            places.iter().map(|&place| search.parameters[place].guesses(&self.stock, &self.proven, None)).collect();
+        let untried =
+            combinations(&lists).into_iter().map(|guesses| (search.with(&search.base, places, &guesses), guesses));
+        let untried: Vec<_> = untried.filter(|(arguments, _)| search.is_worth_trying(arguments)).take(tries).collect();
+        for (nth, (arguments, guesses)) in untried.into_iter().enumerate() {
+            if nth >= 3 && Instant::now() > search.deadline {
+                break;
+            }
+            let example = search.explored.example.clone();
+            let Some(answer) = self.try_guess(search, &arguments).await else { continue };
+            if let Some(hit) = self.prove(search, places, arguments, &answer).await {
+                self.keep(search, places, hit.clone());
+                return self.find_more(search, places, &hit, &guesses).await;
+            }
+            search.explored.example = example;
+        }
+    }
+
+    /// Changes one value of a hit at a time, to others from where it was found.
+    async fn find_more(&mut self, search: &mut Search<'_>, places: &[usize], hit: &Value, guesses: &[&Guess]) {
+        let mut variants: Vec<(usize, Value)> = Vec::new();
+        for (&place, first) in
+            places.iter().zip(guesses).filter(|(place, _)| !has_placeholder(&hit[&search.parameters[**place].name]))
+        {
+            let others = search.parameters[place].guesses(&self.stock, &self.proven, first.group);
+            variants.extend(
+                others
+                    .iter()
+                    .map(|other| search.with(hit, &[place], &[other]))
+                    .filter(|arguments| search.is_worth_trying(arguments))
+                    .enumerate(),
+            );
+        }
+        variants.sort_by_key(|(rank, _)| *rank);
+        for (nth, (_, arguments)) in variants.into_iter().take(TRIES_FOR_MORE).enumerate() {
+            let is_late = Instant::now() > search.deadline && (nth >= 3 || search.explored.hits.len() > 1);
+            if is_late || search.explored.hits.len() >= MOST_HITS {
+                break;
+            }
+            if self.try_guess(search, &arguments).await.is_some() {
+                self.keep(search, places, arguments);
+            }
+        }
+    }
+
+    /// The answer, unless it is like one to a made-up value or says that it failed.
+    async fn try_guess(&mut self, search: &mut Search<'_>, arguments: &Value) -> Option<Answer> {
+        if !search.tried.insert(arguments.to_string()) {
+            return None;
+        }
+        let request = self.request(search, arguments);
+        let (answer, outcome) = self.call(search, &request).await;
+        if matches!(outcome, Outcome::TimedOut(_)) {
+            search.deadline = Instant::now();
+        }
+        let is_small = outcome.success().is_some_and(|result| result.to_string().len() <= LARGEST_ANSWER);
+        let answer =
+            answer.filter(|answer| answer.reach == Reach::Real && is_small && !search.is_like_a_miss(answer))?;
+        self.harvest(search, &request, &answer);
+        if search.explored.hits.is_empty() {
+            search.explored.example = Some((request.arguments, outcome));
+        }
+        Some(answer)
+    }
+
+    /// The experiment: each value is changed for a made-up one of the same form. If the answer keeps its shape, that
+    /// value found nothing, or the text is free and gets the marker.
+    async fn prove(
+        &mut self,
+        search: &mut Search<'_>,
+        places: &[usize],
+        mut hit: Value,
+        answer: &Answer,
+    ) -> Option<Value> {
+        for &place in places {
+            let parameter = search.parameters[place].clone();
+            let value = &hit[&parameter.name];
+            if has_placeholder(value) || parameter.takes == Takes::Arithmetic {
+                continue;
+            }
+            let mut changed = hit.clone();
+            let same_form = match parameter.takes {
+                Takes::Id | Takes::Path => made_up_like(value.get(0).unwrap_or(value), &mut self.lab.rng),
+                Takes::Address => plain(value.get(0).unwrap_or(value))
+                    .rsplit_once('/')
+                    .map(|(above, _)| format!("{above}/{PLACEHOLDER}").into()),
+                _ => None,
+            };
+            changed[&parameter.name] = parameter.holding(&same_form.unwrap_or(PLACEHOLDER.into()));
+            let request = self.request(search, &changed);
+            let Some(control) = self.call(search, &request).await.0 else { continue };
+            if control.reach == Reach::Real && answer.has_shape_of(&control) {
+                if !parameter.looks_up() && parameter.takes != Takes::Address {
+                    hit = changed;
+                    continue;
+                }
+                // An argument that is ignored, or computed with, is no miss where another one is real.
+                if !control.has_gap && places.len() > 1 && parameter.takes != Takes::Id {
+                    continue;
+                }
+                search.misses.push(control);
+                return None;
+            }
+            search.misses.push(control);
+        }
+        Some(hit)
+    }
+
+    fn keep(&mut self, search: &mut Search<'_>, places: &[usize], hit: Value) {
+        for name in places.iter().map(|&place| &search.parameters[place].name) {
+            let value = hit[name].get(0).unwrap_or(&hit[name]);
+            if !has_placeholder(value)
+                && !self.proven.iter().any(|known| known.parameter == *name && known.value == *value)
+            {
+                self.proven.push(Proven {
+                    parameter: name.clone(),
+                    tool: search.candidate.name.clone(),
+                    value: value.clone(),
+                });
+            }
+        }
+        search.explored.hits.push(hit);
+    }
+
+    fn request(&mut self, search: &Search<'_>, arguments: &Value) -> Request {
+        let probe = Probe::new(Arc::clone(&search.probe.operation), Source::Template(arguments.clone()));
+        probe.request(0, self.identity, (self.lab.oracle.markers, self.lab.next_marker()), &mut self.lab.rng)
+    }
+
+    /// Makes one call alone.
+    async fn call(&mut self, search: &mut Search<'_>, request: &Request) -> (Option<Answer>, Outcome) {
+        let opening = self.lab.opening_as(0, self.identity);
+        let mut round =
+            self.lab.one_within(opening, &Arc::new(request.clone()), Purpose::Calibration, Some(self.timeout)).await;
+        if round.exchanges[0].reply.outcome.answer().is_none() {
+            search.explored.unusable = Some(Unusable::of(&round, self.timeout));
+        }
+        let exchange = round.exchanges.remove(0);
+        let answer = Answer::of(&exchange.reply.outcome, &request.arguments);
+        if matches!(exchange.reply.outcome, Outcome::TimedOut(_)) {
+            self.timeout = self.timeout.min(SHORT_TIMEOUT);
+        }
+        if let Some(answer) = answer.as_ref().filter(|answer| answer.reach == Reach::Real) {
+            search.explored.latency = exchange.latency();
+            // They would otherwise show in a finding's evidence. Short ones would blot out ordinary words.
+            let is_worth_hiding =
+                |secret: &&String| secret.len() >= 8 && self.lab.oracle.markers.find(secret).next().is_none();
+            secrets_of(&answer.content)
+                .iter()
+                .filter(is_worth_hiding)
+                .take(20)
+                .for_each(|secret| self.secrets.add(secret));
+        }
+        (answer, exchange.reply.outcome)
+    }
+
+    fn harvest(&mut self, search: &Search<'_>, request: &Request, answer: &Answer) {
+        let (name, description) = (&search.candidate.name, search.tool["description"].as_str().unwrap_or_default());
+        if answer.reach == Reach::Real && !is_confidential(name, description, &answer.content.to_string()) {
+            let is_real = |(_, value): &(&String, &Value)| self.lab.oracle.markers.find_in(value).is_empty();
+            let given = request.arguments.as_object().into_iter().flatten().filter(is_real);
+            self.stock.add_answer(
+                name,
+                &given.map(|(name, value)| (name.clone(), value.clone())).collect(),
+                &answer.content,
+            );
+        }
+    }
+}
+
+impl Search<'_> {
+    fn required(&self) -> Vec<usize> {
+        (0..self.parameters.len()).filter(|&place| self.parameters[place].is_required).collect()
+    }
+
+    /// `arguments` with these guesses in it. A guess brings along the other arguments that it was found with.
+    fn with(&self, arguments: &Value, places: &[usize], guesses: &[&Guess]) -> Value {
+        let mut arguments = arguments.clone();
+        let parameters = || places.iter().map(|&place| &self.parameters[place]).zip(guesses);
+        parameters().for_each(|(parameter, guess)| arguments[&parameter.name] = parameter.holding(&guess.value));
+        for (parameter, guess) in parameters() {
+            let is_container = |other: &&Parameter| {
+                other.is_required && other.name != parameter.name && matches!(other.takes, Takes::Id | Takes::Path)
+            };
+            for other in self.parameters.iter().filter(is_container) {
+                if let Some(given) = guess.given.get(&other.name) {
+                    arguments[&other.name] = given.clone();
+                }
+            }
+        }
+        arguments
+    }
+
+    fn is_worth_trying(&self, arguments: &Value) -> bool {
+        let filled = || json::replace(arguments, PLACEHOLDER, &"x".repeat(MARKER_LENGTH));
+        *arguments != self.base
+            && !self.tried.contains(&arguments.to_string())
+            && self.schema.as_ref().is_none_or(|schema| schema.accepts(&filled()))
+    }
+
+    fn is_like_a_miss(&self, answer: &Answer) -> bool {
+        self.misses.iter().any(|miss| miss.reach != Reach::Error && answer.has_shape_of(miss))
+    }
+}
+
+/// One guess from each list, the best sums of scores first.
+fn combinations(lists: &[Vec<Guess>]) -> Vec<Vec<&Guess>> {
+    let mut best: Vec<Vec<&Guess>> = vec![Vec::new()];
+    for list in lists {
+        best = best.iter().flat_map(|start| list.iter().map(|guess| [start.as_slice(), &[guess]].concat())).collect();
+        best.sort_by_key(|guesses| -guesses.iter().map(|guess| guess.score).sum::<i32>());
+        best.truncate(PASSES * TRIES_FOR_A_HIT * 2);
+    }
+    best
+}
+
+/// A value of the same form that is all but sure not to exist. None where the form leaves too few to choose from.
+fn made_up_like(value: &Value, rng: &mut SmallRng) -> Option<Value> {
+    let Some(text) = value.as_str() else { return Some(rng.random_range(900_000_000..999_999_999).into()) };
+    let end = text.rfind('.').filter(|&dot| !text[dot..].contains('/')).unwrap_or(text.len());
+    let start = text[..end]
+        .rfind(|character: char| !character.is_ascii_alphanumeric())
+        .map_or(0, |at| text.ceil_char_boundary(at + 1));
+    let other = |character: char| match character {
+        '0'..='9' => rng.random_range('1'..='9'),
+        'A'..='Z' => rng.random_range('A'..='F'),
+        _ => rng.random_range('a'..='f'),
+    };
+    let middle: String = text[start..end].chars().map(other).collect();
+    (middle.len() >= 6).then(|| format!("{}{middle}{}", &text[..start], &text[end..]).into())
+}

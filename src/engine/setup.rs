@@ -1,0 +1,55 @@
+//! The calls that a scenario wants made on each new session before it is used.
+
+use std::sync::Arc;
+use std::sync::atomic::{AtomicU64, Ordering};
+
+use super::variables::Variables;
+use crate::json;
+use crate::model::{Call, Marker, Outcome, PLACEHOLDER, Request};
+use crate::protocol::Id;
+use crate::transport::{ServerInfo, Session};
+
+/// Above every marker that a round uses.
+const FIRST_NUMBER: u64 = 59_000_000;
+
+#[derive(Default)]
+pub struct Setup {
+    /// For each identity, its calls, with the marker's placeholder still in them.
+    calls: Vec<Vec<Call>>,
+    made: AtomicU64,
+}
+
+impl Setup {
+    pub fn new(calls: Vec<Vec<Call>>) -> Self {
+        Self { calls, made: AtomicU64::new(0) }
+    }
+
+    /// Returns what the calls captured, or how each call meant for this session should end.
+    pub(super) async fn run(&self, session: &Arc<dyn Session>, server: &ServerInfo) -> Result<Variables, Outcome> {
+        let mut variables = Variables::default();
+        for call in self.calls.get(session.opening().identity).into_iter().flatten() {
+            let number = FIRST_NUMBER + self.made.fetch_add(1, Ordering::Relaxed);
+            let marker = Marker::new(FIRST_NUMBER + number / 40_000, (number % 40_000) as usize);
+            let arguments = json::replace(&call.request.arguments, PLACEHOLDER, &server.markers.text(marker));
+            let request = Arc::new(Request { arguments, marker, ..Request::clone(&call.request) });
+            let mut call = Call { id: Id::Number(1_000_000_000 + number as i64), request, ..call.clone() };
+            variables.fill(&mut call)?;
+            let exchange = Arc::clone(session).prepare(call, false, server.timeout).await.await;
+            variables.capture(&exchange);
+            let failed = |how: String| Err(Outcome::SetupFailed(exchange.call.request.operation.name.clone(), how));
+            match (&exchange.reply.outcome, variables.first_missing()) {
+                (outcome, _)
+                    if outcome.refusal().is_some() || matches!(outcome, Outcome::Gone(..) | Outcome::Overloaded(_)) =>
+                {
+                    return Err(exchange.reply.outcome);
+                }
+                (outcome, _) if outcome.success().is_none() => return failed(outcome.describe()),
+                (outcome, Some(name)) => {
+                    return failed(format!("the capture `{name}` found nothing in {}", outcome.describe()));
+                }
+                (_, None) => {}
+            }
+        }
+        Ok(variables)
+    }
+}

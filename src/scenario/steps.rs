@@ -1,0 +1,74 @@
+//! Reads calls that are made in order, and what they capture.
+
+use std::sync::LazyLock;
+
+use regex::Regex;
+use toml::Value;
+
+use super::NamedCall;
+use super::format::Step;
+use super::reader::Reader;
+use super::values::parse_pointer;
+use crate::error::{Error, Result};
+use crate::model::Capture;
+
+static VARIABLE: LazyLock<Regex> = LazyLock::new(|| Regex::new(r"\{\{(\w+)\}\}").unwrap());
+
+impl Reader<'_> {
+    /// `earlier` holds the steps that run before these.
+    pub(super) fn steps(&mut self, steps: &[Step], earlier: &[NamedCall]) -> Result<Vec<NamedCall>> {
+        let mut calls: Vec<NamedCall> = Vec::new();
+        for step in steps {
+            let mut call = self.tool_call(&step.tool, &step.arguments)?;
+            let known = || earlier.iter().chain(&calls).flat_map(|call| call.captures.keys().map(String::as_str));
+            if let Some(name) = call.variables().into_iter().find(|name| known().all(|known| known != name)) {
+                let error = Error::new(format!("no earlier step captures `{name}`"))
+                    .help(format!(r#"add capture = {{ {name} = "/pointer" }} to one"#));
+                return Err(error.suggest(&name, known()).at(call.arguments_place));
+            }
+            for (name, capture) in &step.capture {
+                call.captures.insert(name.clone(), self.at(capture, |_, capture| parse_capture(name, capture))?);
+            }
+            calls.push(call);
+        }
+        Ok(calls)
+    }
+
+    pub(super) fn tool_call(
+        &mut self,
+        tool: &toml::Spanned<String>,
+        arguments: &Option<toml::Spanned<Value>>,
+    ) -> Result<NamedCall> {
+        Ok(NamedCall {
+            name_place: Some(self.place(tool.span())),
+            arguments_place: arguments.as_ref().map(|arguments| self.place(arguments.span())),
+            ..NamedCall::tool(tool.get_ref(), Some(self.maybe(arguments, Self::object)?.unwrap_or_default().into()))
+        })
+    }
+}
+
+impl NamedCall {
+    /// The names of the `{{variables}}` in its arguments, apart from the marker.
+    pub fn variables(&self) -> Vec<String> {
+        let text = self.arguments.as_ref().map(ToString::to_string).unwrap_or_default();
+        VARIABLE.captures_iter(&text).map(|found| found[1].to_owned()).filter(|name| name != "marker").collect()
+    }
+}
+
+fn parse_capture(name: &str, capture: &Value) -> Result<Capture> {
+    if name == "marker" {
+        return Err(Error::new("`marker` is set by the harness").help("give the capture another name"));
+    }
+    let help = r#"write a JSON Pointer like "/id", or { regex = 'id (\d+)' } with one group"#;
+    let regex = capture.as_table().filter(|table| table.len() == 1).and_then(|table| table.get("regex")?.as_str());
+    match (capture.as_str(), regex.map(Regex::new)) {
+        (Some(pointer), _) => parse_pointer(pointer).map(Capture::Pointer),
+        (_, Some(Ok(regex))) if regex.captures_len() == 2 => Ok(Capture::Regex { regex: regex.to_string() }),
+        (_, Some(Ok(_))) => Err(Error::new("this regex does not have exactly one group").help(help)),
+        (_, Some(Err(problem))) => {
+            Err(Error::new(format!("this regex has an {}", problem.to_string().lines().last().unwrap_or_default()))
+                .help(help))
+        }
+        (None, None) => Err(Error::new("this is not a capture").help(help)),
+    }
+}
