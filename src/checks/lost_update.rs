@@ -16,6 +16,7 @@ use crate::model::{
 };
 use crate::protocol::Method;
 use crate::scenario::Scenario;
+use crate::text::count;
 
 pub const NAME: &str = "lost-update";
 const ROUNDS: u64 = 20;
@@ -138,8 +139,11 @@ async fn trial(
         let exchange = lab.one(lab.opening(0), read, purpose).await.exchanges.remove(0);
         let shown = exchange.success().map(|result| markers.find_in(result)).unwrap_or_default();
         missing.retain(|&index| !shown.contains(&round.exchanges[index].call.request.marker));
+        context
+            .current
+            .overlapped
+            .extend((purpose == Purpose::Trial && !shown.is_empty()).then(|| read.operation.title()));
         if missing.is_empty() {
-            context.current.overlapped.extend((release != Release::Serial).then(|| read.operation.title()));
             return Ok(None);
         }
         last_read = Some(exchange);
@@ -151,10 +155,12 @@ async fn trial(
         ));
     }
     round.exchanges.extend(last_read);
+    let verb = if missing.len() == 1 { "is" } else { "are" };
     let detail = format!(
-        "was acknowledged and is missing from the read-back, as are {} of {} such writes",
+        "was lost: {} of {} {verb} missing from {}",
         missing.len(),
-        acknowledged.len()
+        count(acknowledged.len(), "acknowledged write"),
+        read.operation.name
     );
     Ok(Some(FailedRound {
         round,

@@ -11,8 +11,8 @@ use crate::checks::Stop;
 use crate::error::{Error, Result};
 use crate::model::Verdict;
 use crate::render::export::header_variable;
-use crate::render::toml::{array, key, string};
 use crate::run::Surroundings;
+use crate::scenario::writer::{array, key, string};
 use crate::text::{count, printable};
 use crate::transport::LogFiles;
 

@@ -84,6 +84,18 @@ pub fn why_unusable(scenario: &Scenario, one: &Calibrated<'_>) -> InconclusiveRe
         .advising(format!("{} could not be tested: {}", one.candidate.name, one.describe()), next_for(scenario, one))
 }
 
+/// The proposed setup, for those who keep a scenario.
+pub fn setup_line(scenario: &Scenario, all: &[Calibrated<'_>]) -> Option<String> {
+    let (tool, arguments) =
+        all.iter().filter_map(|one| one.first.as_ref()).find(|(tool, _)| !is_in_setup(scenario, tool))?;
+    let step = crate::scenario::writer::step(tool, arguments, &Default::default());
+    Some(format!("To call {tool} first in a scenario, put this at its top: setup = [{step}]"))
+}
+
+fn is_in_setup(scenario: &Scenario, tool: &str) -> bool {
+    (0..scenario.identities.len().max(1)).any(|identity| scenario.setup_of(identity).any(|step| step.name == tool))
+}
+
 fn allow_reads(scenario: &Scenario, all: &[Calibrated<'_>]) -> Option<Advice> {
     let seem_to_read =
         all.iter().filter(|one| matches!(one.standing, Standing::Unfit(Unfit::NotAllowed(Class::SeemsToRead(_)))));
@@ -105,8 +117,8 @@ fn next_for(scenario: &Scenario, one: &Calibrated<'_>) -> Advice {
     );
     let timeout = format!("{}s", (scenario.timeout * 6).as_secs().max(10));
     match (&one.standing, &one.first) {
-        (_, Some((tool, arguments))) if scenario.setup.iter().all(|step| step.name != *tool) => run(
-            format!("call {tool} first, as {name} asks, if that is harmless"),
+        (_, Some((tool, arguments))) if !is_in_setup(scenario, tool) => run(
+            format!("call {tool} first, as {name} asks, once you have checked its arguments"),
             &["--setup", &format!("{tool}={arguments}")],
         ),
         (_, Some((tool, _))) => {

@@ -9,8 +9,9 @@ use serde_json::Value;
 use tokio::time::Instant;
 
 use super::answer::{Answer, reach_of};
-use super::explore::{Explored, Explorer};
+use super::explore::Explorer;
 use super::sample::{Sampling, Unusable, sample};
+use super::search::Explored;
 use super::standing::{Calibrated, Standing};
 use super::{Candidate, Lab, advice};
 use crate::judge::{FailedRound, Oracle, Probe, Source};
@@ -121,6 +122,12 @@ impl<'a> Calibration<'a> {
                 self.try_each(lab, one, &attempts, how).await;
             }
         }
+        for one in all.iter_mut().filter(|one| matches!(one.standing, Standing::Errors) && one.first.is_none()) {
+            let error = one.example.as_ref().map(|(_, outcome)| outcome.describe()).unwrap_or_default();
+            one.first = Explorer::new(self.scenario, lab, 0, &self.scenario.secrets())
+                .to_call_first(&one.candidate.name, &error);
+        }
+        advice::setup_line(self.scenario, &all).into_iter().for_each(|line| self.outcome.note(line));
         lab.extras = extras(&all, found);
         self.outcome.tools.extend(all.iter().map(Calibrated::listed));
         // Only `crossing` needs answers that differ.

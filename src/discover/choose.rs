@@ -114,7 +114,12 @@ impl Candidate {
         let example = self.attempts.as_ref().map(|attempts| {
             let arguments =
                 attempts[0][0].request(0, 0, (lab.oracle.markers, lab.next_marker()), &mut lab.rng).arguments;
-            let why = if self.named { "named".to_owned() } else { self.class.to_string() };
+            let class = if self.method == Method::CallTool {
+                self.class.to_string()
+            } else {
+                "only reads, by the protocol".into()
+            };
+            let why = if self.named { "named".to_owned() } else { class };
             let or_found = if self.may_get_harvested_values() && arguments != json!({}) {
                 ", and with values that it finds"
             } else {

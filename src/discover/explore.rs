@@ -5,8 +5,6 @@ use std::collections::BTreeMap;
 use std::sync::Arc;
 use std::time::Duration;
 
-use foldhash::HashSet;
-use rand::prelude::*;
 use serde_json::Value;
 use tokio::time::Instant;
 
@@ -15,11 +13,12 @@ use super::harvest::{Stock, secrets_of};
 use super::parameter::{Guess, Parameter, Proven, Takes};
 use super::safety::{Class, is_writing_parameter};
 use super::sample::Unusable;
+use super::search::{Explored, Search, combinations, made_up_like};
 use super::withheld::{is_confidential, names_a_secret};
 use super::{Candidate, Lab};
 use crate::json;
 use crate::judge::{Probe, Source};
-use crate::model::{MARKER_LENGTH, Outcome, PLACEHOLDER, Purpose, Reach, Request, has_placeholder};
+use crate::model::{Outcome, PLACEHOLDER, Purpose, Reach, Request, has_placeholder};
 use crate::progress::Progress;
 use crate::protocol::{Generator, Schema, Style};
 use crate::scenario::Scenario;
@@ -39,23 +38,6 @@ const SHORT_TIMEOUT: Duration = Duration::from_secs(3);
 /// Thousands of answers larger than this would take too long.
 const LARGEST_ANSWER: usize = 1 << 20;
 
-/// What trying a tool showed.
-#[derive(Clone, Default)]
-pub struct Explored {
-    /// Arguments that did real work, perhaps with the marker's placeholder.
-    pub hits: Vec<Value>,
-    /// The best that made-up arguments did, and the first of the candidate's attempts that did so.
-    pub made_up: Reach,
-    pub attempt: usize,
-    /// The best call so far, and how it ended.
-    pub example: Option<(Value, Outcome)>,
-    pub latency: Duration,
-    /// How a call that got no answer ended.
-    pub unusable: Option<Unusable>,
-    /// Likely arguments for the tool that its errors say to call first.
-    pub first: Option<(String, Value)>,
-}
-
 pub struct Explorer<'a> {
     lab: &'a mut Lab,
     identity: usize,
@@ -63,25 +45,6 @@ pub struct Explorer<'a> {
     proven: Vec<Proven>,
     timeout: Duration,
     secrets: Secrets,
-}
-
-/// The search for one tool's arguments.
-struct Search<'a> {
-    candidate: &'a Candidate,
-    probe: &'a Probe,
-    tool: &'a Value,
-    schema: Option<Schema>,
-    parameters: Vec<Parameter>,
-    /// Made-up arguments, into which guesses are put.
-    base: Value,
-    /// Answers to made-up values.
-    misses: Vec<Answer>,
-    tried: HashSet<String>,
-    /// The size of the stock when it last searched; None before its first call.
-    searched_at: Option<usize>,
-    /// When this turn must end.
-    deadline: Instant,
-    explored: Explored,
 }
 
 impl<'a> Explorer<'a> {
@@ -150,7 +113,7 @@ impl<'a> Explorer<'a> {
     }
 
     /// The tool that an error says to call first, with likely arguments. It is only ever proposed.
-    fn to_call_first(&mut self, failing: &str, error: &str) -> Option<(String, Value)> {
+    pub fn to_call_first(&mut self, failing: &str, error: &str) -> Option<(String, Value)> {
         let words: Vec<&str> =
             error.split(|character: char| !character.is_alphanumeric() && !"_-".contains(character)).collect();
         word_among(error, "first before use call run")?;
@@ -464,66 +427,4 @@ impl<'a> Explorer<'a> {
             );
         }
     }
-}
-
-impl Search<'_> {
-    fn required(&self) -> Vec<usize> {
-        (0..self.parameters.len()).filter(|&place| self.parameters[place].is_required).collect()
-    }
-
-    /// `arguments` with these guesses in it. A guess brings along the other arguments that it was found with.
-    fn with(&self, arguments: &Value, places: &[usize], guesses: &[&Guess]) -> Value {
-        let mut arguments = arguments.clone();
-        let parameters = || places.iter().map(|&place| &self.parameters[place]).zip(guesses);
-        parameters().for_each(|(parameter, guess)| arguments[&parameter.name] = parameter.holding(&guess.value));
-        for (parameter, guess) in parameters() {
-            let is_container = |other: &&Parameter| {
-                other.is_required && other.name != parameter.name && matches!(other.takes, Takes::Id | Takes::Path)
-            };
-            for other in self.parameters.iter().filter(is_container) {
-                if let Some(given) = guess.given.get(&other.name) {
-                    arguments[&other.name] = given.clone();
-                }
-            }
-        }
-        arguments
-    }
-
-    fn is_worth_trying(&self, arguments: &Value) -> bool {
-        let filled = || json::replace(arguments, PLACEHOLDER, &"x".repeat(MARKER_LENGTH));
-        *arguments != self.base
-            && !self.tried.contains(&arguments.to_string())
-            && self.schema.as_ref().is_none_or(|schema| schema.accepts(&filled()))
-    }
-
-    fn is_like_a_miss(&self, answer: &Answer) -> bool {
-        self.misses.iter().any(|miss| miss.reach != Reach::Error && answer.has_shape_of(miss))
-    }
-}
-
-/// One guess from each list, the best sums of scores first.
-fn combinations(lists: &[Vec<Guess>]) -> Vec<Vec<&Guess>> {
-    let mut best: Vec<Vec<&Guess>> = vec![Vec::new()];
-    for list in lists {
-        best = best.iter().flat_map(|start| list.iter().map(|guess| [start.as_slice(), &[guess]].concat())).collect();
-        best.sort_by_key(|guesses| -guesses.iter().map(|guess| guess.score).sum::<i32>());
-        best.truncate(PASSES * TRIES_FOR_A_HIT * 2);
-    }
-    best
-}
-
-/// A value of the same form that is all but sure not to exist. None where the form leaves too few to choose from.
-fn made_up_like(value: &Value, rng: &mut SmallRng) -> Option<Value> {
-    let Some(text) = value.as_str() else { return Some(rng.random_range(900_000_000..999_999_999).into()) };
-    let end = text.rfind('.').filter(|&dot| !text[dot..].contains('/')).unwrap_or(text.len());
-    let start = text[..end]
-        .rfind(|character: char| !character.is_ascii_alphanumeric())
-        .map_or(0, |at| text.ceil_char_boundary(at + 1));
-    let other = |character: char| match character {
-        '0'..='9' => rng.random_range('1'..='9'),
-        'A'..='Z' => rng.random_range('A'..='F'),
-        _ => rng.random_range('a'..='f'),
-    };
-    let middle: String = text[start..end].chars().map(other).collect();
-    (middle.len() >= 6).then(|| format!("{}{middle}{}", &text[..start], &text[end..]).into())
 }

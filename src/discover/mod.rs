@@ -12,6 +12,7 @@ mod lab;
 mod parameter;
 mod safety;
 mod sample;
+mod search;
 mod setup;
 mod standing;
 #[cfg(test)]

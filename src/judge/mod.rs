@@ -170,8 +170,9 @@ impl Oracle {
 
     /// The fields of a call's answer, if it got one that can be judged.
     pub fn read(&self, exchange: &Exchange) -> Option<Reading> {
-        let response = exchange.reply.outcome.answer()?;
-        let is_usable = exchange.success().is_some() || self.probe_of(exchange).only_errors;
+        let Outcome::Answered(response) = &exchange.reply.outcome else { return None };
+        let is_usable = exchange.success().is_some()
+            || (self.probe_of(exchange).only_errors && exchange.reply.outcome.refusal().is_none());
         is_usable.then(|| Reading::of(response, self.markers, exchange.call.request.marker, None))
     }
 

@@ -1,6 +1,7 @@
 //! What one check, or the discovery before it, came to in one protocol era. The report is derived from these.
 
 use std::collections::BTreeSet;
+use std::sync::Arc;
 
 use super::{Advice, Finding, Growth, InconclusiveReason, Latencies, Layout, MatrixCell, Round, ToolUse};
 use crate::model::{Kind, Status};
@@ -88,10 +89,15 @@ impl CheckOutcome {
 
     /// Notes the tools of those of these judged calls that overlapped another.
     pub fn count_overlap(&mut self, round: &Round, judged: impl Iterator<Item = usize>) {
+        let mut last_known = None;
         for index in judged {
             let operation = &round.exchanges[index].call.request.operation;
-            if !self.overlapped.contains(&operation.name) && round.overlapping(index).next().is_some() {
+            if last_known == Some(Arc::as_ptr(operation)) {
+                continue;
+            }
+            if self.overlapped.contains(&operation.name) || round.overlapping(index).next().is_some() {
                 self.overlapped.insert(operation.title());
+                last_known = Some(Arc::as_ptr(operation));
             }
         }
     }

@@ -31,7 +31,7 @@ mod sheets;
 mod terminal;
 #[cfg(all(test, feature = "cli"))]
 mod tests;
-pub(crate) mod toml;
+
 pub(crate) mod wording;
 
 #[cfg(feature = "cli")]

@@ -3,10 +3,10 @@
 use serde_json::Value;
 
 use super::export::{self, Export};
-use super::toml::{array, inline, key, string, table_or_json};
 use crate::model::{Check, ReproductionCall, SetupStep, rounds_to_catch};
 use crate::protocol::Method;
 use crate::report::{Report, Subject};
+use crate::scenario::writer::{array, inline, key, string, table_or_json};
 use crate::secrets::REDACTED;
 
 pub fn render(report: &Report) -> Result<String, String> {
@@ -44,17 +44,7 @@ pub fn render(report: &Report) -> Result<String, String> {
 }
 
 fn setup(steps: &[SetupStep], identity: Option<&String>) -> Option<String> {
-    let step = |step: &SetupStep| {
-        let capture = inline(&serde_json::json!(step.capture))
-            .filter(|_| !step.capture.is_empty())
-            .map(|capture| format!(", capture = {capture}"));
-        format!(
-            "{{ tool = {}, arguments = {}{} }}",
-            string(&step.tool),
-            table_or_json(&step.arguments),
-            capture.unwrap_or_default()
-        )
-    };
+    let step = |step: &SetupStep| crate::scenario::writer::step(&step.tool, &step.arguments, &step.capture);
     let steps: Vec<String> = steps.iter().filter(|step| step.identity.as_ref() == identity).map(step).collect();
     (!steps.is_empty()).then(|| format!("setup = {}", array(steps)))
 }

@@ -39,7 +39,7 @@ fn counts_add_up(report: &Report) -> bool {
     shares.iter().all(|&(hits, all)| hits <= all && all <= LARGEST_COUNT) && report.scenarios.iter().all(counts_add_up)
 }
 
-/// Verdicts are given again from doubts, so one that came without its reason must not turn into a pass.
+/// Verdicts are given again from the reasons, so one that came without any must not turn into a pass.
 fn keep_inconclusive(report: &mut Report) {
     report.scenarios.iter_mut().for_each(keep_inconclusive);
     // Reports that give their reasons no kind still have to lose this one when more runs are merged in.

@@ -220,7 +220,7 @@ mod tests {
     }
 
     #[test]
-    fn folders_merge_scenario_by_scenario_and_keep_their_doubts() {
+    fn folders_merge_scenario_by_scenario_and_keep_their_reasons() {
         let named = |name: &str, seed| Report { scenario: Some(name.to_owned()), ..clean(seed) };
         let mut unreached = named("b", 3);
         unreached.add_reason(ReasonKind::Unreachable.because("unreachable", "start it"));

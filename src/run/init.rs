@@ -10,8 +10,7 @@ use crate::json;
 use crate::judge::Source;
 use crate::model::{InconclusiveReason, Marker, PLACEHOLDER, Reach, has_placeholder};
 use crate::protocol::{Generator, Method, Style};
-use crate::render::toml;
-use crate::scenario::Scenario;
+use crate::scenario::{Scenario, writer};
 use crate::secrets::REDACTED;
 use crate::text::{printable, shorten};
 use crate::transport::interrupted;
@@ -53,13 +52,11 @@ async fn write(run: &mut Run<'_>, server: &str) -> Result<(String, usize), Stop>
     let _ = calibrate(&mut run.context, &mut lab, &candidates).await;
     let scenario = run.context.scenario;
 
-    let step = |tool: &str, arguments: &Value| {
-        format!("{{ tool = {}, arguments = {} }}", toml::string(tool), toml::table_or_json(arguments))
-    };
+    let step = |tool: &str, arguments: &Value| writer::step(tool, arguments, &Default::default());
     let given: Vec<String> =
         scenario.setup.iter().map(|call| step(&call.name, call.arguments.as_ref().unwrap_or(&Value::Null))).collect();
     let setup = match run.context.explorations.values().find_map(|explored| explored.first.as_ref()) {
-        _ if !given.is_empty() => format!("\nsetup = {}\n", toml::array(given)),
+        _ if !given.is_empty() => format!("\nsetup = {}\n", writer::array(given)),
         Some((tool, arguments)) => format!(
             "\n# Some tools want this called first. Switch it on if that is harmless.\n# setup = [{}]\n",
             step(tool, arguments)
@@ -98,25 +95,25 @@ async fn write(run: &mut Run<'_>, server: &str) -> Result<(String, usize), Stop>
             };
             let _ = writeln!(text, "# Switched off ({}).\n# {advice}", printable(&reason));
         }
-        let _ = writeln!(text, "{off}[[call]]\n{off}tool = {}", toml::string(name));
+        let _ = writeln!(text, "{off}[[call]]\n{off}tool = {}", writer::string(name));
         if let Some(Source::OneOf(found)) = probe.map(|probe| &probe.source)
             && found.len() > 1
         {
             let cases =
-                found.iter().map(|arguments| format!("    {{ arguments = {} }},\n", toml::table_or_json(arguments)));
+                found.iter().map(|arguments| format!("    {{ arguments = {} }},\n", writer::table_or_json(arguments)));
             let _ = writeln!(text, "cases = [\n{}]", cases.collect::<String>());
         } else if has_placeholder(&example) || is_fixed || probe.is_none() {
-            let _ = writeln!(text, "{off}arguments = {}", toml::table_or_json(&example));
+            let _ = writeln!(text, "{off}arguments = {}", writer::table_or_json(&example));
         } else {
             let _ = writeln!(
                 text,
                 "# Without arguments, different ones are generated for each call.\n# arguments = {}",
-                toml::table_or_json(&example)
+                writer::table_or_json(&example)
             );
         }
         if let Some(field) = tool["outputSchema"]["properties"].as_object().and_then(|fields| fields.keys().next()) {
             let example = Value::from_iter([(format!("/{field}"), "the value that it must have")]);
-            let _ = writeln!(text, "# expect = {}", toml::table_or_json(&example));
+            let _ = writeln!(text, "# expect = {}", writer::table_or_json(&example));
         }
     }
     Ok((text, used))

@@ -12,6 +12,7 @@ mod steps;
 mod target;
 mod values;
 mod variables;
+pub(crate) mod writer;
 
 use std::collections::BTreeMap;
 use std::path::PathBuf;

@@ -28,8 +28,9 @@ pub fn example(name: &str) -> String {
     {
         build.env_remove(variable);
     }
-    if !cfg!(debug_assertions) {
-        build.arg("--release");
+    let profile = Path::new(BINARY).parent().unwrap().file_name().unwrap();
+    if profile != "debug" {
+        build.arg("--profile").arg(profile);
     }
     assert!(build.status().unwrap().success(), "the example {name} does not build");
     Path::new(BINARY).with_file_name("examples").join(name).to_str().unwrap().to_owned()

@@ -89,7 +89,10 @@ pub async fn run(
             }
             lab.engine.restart().await?;
         }
-        back_off(round.refusal()).await;
+        let all_answered = round.all_answered();
+        if !all_answered {
+            back_off(round.refusal()).await;
+        }
 
         let outlook = match (context.has_fault() && !scenario.exhaustive, hangs) {
             (false, _) => Outlook::Clean,
@@ -104,7 +107,7 @@ pub async fn run(
         let is_nearly_over = scenario.rounds.is_some_and(|all| score.layout(context).crossing.rounds + 2 >= all)
             || context.should_fail_fast();
         let (oracle, before) = (Arc::clone(&lab.oracle), previous.take());
-        let is_quiet = score.quiet_rounds >= QUIET_ROUNDS && round.all_answered() && !is_nearly_over;
+        let is_quiet = score.quiet_rounds >= QUIET_ROUNDS && all_answered && !is_nearly_over;
         let judge = move || {
             let judgement = oracle.judge(&round, before.as_ref());
             if is_quiet && judgement.is_clean() {

@@ -86,7 +86,7 @@ impl<'a> Score<'a> {
         }
 
         let mut faults: Vec<Symptom> = judgement.certain().cloned().collect();
-        let mut doubtful = Vec::new();
+        let mut suspected = Vec::new();
         // Beside crossings, an answer that is nobody's is most likely one whose owner is not known.
         let crosses = context.findings().any(|known| known.kind.is_crossing())
             || judgement.symptoms.iter().any(|one| one.kind.is_crossing());
@@ -98,11 +98,11 @@ impl<'a> Score<'a> {
             if is_established && !lab.probes()[round.exchanges[symptom.victim.unwrap_or(0)].call.request.probe].drifts {
                 faults.push(symptom);
             } else {
-                doubtful.push(symptom);
+                suspected.push(symptom);
             }
         }
-        self.quiet_rounds = if doubtful.is_empty() { self.quiet_rounds + 1 } else { 0 };
-        let standing = self.controls.weigh(context, lab, batch, round, doubtful).await;
+        self.quiet_rounds = if suspected.is_empty() { self.quiet_rounds + 1 } else { 0 };
+        let standing = self.controls.weigh(context, lab, batch, round, suspected).await;
         let (strong, weak): (Vec<_>, Vec<_>) =
             standing.into_iter().partition(|one| one.proof == Proof::Strong || context.has_found(NAME, one.kind));
         faults.splice(0..0, strong);

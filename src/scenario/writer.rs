@@ -7,6 +7,7 @@ use serde_json::Value;
 use toml_writer::{ToTomlKey, ToTomlValue, TomlKeyBuilder, TomlStringBuilder, TomlWrite, WriteTomlKey, WriteTomlValue};
 
 use crate::json;
+use crate::model::Captures;
 
 struct Inline<'a>(&'a Value);
 
@@ -46,6 +47,13 @@ pub fn table_or_json(value: &Value) -> String {
 pub fn inline(value: &Value) -> Option<String> {
     let mut text = String::new();
     text.value(Inline(value)).ok().map(|()| json::inert(&text))
+}
+
+/// One step of a `setup`.
+pub fn step(tool: &str, arguments: &Value, captures: &Captures) -> String {
+    let capture = inline(&serde_json::json!(captures)).filter(|_| !captures.is_empty());
+    let capture = capture.map(|capture| format!(", capture = {capture}")).unwrap_or_default();
+    format!("{{ tool = {}, arguments = {}{capture} }}", string(tool), table_or_json(arguments))
 }
 
 pub fn array(items: impl IntoIterator<Item = String>) -> String {
