@@ -18,7 +18,9 @@ Each row is one run of a server or client in [servers-under-test](../servers-und
 that it names, with default flags except those in its catalogue entry. **A fail is not always the package's:** many
 rows plant a fault in application code, and each row says where its fault is. The rate is the worst layout's, with its
 exact 95% interval. [geodata.md](geodata.md) is the first row's full report, also as [HTML](geodata.html) and
-[JSON](geodata.json).";
+[JSON](geodata.json).
+
+How many tools it reaches on other people's servers is in [published.md](published.md).";
 
 fn main() {
     std::fs::create_dir_all(format!("{ROOT}/reports")).unwrap();
