@@ -125,7 +125,7 @@ impl<'a> Calibration<'a> {
         for one in all.iter_mut().filter(|one| matches!(one.standing, Standing::Errors) && one.first.is_none()) {
             let error = one.example.as_ref().map(|(_, outcome)| outcome.describe()).unwrap_or_default();
             one.first = Explorer::new(self.scenario, lab, 0, &self.scenario.secrets())
-                .to_call_first(&one.candidate.name, &error);
+                .proposed_setup(&one.candidate.name, &error);
         }
         advice::setup_line(self.scenario, &all).into_iter().for_each(|line| self.outcome.note(line));
         lab.extras = extras(&all, found);

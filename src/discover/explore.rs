@@ -107,13 +107,13 @@ impl<'a> Explorer<'a> {
         if let Some((_, outcome)) =
             explored.example.as_ref().filter(|_| explored.hits.is_empty() && explored.made_up < Reach::Real)
         {
-            explored.first = self.to_call_first(&search.candidate.name, &outcome.describe());
+            explored.first = self.proposed_setup(&search.candidate.name, &outcome.describe());
         }
         explored
     }
 
     /// The tool that an error says to call first, with likely arguments. It is only ever proposed.
-    pub fn to_call_first(&mut self, failing: &str, error: &str) -> Option<(String, Value)> {
+    pub fn proposed_setup(&mut self, failing: &str, error: &str) -> Option<(String, Value)> {
         let words: Vec<&str> =
             error.split(|character: char| !character.is_alphanumeric() && !"_-".contains(character)).collect();
         word_among(error, "first before use call run")?;

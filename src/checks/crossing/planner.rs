@@ -105,7 +105,7 @@ impl<'a> Planner<'a> {
             latency(probe) <= slow_above || (may_be_slow && has_room)
         };
         let aimed = coverage
-            .filter(|_| turn >= 2 && turn % 4 != 0)
+            .filter(|_| turn >= 2 && !turn.is_multiple_of(4))
             .map(|coverage| coverage.next(self.scenario.batch.min(16), fits))
             .unwrap_or_default();
         let mut members = self.members(lab, turn, &aimed, slow_above);
