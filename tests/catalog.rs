@@ -1,6 +1,6 @@
 //! Every server and client in servers-under-test/ gets the verdict that its catalogue entry gives.
 //!
-//! Those on the Node and Python SDKs take most of the time, and run only with `CROSSTALK_CATALOG=all`.
+//! Those on the Node and Python SDKs, and the replays, take most of the time. They run only with `CROSSTALK_CATALOG=all`.
 
 mod support;
 
@@ -15,7 +15,8 @@ fn main() -> ExitCode {
     let (mut excuses, is_whole) =
         (HashMap::new(), std::env::var_os("CROSSTALK_CATALOG").is_some_and(|which| which == "all"));
     let mut trial = |env: &str, name: String, test: Box<dyn FnOnce() -> Result<(), Failed> + Send>| {
-        let left_out = (!is_whole && env != "rust").then_some("set CROSSTALK_CATALOG=all");
+        let left_out =
+            (!is_whole && (env != "rust" || name.contains("::replay::"))).then_some("set CROSSTALK_CATALOG=all");
         let excuse = *excuses.entry(env.to_owned()).or_insert_with(|| left_out.or_else(|| missing(env)));
         Trial::test(excuse.map_or(name.clone(), |excuse| format!("{name} ({excuse})")), test)
             .with_ignored_flag(excuse.is_some())
