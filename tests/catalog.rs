@@ -17,7 +17,7 @@ fn main() -> ExitCode {
     let mut trial = |env: &str, name: String, test: Box<dyn FnOnce() -> Result<(), Failed> + Send>| {
         let left_out =
             (!is_whole && (env != "rust" || name.contains("::replay::"))).then_some("set CROSSTALK_CATALOG=all");
-        let excuse = *excuses.entry(env.to_owned()).or_insert_with(|| left_out.or_else(|| missing(env)));
+        let excuse = left_out.or_else(|| *excuses.entry(env.to_owned()).or_insert_with(|| missing(env)));
         Trial::test(excuse.map_or(name.clone(), |excuse| format!("{name} ({excuse})")), test)
             .with_ignored_flag(excuse.is_some())
     };
