@@ -8,13 +8,13 @@ inputs:
   args:
     description: >-
       The arguments after the subcommand, such as `http://127.0.0.1:3000/mcp -- node server.js`.
-      Quotes group words, and no shell ever reads them.
+      Quotes group words, a line may end in a backslash, and no shell ever reads them.
     required: true
   command:
     description: The subcommand, one of run, client, replay and report.
     default: run
   binary:
-    description: An mcp-crosstalk binary to use. Without one it is built from this action's checkout, with cargo.
+    description: An mcp-crosstalk binary to use. Without one, this action's release is downloaded, or built if it has none.
     default: ""
   reports:
     description: The folder for report.json, report.html, summary.md, junit.xml and badge.svg.
@@ -46,4 +46,5 @@ runs:
         CROSSTALK_COMMAND: ${{ inputs.command }}
         CROSSTALK_BINARY: ${{ inputs.binary }}
         CROSSTALK_REPORTS: ${{ inputs.reports }}
+        CROSSTALK_REPOSITORY: ${{ github.action_repository }}
       run: bash "$GITHUB_ACTION_PATH/.ci/action.sh"

@@ -14,20 +14,58 @@ case $CROSSTALK_COMMAND in
   *) refuse "The input 'command' must be run, client, replay or report." ;;
 esac
 
-# xargs splits at spaces and honours quotes, but unlike a shell it expands and runs nothing.
-split() { printf '%s\n' "$CROSSTALK_ARGS" | xargs printf '%s\0'; }
-[[ $CROSSTALK_ARGS == *[![:space:]]* ]] || refuse "The input 'args' is empty. Give a URL, or -- and a command."
-split >/dev/null || refuse "The input 'args' has a quote that is not closed on its line."
-args=()
-while IFS= read -r -d '' word; do args+=("$word"); done < <(split)
+# Splits at spaces and honours quotes, but unlike a shell it expands and runs nothing. A backslash is part of a
+# Windows path, unless it ends a line or stands before a space or a quote.
+args=() word='' rest=$CROSSTALK_ARGS$'\n'
+unset started
+gap=$'^([[:space:]]|\\\\[ \t\r]*\n)'
+part=$'^(\'([^\'\n]*)\'|"([^"\n]*)"|\\\\([ \'"])|([^[:space:]\'"\\\\]+|\\\\))'
+while [[ -n $rest ]]; do
+  if [[ $rest =~ $gap ]]; then
+    [[ -z ${started-} ]] || args+=("$word")
+    word='' started=''
+  elif [[ $rest =~ $part ]]; then
+    word+=${BASH_REMATCH[2]}${BASH_REMATCH[3]}${BASH_REMATCH[4]}${BASH_REMATCH[5]} started=yes
+  else
+    refuse "The input 'args' has a quote that is not closed on its line."
+  fi
+  rest=${rest:${#BASH_REMATCH[0]}}
+done
+((${#args[@]})) || refuse "The input 'args' is empty. Give a URL, or -- and a command."
+
+# Puts this version's released binary in $root/bin. Fails only if there is none for this runner.
+download() {
+  local target version archive release status sum
+  case ${RUNNER_OS-}-${RUNNER_ARCH-} in
+    Linux-X64) target=x86_64-unknown-linux-musl ;;
+    Linux-ARM64) target=aarch64-unknown-linux-musl ;;
+    macOS-X64) target=x86_64-apple-darwin ;;
+    macOS-ARM64) target=aarch64-apple-darwin ;;
+    Windows-X64) target=x86_64-pc-windows-msvc ;;
+    *) return 1 ;;
+  esac
+  [[ -n ${CROSSTALK_REPOSITORY-} ]] || return 1
+  version=v$(sed -n 's/^version = "\([^"]*\)".*/\1/p' "$GITHUB_ACTION_PATH/Cargo.toml")
+  archive=mcp-crosstalk-$version-$target.tar.gz
+  release=$GITHUB_SERVER_URL/$CROSSTALK_REPOSITORY/releases/download/$version
+  get() { curl --silent --show-error --location --retry 3 --output "$root/$1" --write-out '%{http_code}' "$release/$1"; }
+  mkdir -p "$root/bin"
+  status=$(get "$archive")
+  [[ $status != 404 ]] || return 1
+  [[ $status == 200 && $(get SHA256SUMS) == 200 ]] ||
+    refuse "$archive or its checksum cannot be downloaded. Run the job again, or give the input 'binary'."
+  sum=$({ sha256sum 2>/dev/null || shasum -a 256; } <"$root/$archive")
+  grep -qxF "${sum%% *}  $archive" "$root/SHA256SUMS" || refuse "$archive does not match its checksum, and was not run."
+  (cd "$root/bin" && tar -xzf "../$archive") || refuse "$archive cannot be unpacked."
+}
 
 binary=$CROSSTALK_BINARY
 if [[ -z $binary ]]; then
   root=$RUNNER_TEMP/mcp-crosstalk
   binary=$root/bin/mcp-crosstalk
   # From the action's folder, so that the tested project's rust-toolchain file does not choose the compiler.
-  [[ -x $binary ]] || (cd "$GITHUB_ACTION_PATH" && cargo install --locked --path . --root "$root") ||
-    refuse "The build failed. It needs Rust 1.95 or later; or give the input 'binary'."
+  [[ -x $binary ]] || download || (cd "$GITHUB_ACTION_PATH" && cargo install --locked --path . --root "$root") ||
+    refuse "There is no released binary, and the build failed. It needs Rust 1.95 or later; or give the input 'binary'."
 fi
 
 mkdir -p -- "$CROSSTALK_REPORTS" || refuse "The folder of reports cannot be made."

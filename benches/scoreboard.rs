@@ -11,13 +11,18 @@ use support::{Folder, ROOT, kinds};
 
 /// Its full report is kept, as an example of each format.
 const EXAMPLE: &str = "geodata";
-const GROUPS: [(&str, &str); 4] =
-    [("crossing", "Crossing"), ("isolation", "Isolation"), ("lifecycle", "Lifecycle"), ("clients", "Clients")];
+const GROUPS: [(&str, &str); 5] = [
+    ("reported", "Publicly reported faults"),
+    ("crossing", "Crossing"),
+    ("isolation", "Isolation"),
+    ("lifecycle", "Lifecycle"),
+    ("clients", "Clients"),
+];
 const METHOD: &str = "\
 Each row is one run of a server or client in [servers-under-test](../servers-under-test), on the published package
 that it names, with default flags except those in its catalogue entry. **A fail is not always the package's:** many
 rows plant a fault in application code, and each row says where its fault is. The rate is the worst layout's, with its
-exact 95% interval. [geodata.md](geodata.md) is the first row's full report, also as [HTML](geodata.html) and
+exact 95% interval. [geodata.md](geodata.md) is the full report of the row `geodata`, also as [HTML](geodata.html) and
 [JSON](geodata.json).
 
 How many tools it reaches on other people's servers is in [published.md](published.md).";
@@ -47,6 +52,7 @@ fn main() {
             let found = kinds(report).join(", ") + &cause.unwrap_or_default();
             let about =
                 if entry.mode == Mode::Stdio { format!("{} On stdio.", entry.about) } else { entry.about.clone() };
+            let about = entry.report.iter().fold(about, |about, link| format!("{about} [Report]({link})"));
             let seconds = format!("{:.0}", report["seconds"].as_f64().unwrap());
             let cells = [
                 entry.name.clone(),

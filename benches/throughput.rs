@@ -123,6 +123,15 @@ fn main() {
         println!("| {name} | {short:.1} MB | {long:.1} MB |");
     }
 
+    let large = Server::start(pinned("0", &TWIN).arg("big-rows"));
+    println!("\n| Answers of 10 MB | Peak memory |\n|---|--:|");
+    for batch in [8, 32] {
+        let (folder, mut command) = (Folder::new(), Command::new("/usr/bin/time"));
+        command.args(["-f", "%M", "-o"]).arg(folder.path("usage")).args([BINARY, "run", &large.url(), "--rounds", "3"]);
+        assert!(command.args(["--batch", &batch.to_string()]).output().unwrap().status.success());
+        println!("| --batch {batch} | {:.0} MB |", folder.read("usage").trim().parse::<f64>().unwrap() / 1024.0);
+    }
+
     // Judging is what moves to a second core, so it is given answers that take some judging.
     let call = format!("echo={}", json!({"text": format!("{{{{marker}}}}{}", " word".repeat(250))}));
     println!("\n| Answers of 250 words | Calls a second | Cores busy in the harness |\n|---|--:|--:|");

@@ -93,6 +93,12 @@ impl Error {
         }
     }
 
+    /// What and where, without the line itself.
+    pub(crate) fn in_one_line(&self) -> String {
+        let place = self.place.as_ref().map(|place| format!("{}:{}: ", place.path.display(), place.line));
+        place.unwrap_or_default() + &self.message
+    }
+
     pub(crate) fn map_text(mut self, change: impl Fn(&str) -> String) -> Self {
         self.message = change(&self.message);
         self.help = self.help.as_deref().map(&change);

@@ -2,6 +2,10 @@
 
 /// One message, line or event.
 pub const FRAME_BYTES: usize = 16 << 20;
+/// All that one round receives. Rounds are planned for half of it, going by the answers to calls made alone.
+pub const ROUND_BYTES: usize = 512 << 20;
+/// Places in one answer that are judged; the items of a list share theirs.
+pub const FIELDS: usize = 100_000;
 /// Arrays and objects inside each other; the JSON parser's own bound.
 pub const NESTING: usize = 128;
 /// Messages on one call's stream.

@@ -6,15 +6,26 @@ mod support;
 
 use std::collections::HashMap;
 use std::process::ExitCode;
+use std::sync::Arc;
 
 use libtest_mimic::{Arguments, Failed, Trial};
 use support::catalog::{Entry, Mode, entries, missing};
 use support::{Folder, kinds};
+use tokio::sync::Semaphore;
 
 fn main() -> ExitCode {
     let (mut excuses, is_whole) =
         (HashMap::new(), std::env::var_os("CROSSTALK_CATALOG").is_some_and(|which| which == "all"));
+    // The Rust servers mostly wait, so several can share a core. The others get one each.
+    let cores = std::thread::available_parallelism().map_or(1, usize::from);
+    let free_cores = Arc::new(Semaphore::new(cores));
     let mut trial = |env: &str, name: String, test: Box<dyn FnOnce() -> Result<(), Failed> + Send>| {
+        let needed = (env != "rust").then(|| Arc::clone(&free_cores));
+        let test = move || {
+            let waiting = tokio::runtime::Builder::new_current_thread().build()?;
+            let _core = needed.map(|cores| waiting.block_on(cores.acquire_owned())).transpose()?;
+            test()
+        };
         let left_out =
             (!is_whole && (env != "rust" || name.contains("::replay::"))).then_some("set CROSSTALK_CATALOG=all");
         let excuse = left_out.or_else(|| *excuses.entry(env.to_owned()).or_insert_with(|| missing(env)));
@@ -31,9 +42,7 @@ fn main() -> ExitCode {
         trials.push(trial(&env, name, Box::new(move || replays_until_fixed(&entry))));
     }
     let mut arguments = Arguments::from_args();
-    // The Rust servers mostly wait, so several can share a core.
-    let cores = std::thread::available_parallelism().map_or(1, usize::from);
-    arguments.test_threads = arguments.test_threads.or((!is_whole).then_some(3 * cores));
+    arguments.test_threads = arguments.test_threads.or(Some(3 * cores));
     libtest_mimic::run(&arguments, trials).exit_code()
 }
 

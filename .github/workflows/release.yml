@@ -7,14 +7,16 @@ permissions:
   contents: read
 
 jobs:
-  build:
+  # One build for each platform. The archives and the npm packages take their binary from its wheel.
+  wheel:
     strategy:
       matrix:
         include:
-          # An older runner, so that the binary needs no newer C library than most systems have.
-          - { runner: ubuntu-22.04, target: x86_64-unknown-linux-gnu }
-          - { runner: ubuntu-22.04-arm, target: aarch64-unknown-linux-gnu }
+          # Linked statically, so that one binary serves old glibc and musl alike.
+          - { runner: ubuntu-24.04, target: x86_64-unknown-linux-musl, linux: true }
+          - { runner: ubuntu-24.04-arm, target: aarch64-unknown-linux-musl, linux: true }
           - { runner: macos-latest, target: aarch64-apple-darwin }
+          - { runner: macos-latest, target: x86_64-apple-darwin, cross: true }
           - { runner: windows-latest, target: x86_64-pc-windows-msvc }
     runs-on: ${{ matrix.runner }}
     defaults:
@@ -22,33 +24,32 @@ jobs:
         shell: bash
     steps:
       - uses: actions/checkout@v5
-      - run: rustup toolchain install 1.95 --profile minimal && rustup default 1.95
-      - name: Build, and try the result
-        run: |
-          cargo install --locked --profile dist --path . --root dist
-          dist/bin/mcp-crosstalk demo
-      - name: Pack
-        env:
-          TARGET: ${{ matrix.target }}
-        run: |
-          cp README.md LICENSE-* dist/bin/
-          tar -czf "mcp-crosstalk-$GITHUB_REF_NAME-$TARGET.tar.gz" -C dist/bin .
+      - name: Check that the tag is the version, which the Action downloads by
+        run: grep -q "^version = \"${GITHUB_REF_NAME#v}\"" Cargo.toml
+      - uses: PyO3/maturin-action@v1
+        with:
+          rust-toolchain: "1.95"
+          target: ${{ matrix.target }}
+          manylinux: ${{ matrix.linux && 'musllinux_1_1' || 'off' }}
+          args: --profile dist --out dist ${{ matrix.linux && '--compatibility manylinux_2_17' || '' }}
+      - if: ${{ !matrix.cross }}
+        run: pipx run --spec dist/*.whl mcp-crosstalk demo
       - uses: actions/upload-artifact@v4
         with:
           name: ${{ matrix.target }}
-          path: mcp-crosstalk-*.tar.gz
+          path: dist/*.whl
 
-  publish:
-    needs: build
+  release:
+    needs: wheel
     runs-on: ubuntu-latest
     permissions:
       contents: write
     steps:
+      - uses: actions/checkout@v5
       - uses: actions/download-artifact@v5
         with:
-          merge-multiple: true
+          path: wheels
+      - run: .ci/pack-release wheels dist
       - env:
           GH_TOKEN: ${{ github.token }}
-        run: |
-          sha256sum -- *.tar.gz >SHA256SUMS
-          gh release create "$GITHUB_REF_NAME" --repo "$GITHUB_REPOSITORY" --generate-notes ./*.tar.gz SHA256SUMS
+        run: gh release create "$GITHUB_REF_NAME" --generate-notes dist/*

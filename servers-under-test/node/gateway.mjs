@@ -1,5 +1,5 @@
 // supergateway before the reference server. 3.4.3 tears characters that straddle two reads of
-// the pipe; --fixed runs 4.0.0, which does not.
+// the pipe; --fixed runs 4.0.0, which does not. With --sse, it sends every reply to every client.
 import { fileURLToPath } from "node:url";
 import { options, port } from "./lib/options.mjs";
 import { loopbackOnly, run } from "./lib/published.mjs";
@@ -10,8 +10,7 @@ process.chdir(fileURLToPath(new URL(".", import.meta.url)));
 await run(
   `supergateway-${options.fixed ? "4.0.0" : "3.4.3"}/dist/index.js`,
   "--stdio=node everything.mjs --stdio",
-  "--outputTransport=streamableHttp",
-  "--stateful",
+  ...(options.sse ? ["--outputTransport=sse"] : ["--outputTransport=streamableHttp", "--stateful"]),
   `--port=${port()}`,
   "--logLevel=none",
 );

@@ -13,19 +13,20 @@ use super::Context;
 use super::conclusion::{Accusation, Checked, Conclusion, Trials, not_applicable};
 use crate::diagnose::Cause;
 use crate::discover::{Alone, Lab};
-use crate::judge::{FailedRound, Key, Oracle, Reading, Sign, Symptom};
+use crate::judge::{Contrast, FailedRound, Key, Oracle, Reading, Sign, Symptom};
 use crate::model::{
-    Call, Check, Contrast, Exchange, InconclusiveReason, Kind, Opening, Outcome, Plan, Purpose, ReasonKind, Release,
-    Request, Round, Step, Tally,
+    Call, Check, Exchange, InconclusiveReason, Kind, Opening, Outcome, Plan, Purpose, ReasonKind, Release, Request,
+    Round, Step, Tally,
 };
 use crate::protocol::Method;
 use crate::scenario::Scenario;
 
 pub const NAME: &str = "cold-start";
 const MOST_CALLS: usize = 32;
-const MOST_REPEATS: u64 = 7;
-/// Bursts on a process that is already warm, after each reference.
-const WARM_BURSTS: usize = 3;
+const MOST_REPEATS: u64 = 16;
+/// Bursts on a process that is already warm, after each reference: at first, and once a first burst has gone wrong.
+/// They are the controls, and far cheaper than a restart.
+const WARM_BURSTS: [usize; 2] = [3, 10];
 /// Staggered bursts are left out once the check has taken this long.
 const BUDGET: Duration = Duration::from_secs(10);
 
@@ -65,7 +66,7 @@ pub async fn check(context: &mut Context<'_>, lab: &mut Lab) -> Checked {
     let requests: Vec<Arc<Request>> = (0..count).map(|nth| lab.judgeable(nth / 2 % probes, 0, nth)).collect();
     let mut reference = Reference::default();
     for _ in 0..2 {
-        reference.extend(lab, &requests).await?;
+        reference.extend(lab, &requests, WARM_BURSTS[0]).await?;
     }
     if reference.readings.iter().all(Option::is_none) {
         return Err(ReasonKind::ControlFailed
@@ -92,7 +93,7 @@ pub async fn check(context: &mut Context<'_>, lab: &mut Lab) -> Checked {
             // Judged anew each time, since a later reference may show that a field varies by itself.
             let (contrast, example) = reference.judge(&lab.oracle, &requests, &tries);
             let Some((index, symptom)) = example else { break };
-            if contrast.suspect.exceeds(contrast.control, if symptom.sign == Sign::Error { 1e-3 } else { 0.02 }) {
+            if contrast.is_proven() {
                 let trials =
                     Trials { contrast, example: Some(FailedRound { round: tries.swap_remove(index), symptom }) };
                 let accusation = Accusation {
@@ -107,9 +108,8 @@ pub async fn check(context: &mut Context<'_>, lab: &mut Lab) -> Checked {
                     trials.accuse(context, lab, accusation),
                 ));
             }
-            let is_fluke = contrast.suspect.trials >= 3 && contrast.suspect.hits == 1;
-            if is_fluke || contrast.control.hits >= 2 || contrast.suspect.trials >= MOST_REPEATS {
-                if contrast.control.hits == 0 && !is_fluke {
+            if !contrast.wants_trial() || contrast.suspect.trials >= MOST_REPEATS {
+                if contrast.odds().is_suspicious() {
                     let reason = format!(
                         "{} of {} first bursts went wrong: too few to be sure",
                         contrast.suspect.hits, contrast.suspect.trials
@@ -118,7 +118,7 @@ pub async fn check(context: &mut Context<'_>, lab: &mut Lab) -> Checked {
                 }
                 break;
             }
-            reference.extend(lab, &requests).await?;
+            reference.extend(lab, &requests, WARM_BURSTS[1]).await?;
         }
     }
     Ok(Conclusion::new(rounds, "first bursts of handshakes, lists and calls", None))
@@ -144,7 +144,12 @@ fn burst(lab: &mut Lab, requests: &[Arc<Request>], Burst { lists_first, staggere
 
 impl Reference {
     /// Starts a fresh process, calls it serially, and then sends it bursts, which it now meets warm.
-    async fn extend(&mut self, lab: &mut Lab, requests: &[Arc<Request>]) -> Result<(), InconclusiveReason> {
+    async fn extend(
+        &mut self,
+        lab: &mut Lab,
+        requests: &[Arc<Request>],
+        bursts: usize,
+    ) -> Result<(), InconclusiveReason> {
         lab.engine.restart().await?;
         self.readings.resize_with(requests.len(), || None);
         // Alternate orders show which fields depend on a call's turn.
@@ -158,7 +163,7 @@ impl Reference {
         let first_call = serial.exchanges.iter().find(|exchange| !is_list(exchange));
         self.unready += u64::from(first_call.is_some_and(|call| call.success().is_none()));
         self.learn(&lab.oracle, requests, &serial);
-        for nth in 0..WARM_BURSTS {
+        for nth in 0..bursts {
             let plan = burst(lab, requests, Burst { lists_first: nth % 2 == 0, staggered: false }, Purpose::Control);
             let round = lab.run(plan).await;
             self.learn(&lab.oracle, requests, &round);
@@ -195,7 +200,7 @@ impl Reference {
             )
         };
         let disagreements = tries.iter().map(|round| self.disagreement(oracle, requests, round)).collect();
-        match tally(disagreements, Tally { hits: 0, trials: self.processes }) {
+        match tally(disagreements, Tally { hits: 0, trials: self.warm.trials }) {
             // A server that fails its first call even alone is only slow to get ready.
             (_, None) if 2 * self.unready < self.processes => {
                 tally(tries.iter().map(|round| self.error(requests, round)).collect(), self.warm)
@@ -235,7 +240,8 @@ impl Reference {
             None => !self.lists.is_empty(),
         };
         let is_excused = |exchange: &Exchange| {
-            exchange.reply.outcome.refusal().is_some() || matches!(exchange.reply.outcome, Outcome::Overloaded(_))
+            exchange.reply.outcome.refusal().is_some()
+                || matches!(exchange.reply.outcome, Outcome::Overloaded(_) | Outcome::Stale(_))
         };
         let failed =
             round.exchanges.iter().position(|one| one.success().is_none() && !is_excused(one) && works_alone(one))?;
@@ -248,7 +254,8 @@ fn is_list(exchange: &Exchange) -> bool {
 }
 
 fn names(exchange: &Exchange) -> Option<Vec<String>> {
-    let tools = exchange.success().filter(|_| is_list(exchange))?["tools"].as_array()?;
+    let result = is_list(exchange).then(|| exchange.result())??;
+    let tools = result["tools"].as_array()?;
     let mut names: Vec<String> = tools.iter().map(|tool| tool["name"].to_string()).collect();
     names.sort();
     Some(names)

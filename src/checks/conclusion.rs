@@ -3,10 +3,8 @@
 use super::Context;
 use crate::diagnose::{Cause, Occasion, Witness, name_cause, reproduction_of_check};
 use crate::discover::Lab;
-use crate::judge::{FailedRound, Symptom};
-use crate::model::{
-    Contrast, Experiment, Finding, InconclusiveReason, Kind, ReasonKind, Reproduction, Sessions, Tally,
-};
+use crate::judge::{Contrast, FailedRound, Symptom};
+use crate::model::{Experiment, Finding, InconclusiveReason, Kind, ReasonKind, Reproduction, Sessions, Tally};
 
 pub type Checked = Result<Conclusion, Unable>;
 
@@ -25,6 +23,8 @@ pub enum Unable {
     NotApplicable(InconclusiveReason),
     /// It ran and proved nothing.
     Undecided(InconclusiveReason),
+    /// The scenario is wrong in a way that only a call could show.
+    Mistake(crate::error::Error),
 }
 
 /// Trials with what is suspected, controls without it, and the first trial that failed.
@@ -71,12 +71,28 @@ impl Trials {
         self.contrast.control.add(failed);
     }
 
+    /// Whether a trial showed what only a fault explains, or the controls have settled it.
+    pub fn is_proven(&self) -> bool {
+        self.contrast.is_proven()
+            || self.example.as_ref().is_some_and(|failed| failed.symptom.proof == crate::judge::Proof::Certain)
+    }
+
     pub fn count(&self) -> u64 {
         self.contrast.suspect.trials
     }
 
     pub fn all_failed(&self) -> bool {
         self.contrast.suspect.hits == self.count()
+    }
+
+    /// Why no pass is earned, if trials failed too seldom for proof and too often to be ignored.
+    pub fn unsettled(&self, check: &str, circumstance: &str) -> Option<InconclusiveReason> {
+        let Tally { hits, trials } = self.contrast.suspect;
+        let what = format!("{circumstance}, calls failed in {hits} of {trials} tries: too few to be sure");
+        self.contrast
+            .odds()
+            .is_suspicious()
+            .then(|| ReasonKind::Unsettled.because(what, format!("run --check {check} again")))
     }
 
     /// The finding, if any trial failed. It belongs to the check that is running.

@@ -27,6 +27,8 @@ pub struct Context<'a> {
     /// The name and version that the server or client gave for itself.
     pub software: Option<String>,
     pub explorations: Explorations,
+    /// Held from a trial's first write until it has been cleaned up.
+    pub writing: Arc<tokio::sync::Mutex<()>>,
     /// The outcome of the check that is running.
     pub current: CheckOutcome,
     finished: Vec<CheckOutcome>,
@@ -34,8 +36,8 @@ pub struct Context<'a> {
 
 impl<'a> Context<'a> {
     pub fn new(scenario: &'a Scenario, progress: &'a Progress, recorder: Arc<Recorder>, seed: u64) -> Self {
-        let (current, finished, explorations) = Default::default();
-        Self { scenario, progress, recorder, seed, eras: 1, software: None, explorations, current, finished }
+        let (current, finished, explorations, writing) = Default::default();
+        Self { scenario, progress, recorder, seed, eras: 1, software: None, explorations, writing, current, finished }
     }
 
     /// Puts the current outcome with the finished ones, and starts this check's.
@@ -107,7 +109,8 @@ impl<'a> Context<'a> {
             .copied()
             .or(cut_off)
             .map(|index| Symptom::error(Kind::OverlapError, &round, index));
-        let symptom = judgement.certain().next().cloned().or(error)?;
+        let lost = judgement.symptoms.iter().find(|symptom| symptom.kind == Kind::LostReply);
+        let symptom = judgement.certain().next().or(lost).cloned().or(error)?;
         Some(FailedRound { round, symptom })
     }
 }

@@ -33,7 +33,7 @@ pub async fn check(context: &mut Context<'_>, lab: &mut Lab) -> Checked {
             .into());
     };
     let detail = format!("{} identities interleaved", lab.identities);
-    let has_credentials = context.scenario.identities.iter().any(|identity| !identity.headers.is_empty());
+    let has_credentials = context.scenario.identities.iter().any(|identity| identity.has_credentials());
     // What a setup chose belongs to the session, and need not follow a credential.
     if !lab.server().has_session_ids() || !has_credentials || context.scenario.has_setup_by_identity() {
         return Ok(Conclusion::new(0, detail, None));
@@ -120,6 +120,7 @@ mod tests {
             });
             server.tools = vec![tool("current", &[]), json!({"name": "select", "inputSchema": {}})];
             let identity = |name: &str| Identity {
+                login: false,
                 name: name.into(),
                 headers: Vec::new(),
                 setup: vec![NamedCall::tool("select", Some(json!({"text": format!("project-{name}")})))],

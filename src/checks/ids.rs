@@ -2,8 +2,8 @@
 
 use std::time::Duration;
 
-use super::Context;
-use super::conclusion::{Accusation, Checked, Conclusion, Trials};
+use super::conclusion::{Accusation, Checked, Conclusion, Trials, not_applicable};
+use super::{Context, is_brief, longest_call};
 use crate::diagnose::Cause;
 use crate::discover::Lab;
 use crate::judge::{FailedRound, Judgement, Symptom};
@@ -24,12 +24,15 @@ enum Pair {
 }
 
 pub fn is_chosen(scenario: &Scenario) -> bool {
-    scenario.checks.include(Check::Ids, false)
+    scenario.checks.include(Check::Ids, true)
 }
 
 pub async fn check(context: &mut Context<'_>, lab: &mut Lab) -> Checked {
     // On one stream a client could not tell two answers with one id apart either; without sessions it is `crossing`.
-    let can_repeat = lab.server().has_session_ids();
+    let can_repeat = lab.server().has_session_ids() && !is_brief(context.scenario);
+    let Some(probe) = lab.slowest_probe_within(longest_call(context.scenario)) else {
+        return not_applicable("every call is too slow for its short form", "add it with --check ids");
+    };
     let pairs = [
         (Pair::NumberAndText, Kind::IdConfusion, Cause::IdsCoerced, "With one id as a number and as a string"),
         (Pair::Zero, Kind::IdConfusion, Cause::IdsCoerced, "With the id 0"),
@@ -43,10 +46,10 @@ pub async fn check(context: &mut Context<'_>, lab: &mut Lab) -> Checked {
         let mut trials = Trials::default();
         // The id 0 needs a new session each time, which on stdio is a new process.
         let fewest = if pair == Pair::Zero { 1 } else { ROUNDS };
-        while trials.count() < fewest || trials.contrast.wants_more() {
-            trials.add(trial(context, lab, pair, trials.count()).await);
-            for _ in 0..if trials.example.is_some() { 3 } else { 0 } {
-                trials.add_control(trial(context, lab, Pair::Distinct, 0).await.is_some());
+        while trials.count() < fewest || trials.contrast.wants_trial() {
+            trials.add(trial(context, lab, probe, pair, trials.count()).await);
+            while trials.contrast.wants_control() {
+                trials.add_control(trial(context, lab, probe, Pair::Distinct, 0).await.is_some());
             }
         }
         conclusion.rounds += trials.count();
@@ -56,7 +59,7 @@ pub async fn check(context: &mut Context<'_>, lab: &mut Lab) -> Checked {
                 lab,
                 Accusation { kind, cause, circumstance, control: Some("with ordinary ids") },
             ));
-        } else if trials.contrast.control.rate() > 0.5 {
+        } else if trials.contrast.control.rate() > 0.5 && fails_throughout(context, lab, probe).await {
             conclusion.unsettled = Some(ReasonKind::ControlFailed.because(
                 "two calls on one session go wrong even with ordinary ids",
                 "run --check crossing, and fix what it finds first",
@@ -67,8 +70,18 @@ pub async fn check(context: &mut Context<'_>, lab: &mut Lab) -> Checked {
     Ok(conclusion)
 }
 
-async fn trial(context: &mut Context<'_>, lab: &mut Lab, pair: Pair, nth: u64) -> Option<FailedRound> {
-    let (probe, number) = (lab.slowest_probe(), lab.next_id());
+/// Two failed controls settle a comparison, and may be no more than a noisy server's bad luck.
+async fn fails_throughout(context: &mut Context<'_>, lab: &mut Lab, probe: usize) -> bool {
+    for _ in 0..3 {
+        if trial(context, lab, probe, Pair::Distinct, 0).await.is_none() {
+            return false;
+        }
+    }
+    true
+}
+
+async fn trial(context: &mut Context<'_>, lab: &mut Lab, probe: usize, pair: Pair, nth: u64) -> Option<FailedRound> {
+    let (latency, number) = (lab.probes()[probe].latency, lab.next_id());
     let mut ids = match pair {
         Pair::Distinct => [Id::Number(number), Id::Number(lab.next_id())],
         Pair::NumberAndText => [Id::Number(number), Id::Text(number.to_string())],
@@ -81,11 +94,11 @@ async fn trial(context: &mut Context<'_>, lab: &mut Lab, pair: Pair, nth: u64) -
     }
     let mut calls = Vec::new();
     for (place, id) in ids.into_iter().enumerate() {
-        let after = lab.slowest_latency() / 8 * place as u32 * (nth as u32 / 2 % 2);
+        let after = latency / 8 * place as u32 * (nth as u32 / 2 % 2);
         calls.push(Call { id, after, ..Call::new(0, 0, lab.judgeable(probe, 0, place)) });
     }
     let open = Step::Open(vec![Opening { id: -1, ..lab.opening(0) }]);
-    let timeout = (lab.short_timeout(2) + Duration::from_millis(300)).min(context.scenario.timeout);
+    let timeout = (lab.short_timeout_of(latency, 2) + Duration::from_millis(300)).min(context.scenario.timeout);
     let round =
         lab.run(Plan::new(Purpose::trial_if(pair != Pair::Distinct), [open, Step::fire(calls)]).within(timeout)).await;
     lab.close_sessions().await;
@@ -107,7 +120,7 @@ fn confusion(pair: Pair, round: Round, judgement: Judgement) -> Option<FailedRou
 #[cfg(test)]
 mod tests {
     use super::*;
-    use crate::checks::testing::{Tested, run_check};
+    use crate::checks::testing::{Tested, outcome_of, run_check, scenario};
     use crate::model::{Outcome, SessionNumber};
     use crate::transport::fake::{FakeServer, error};
 
@@ -132,5 +145,17 @@ mod tests {
             run_check(Check::Ids, filing_by(|_| String::new())).await,
             Tested::Undecided(ReasonKind::ControlFailed)
         );
+    }
+
+    #[tokio::test(start_paused = true)]
+    async fn a_default_run_tries_look_alike_ids_and_never_repeats_one() {
+        let by_default = async |server| outcome_of(NAME, &scenario().rounds(2), server).await;
+        let as_text = |id: &Id| id.to_json().to_string().replace('"', "");
+        assert_eq!(by_default(filing_by(as_text)).await, Tested::Accused(Kind::IdConfusion));
+        let strict = FakeServer::new(async |call| {
+            assert!(call.peers().iter().all(|(session, peer)| (*session, &peer.id) != (call.session, &call.call.id)));
+            call.echo().await
+        });
+        assert_eq!(by_default(strict).await, Tested::Cleared);
     }
 }

@@ -23,6 +23,8 @@ const BUDGET: Duration = Duration::from_secs(130);
 const MOST_CYCLES: usize = 40_000;
 /// How long a suspect gets to give things back on a timer.
 const SETTLING: Duration = Duration::from_secs(6);
+/// The most sessions that are left without DELETE, and the time for that.
+const ABANDONED: (usize, Duration) = (200, Duration::from_secs(8));
 const WINDOWS: usize = 4;
 const PLOTTED: usize = 200;
 
@@ -30,6 +32,8 @@ struct Resource {
     name: &'static str,
     unit: &'static str,
     read: fn(&Usage) -> f64,
+    /// False where the operating system does not tell.
+    is_counted: bool,
     /// Growth for each cycle below which there is no leak.
     negligible: f64,
     /// A leak needs this much steady growth in the second half of this many cycles, or `overwhelming` growth.
@@ -43,6 +47,7 @@ const RESOURCES: [Resource; 4] = [
         name: "memory",
         unit: "KiB",
         read: |usage| usage.memory_kib,
+        is_counted: true,
         negligible: 3.0,
         convincing: (65_536.0, 2000.0),
         overwhelming: 600_000.0,
@@ -51,6 +56,7 @@ const RESOURCES: [Resource; 4] = [
         name: "descriptors",
         unit: "descriptors",
         read: |usage| usage.descriptors,
+        is_counted: true,
         negligible: 0.02,
         convincing: (50.0, 300.0),
         overwhelming: 300.0,
@@ -59,6 +65,7 @@ const RESOURCES: [Resource; 4] = [
         name: "threads",
         unit: "threads",
         read: |usage| usage.threads,
+        is_counted: cfg!(target_os = "linux"),
         negligible: 0.02,
         convincing: (50.0, 600.0),
         overwhelming: 1000.0,
@@ -67,6 +74,7 @@ const RESOURCES: [Resource; 4] = [
         name: "children",
         unit: "processes",
         read: |usage| usage.children,
+        is_counted: true,
         negligible: 0.02,
         convincing: (12.0, 48.0),
         overwhelming: 20.0,
@@ -146,9 +154,13 @@ pub async fn check(context: &mut Context<'_>, lab: &mut Lab) -> Checked {
         }
     };
     context.current.calls += (cycles - failures) as u64;
+    for Resource { name, .. } in RESOURCES.iter().filter(|resource| !resource.is_counted) {
+        context.current.note(format!("A leak of {name} would not be seen: they are counted only on Linux."));
+    }
     context.current.growth = RESOURCES
         .iter()
         .zip(&trends)
+        .filter(|(resource, _)| resource.is_counted)
         .map(|(resource, (trend, slope))| {
             let samples = series(resource, &samples).into_iter().step_by(samples.len().div_ceil(PLOTTED)).collect();
             Growth { resource: resource.name.into(), per_session: *slope, leaking: *trend == Trend::Leaking, samples }
@@ -178,8 +190,44 @@ pub async fn check(context: &mut Context<'_>, lab: &mut Lab) -> Checked {
         return Err(ReasonKind::Unsettled
             .because(format!("the server's {growth}: neither flat nor steady enough to call"), next)
             .into());
+    } else if lab.server().has_session_ids() {
+        let note = cost_of_abandoning(lab, pid).await;
+        note.into_iter().for_each(|note| context.current.note(note));
     }
     Ok(conclusion)
+}
+
+/// Real clients leave without DELETE. A server may expire their sessions long after the run, so this is never a fault.
+async fn cost_of_abandoning(lab: &mut Lab, pid: u32) -> Option<String> {
+    let (before, started, mut left) = (lab.engine.usage(pid)?, Instant::now(), 0);
+    while left < ABANDONED.0 && started.elapsed() < ABANDONED.1 {
+        let request = lab.judgeable(left % lab.probes().len(), 0, left);
+        let steps =
+            [Step::Open(vec![lab.opening(left)]), Step::fire(vec![lab.call(left, request)]), Step::Abandon(vec![left])];
+        let round = lab.run(Plan::new(Purpose::Trial, steps)).await;
+        // A cap on sessions has been met.
+        if round.exchanges[0].session == 0 {
+            break;
+        }
+        left += 1;
+    }
+    tokio::time::sleep(SETTLING / 6).await;
+    let after = lab.engine.usage(pid);
+    lab.close_sessions().await;
+    let after = after.filter(|_| left > 0)?;
+    let cost = |resource: &Resource| {
+        let each = ((resource.read)(&after) - (resource.read)(&before)) / left as f64;
+        (each >= resource.negligible).then(|| format!("{each:.1} {}", resource.unit))
+    };
+    let (costs, left): (Vec<String>, _) =
+        (RESOURCES.iter().filter_map(cost).collect(), crate::text::count(left, "session"));
+    Some(match costs.is_empty() {
+        true => format!("Leaving {left} without DELETE, as real clients do, cost nothing that could be measured."),
+        false => format!(
+            "Leaving {left} without DELETE, as real clients do, cost {} each. See that idle sessions expire.",
+            costs.join(" and ")
+        ),
+    })
 }
 
 /// As much padding as every tool takes.
@@ -244,7 +292,7 @@ mod tests {
     use tokio::time::sleep;
 
     use super::*;
-    use crate::checks::testing::{Tested, run_check};
+    use crate::checks::testing::{Tested, outcomes, run_check, scenario};
     use crate::transport::fake::{FakeServer, State};
 
     /// The first verdict on memory, in KiB after so many sessions.
@@ -276,6 +324,21 @@ mod tests {
         });
         server.on_close = on_close;
         run_check(Check::Leak, server).await
+    }
+
+    #[tokio::test(start_paused = true)]
+    async fn what_abandoned_sessions_hold_is_a_note_and_no_fault() {
+        let mut server = FakeServer::new(async |call| {
+            call.state().usage.descriptors += 2.0;
+            call.echo().await
+        });
+        server.on_close = |state| state.usage.descriptors = 0.0;
+        let outcomes = outcomes(&scenario().checks([Check::Leak]), server).await;
+        let leak = outcomes.iter().find(|outcome| outcome.check == NAME).unwrap();
+        assert_eq!(Tested::from(leak), Tested::Cleared);
+        assert!(
+            leak.notes[0].contains("200 sessions without DELETE") && leak.notes[0].contains("2.0 descriptors each")
+        );
     }
 
     #[tokio::test(start_paused = true)]

@@ -1,18 +1,17 @@
 //! `lost-update`: after concurrent writes, every one that was acknowledged can be read back.
 
-use std::sync::Arc;
 use std::time::Duration;
-
-use tokio::time::Instant;
 
 use super::Context;
 use super::conclusion::{Accusation, Checked, Conclusion, Trials, not_applicable};
+use super::writes::contest::{Contest, Mismatch, Oracle};
+use super::writes::stage::{Stage, effect_of};
 use crate::diagnose::Cause;
 use crate::discover::{Lab, named_probes};
-use crate::judge::{FailedRound, Sign, Symptom};
+use crate::judge::{Contrast, FailedRound, Sign, Symptom};
 use crate::model::{
-    Check, Contrast, InconclusiveReason, Kind, Plan, Purpose, Reach, ReasonKind, Release, Request, Sessions, Step,
-    ToolUse,
+    Check, Effect, Finding, InconclusiveReason, Kind, PLACEHOLDER, Race, RaceStep, Reach, ReasonKind, Request,
+    Sessions, Tally, ToolUse,
 };
 use crate::protocol::Method;
 use crate::scenario::Scenario;
@@ -21,8 +20,6 @@ use crate::text::count;
 pub const NAME: &str = "lost-update";
 const ROUNDS: u64 = 20;
 const BUDGET: Duration = Duration::from_secs(5);
-/// Waits before reading again, for a store whose writes show only after a moment.
-const CATCHING_UP: [Duration; 3] = [Duration::ZERO, Duration::from_millis(100), Duration::from_millis(700)];
 
 pub fn is_chosen(scenario: &Scenario) -> bool {
     scenario.checks.include(Check::LostUpdate, scenario.read_back.is_some())
@@ -34,12 +31,9 @@ pub async fn check(context: &mut Context<'_>, lab: &mut Lab) -> Checked {
     if context.scenario.skipped_tools.contains(&read_back.name) {
         return not_applicable("its read-back is left out with --skip-tool", "take it out of --skip-tool");
     }
-    let writes: Vec<usize> = (0..lab.probes().len()).filter(|&probe| has_marker(lab, probe)).collect();
-    let Some(reader) =
-        named_probes(read_back, &lab.catalog).ok().and_then(|probes| probes.ok()?.pop()).filter(|_| !writes.is_empty())
-    else {
+    if marked_writes(lab).is_empty() || !named_probes(read_back, &lab.catalog).is_ok_and(|probes| probes.is_ok()) {
         return not_applicable("no named call writes a marker, or the read-back cannot be called", advice);
-    };
+    }
     let (name, reason) = (read_back.name.clone(), "reads the writes back".into());
     context.current.tools.push(ToolUse {
         name,
@@ -51,121 +45,117 @@ pub async fn check(context: &mut Context<'_>, lab: &mut Lab) -> Checked {
         method: Some(Method::CallTool),
         sample: None,
     });
-    let read = Arc::new(reader.request(usize::MAX, 0, (lab.oracle.markers, lab.next_marker()), &mut lab.rng));
+    let read = RaceStep::new(&read_back.name, read_back.arguments.clone().unwrap_or_else(|| serde_json::json!({})));
+    let mut race = Race { together: vec![Vec::new(); context.scenario.batch], observe: vec![read], ..Race::default() };
+    renew(lab, &mut race);
     let default = if lab.is_stdio() { vec![Sessions::Shared] } else { vec![Sessions::Separate, Sessions::Shared] };
     let mut layouts = if context.scenario.sessions.is_empty() { default } else { context.scenario.sessions.clone() };
     layouts.sort_unstable();
     let (mut conclusion, mut unusable) = (Conclusion::new(0, format!("read back with {}", read_back.name), None), None);
+    let mut stage = Stage::new(context, lab);
     for sessions in layouts {
-        let (started, mut trials) = (Instant::now(), Trials::default());
+        let mut contest = Contest::new(&mut stage, race.clone(), sessions, Oracle::Markers);
+        contest.renew = Some(renew);
         // A list that keeps only its latest entries, or one for each session, loses writes made in turn too.
-        match trial(context, lab, &writes, &read, sessions, Release::Serial).await? {
-            Some(failed) => unusable = Some(failed.symptom.detail),
-            None => trials.add_control(false),
+        if let Err(reason) = try_in_turn(&mut contest).await {
+            unusable = Some(reason);
+            continue;
         }
-        let is_short = |contrast: Contrast| {
-            contrast.suspect.trials < 3 || (contrast.suspect.trials < ROUNDS && started.elapsed() < BUDGET)
-        };
-        while trials.contrast.control.trials > 0
-            && (trials.contrast.wants_more() || (is_short(trials.contrast) && !trials.contrast.is_proven()))
-        {
-            let release = if trials.count() % 3 == 2 { Release::LastByte } else { Release::Barrier };
-            trials.add(trial(context, lab, &writes, &read, sessions, release).await?);
-            for _ in 0..if trials.example.is_some() && trials.contrast.control.trials < 20 { 4 } else { 0 } {
-                trials.add_control(trial(context, lab, &writes, &read, sessions, Release::Serial).await?.is_some());
-            }
-        }
-        conclusion.rounds += trials.count();
-        lab.close_sessions().await;
-        let Some(failed) = &trials.example else { continue };
+        let ended = Box::pin(contest.run(ROUNDS, BUDGET)).await;
+        conclusion.rounds += contest.trials;
         // An acknowledged write that is gone is no matter of chance, so long as writes in turn never lose one.
-        if !trials.contrast.is_proven() && trials.contrast.control.hits > 0 {
-            return Err(lost_in_turn_too(&failed.symptom.detail).into());
+        if contest.is_proven() || (contest.controls.hits == 0 && ended.is_ok()) {
+            conclusion.findings.extend(finding(&contest));
+        } else if ended.is_err() || !contest.mismatches.is_empty() {
+            return Err(ended.err().unwrap_or_else(lost_in_turn_too).into());
         }
-        let accusation = Accusation {
-            kind: Kind::LostUpdate,
-            cause: Cause::UnguardedReadModifyWrite,
-            circumstance: "After concurrent writes",
-            control: Some("after writes in turn"),
-        };
-        conclusion.findings.extend(trials.accuse(context, lab, accusation));
-        break;
+        stage.lab.close_sessions().await;
+        if !conclusion.findings.is_empty() {
+            break;
+        }
     }
-    conclusion.unsettled = unusable.filter(|_| conclusion.rounds == 0).map(|detail| lost_in_turn_too(&detail));
+    conclusion.unsettled = unusable.filter(|_| conclusion.rounds == 0);
     Ok(conclusion)
 }
 
-fn lost_in_turn_too(detail: &str) -> InconclusiveReason {
-    ReasonKind::ControlFailed.because(
-        format!("writes go missing even when made in turn: one {detail}"),
-        "give a --read-back that shows them all, or lower --batch",
-    )
-}
-
-fn has_marker(lab: &Lab, probe: usize) -> bool {
-    let probe = &lab.probes()[probe];
-    let is_marked = |request: &Request| !lab.oracle.markers.find_in(&request.arguments).is_empty();
-    probe.named.is_some() && probe.profile.pool.first().is_some_and(|entry| is_marked(&entry.request))
-}
-
-async fn trial(
-    context: &mut Context<'_>,
-    lab: &mut Lab,
-    writes: &[usize],
-    read: &Arc<Request>,
-    sessions: Sessions,
-    release: Release,
-) -> Result<Option<FailedRound>, InconclusiveReason> {
-    let (batch, markers) = (context.scenario.batch, lab.oracle.markers);
-    let slots = if sessions == Sessions::Shared { 1 } else { batch };
-    let mut write = |place: usize| {
-        let request = Arc::new(lab.fresh(writes[place % writes.len()], 0));
-        lab.call(place % slots, request)
-    };
-    let calls = (0..batch).map(&mut write).collect();
-    let open = Step::OpenInTurn((0..slots).map(|slot| lab.opening(slot)).collect());
-    let purpose = Purpose::trial_if(release != Release::Serial);
-    let mut round = lab.run(Plan::new(purpose, [open, Step::Fire { calls, release, closing: None }])).await;
-    let acknowledged: Vec<usize> = (0..batch).filter(|&index| round.exchanges[index].success().is_some()).collect();
-    context.current.calls += acknowledged.len() as u64;
-    context.current.count_overlap(&round, acknowledged.iter().copied());
-    if acknowledged.is_empty() {
-        let reason = format!("no write was acknowledged: {}", round.exchanges[0].reply.outcome.describe());
-        return Err(ReasonKind::ControlFailed.because(reason, "give arguments that succeed with --call"));
-    }
-    let (mut missing, mut last_read) = (acknowledged.clone(), None);
-    for wait in CATCHING_UP {
-        tokio::time::sleep(wait).await;
-        let exchange = lab.one(lab.opening(0), read, purpose).await.exchanges.remove(0);
-        let shown = exchange.success().map(|result| markers.find_in(result)).unwrap_or_default();
-        missing.retain(|&index| !shown.contains(&round.exchanges[index].call.request.marker));
-        context
-            .current
-            .overlapped
-            .extend((purpose == Purpose::Trial && !shown.is_empty()).then(|| read.operation.title()));
-        if missing.is_empty() {
-            return Ok(None);
+async fn try_in_turn(contest: &mut Contest<'_, '_, '_>) -> Result<(), InconclusiveReason> {
+    let fits = contest.in_turn(&contest.callers()).await?;
+    let exchanges = contest.examples.first().map_or(&[][..], |(_, round, _)| &round.exchanges);
+    let fail = |what: String, next| Err(ReasonKind::ControlFailed.because(what, next));
+    match exchanges.split_last() {
+        None => fail("the writes get no answer even in turn".into(), "check the server's log"),
+        Some((_, writes)) if writes.iter().all(|write| effect_of(write) != Effect::Succeeded) => fail(
+            format!("no write was acknowledged: {}", exchanges[0].reply.outcome.describe()),
+            "give arguments that succeed with --call",
+        ),
+        Some((read, _)) if read.success().is_none() => {
+            fail(format!("the read-back failed: {}", read.reply.outcome.describe()), "give a --read-back that succeeds")
         }
-        last_read = Some(exchange);
+        _ if fits == Some(true) => Ok(()),
+        _ => Err(lost_in_turn_too()),
     }
-    if let Some(failed) = last_read.as_ref().filter(|read| read.success().is_none()) {
-        return Err(ReasonKind::ControlFailed.because(
-            format!("the read-back failed: {}", failed.reply.outcome.describe()),
-            "give a --read-back that succeeds",
-        ));
-    }
-    round.exchanges.extend(last_read);
-    let verb = if missing.len() == 1 { "is" } else { "are" };
+}
+
+fn finding(contest: &Contest<'_, '_, '_>) -> Option<Finding> {
+    let Mismatch { round, history, missing, .. } = contest.mismatches.first()?;
+    let acknowledged = history.effects.iter().filter(|&&effect| effect == Effect::Succeeded).count();
     let detail = format!(
-        "was lost: {} of {} {verb} missing from {}",
+        "was lost: {} of {} {} missing from {}{}",
         missing.len(),
-        count(acknowledged.len(), "acknowledged write"),
-        read.operation.name
+        count(acknowledged, "acknowledged write"),
+        if missing.len() == 1 { "is" } else { "are" },
+        contest.race.observe[0].tool,
+        if contest.is_lasting { "; the store then stayed damaged, even for calls made in turn" } else { "" },
     );
-    Ok(Some(FailedRound {
-        round,
-        symptom: Symptom::certain(Kind::LostUpdate, Sign::Content, Some(missing[0]), detail),
-    }))
+    let (mut round, lab) = (round.clone(), &*contest.stage.lab);
+    // The reproduction names the calls by their probes.
+    for (exchange, probe) in
+        round.exchanges.iter_mut().take(history.effects.len()).zip(marked_writes(lab).into_iter().cycle())
+    {
+        std::sync::Arc::make_mut(&mut exchange.call.request).probe = probe;
+    }
+    let suspect = Tally { hits: contest.mismatches.len() as u64, trials: contest.trials };
+    let trials = Trials {
+        contrast: Contrast { suspect, control: contest.controls },
+        example: Some(FailedRound {
+            round,
+            symptom: Symptom::certain(Kind::LostUpdate, Sign::Content, missing.first().copied(), detail),
+        }),
+    };
+    let accusation = Accusation {
+        kind: Kind::LostUpdate,
+        cause: Cause::UnguardedReadModifyWrite,
+        circumstance: "After concurrent writes",
+        control: (!contest.is_lasting).then_some("after writes in turn"),
+    };
+    let finding = trials.accuse(contest.stage.context, lab, accusation)?;
+    Some(if contest.is_lasting { Finding { lasting: true, failed_rounds: 0, rounds: 0, ..finding } } else { finding })
+}
+
+fn lost_in_turn_too() -> InconclusiveReason {
+    ReasonKind::ControlFailed
+        .because("writes go missing even when made in turn", "give a --read-back that shows them all, or lower --batch")
+}
+
+/// The named probes whose arguments hold a marker.
+fn marked_writes(lab: &Lab) -> Vec<usize> {
+    let is_marked = |request: &Request| !lab.oracle.markers.find_in(&request.arguments).is_empty();
+    let writes = |&probe: &usize| {
+        let probe = &lab.probes()[probe];
+        probe.named.is_some() && probe.profile.pool.first().is_some_and(|entry| is_marked(&entry.request))
+    };
+    (0..lab.probes().len()).filter(writes).collect()
+}
+
+/// Generated arguments are new in each trial.
+fn renew(lab: &mut Lab, race: &mut Race) {
+    for (caller, probe) in race.together.iter_mut().zip(marked_writes(lab).into_iter().cycle()) {
+        let Request { operation, arguments, marker, .. } = lab.fresh(probe, 0);
+        *caller = vec![RaceStep::new(
+            &operation.name,
+            crate::json::replace(&arguments, &lab.oracle.markers.text(marker), PLACEHOLDER),
+        )];
+    }
 }
 
 #[cfg(test)]
@@ -174,7 +164,6 @@ mod tests {
 
     use super::*;
     use crate::checks::testing::{Tested, outcome_of};
-    use crate::model::PLACEHOLDER;
     use crate::transport::fake::{FakeServer, answer, tool};
 
     /// `store` makes the new list from the one that a write read before its wait, and the one that is there after it.

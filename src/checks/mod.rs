@@ -2,22 +2,31 @@
 
 mod alone;
 mod blocking;
+mod caches;
 mod client;
 mod cold_start;
 mod conclusion;
 mod context;
 mod crossing;
+mod end_of_input;
 mod identities;
 mod ids;
 mod leak;
 mod lost_update;
 mod payload;
+mod progress_tokens;
 mod replicas;
 mod resume;
+mod roots;
 mod schedule;
+mod subscriptions;
+mod tasks;
 mod teardown;
 #[cfg(test)]
 pub mod testing;
+mod writes;
+
+use std::time::Duration;
 
 pub use alone::calibrate;
 pub use client::relay_if_asked;
@@ -25,9 +34,10 @@ use conclusion::Checked;
 pub use context::Context;
 use futures_util::future::BoxFuture;
 pub use schedule::{Stop, test_client, test_server};
+pub use writes::preview as preview_races;
 
 use crate::discover::Lab;
-use crate::scenario::Scenario;
+use crate::scenario::{Checks, Scenario};
 
 struct Entry {
     name: &'static str,
@@ -41,8 +51,12 @@ type ServerCheck = for<'a> fn(&'a mut Context<'_>, &'a mut Lab) -> BoxFuture<'a,
 enum Runner {
     /// In each era right after calibration, before anything could damage the server.
     First(ServerCheck),
+    /// The same, for a part of the protocol that few servers use. It is listed only if this one does.
+    IfUsed(ServerCheck),
     /// In all eras, once the first checks are done.
     Later(ServerCheck),
+    /// The same, for a check of which a default run has a short form that cannot harm the server.
+    Brief(ServerCheck),
     Client(for<'a> fn(&'a mut Context<'_>, &'a mut client::Driver) -> BoxFuture<'a, Checked>),
 }
 
@@ -60,11 +74,17 @@ macro_rules! entry {
 const REGISTRY: &[Entry] = &[
     entry!(First, replicas),
     entry!(First, crossing),
+    entry!(IfUsed, caches),
     entry!(First, identities),
-    entry!(Later, payload),
+    entry!(IfUsed, progress_tokens),
+    entry!(IfUsed, tasks),
+    entry!(IfUsed, roots),
+    entry!(IfUsed, subscriptions),
+    entry!(Brief, payload),
     entry!(Later, lost_update),
-    entry!(Later, blocking),
-    entry!(Later, ids),
+    entry!(Later, writes),
+    entry!(Brief, blocking),
+    entry!(Brief, ids),
     entry!(Later, resume),
     entry!(Later, teardown),
     entry!(Later, cold_start),
@@ -72,7 +92,25 @@ const REGISTRY: &[Entry] = &[
     entry!(Client, client::start),
     entry!(Client, client::early_close),
     entry!(Client, client::crossing),
+    entry!(Client, client::turnover),
+    entry!(Client, client::failures),
+    entry!(Client, client::refresh),
 ];
+
+/// The longest call that a check may use: any, but for a short form.
+fn longest_call(scenario: &Scenario) -> Duration {
+    if is_brief(scenario) { Duration::from_millis(500) } else { Duration::MAX }
+}
+
+/// Whether checks that have a short form run in it.
+fn is_brief(scenario: &Scenario) -> bool {
+    scenario.checks == Checks::Default
+}
+
+/// Checks that widen `crossing` go with it, unless it only repeats one round.
+fn goes_with_crossing(scenario: &Scenario) -> bool {
+    crossing::is_chosen(scenario) && scenario.replay.is_none()
+}
 
 #[cfg(test)]
 mod tests {
@@ -84,7 +122,8 @@ mod tests {
     fn naming_a_check_chooses_it_and_no_other() {
         for &check in Check::ALL {
             let scenario = Scenario::new(Target::url("http://localhost")).checks([check]);
-            let chosen = REGISTRY.iter().filter(|entry| (entry.is_chosen)(&scenario));
+            let chosen =
+                REGISTRY.iter().filter(|entry| (entry.is_chosen)(&scenario) && !matches!(entry.run, Runner::IfUsed(_)));
             assert_eq!(chosen.map(|entry| entry.name).collect::<Vec<_>>(), [check.as_str()]);
         }
     }

@@ -5,12 +5,12 @@ use std::time::Duration;
 
 use tokio::time::Instant;
 
-use super::Context;
 use super::conclusion::{Accusation, Checked, Conclusion, Trials, not_applicable};
-use crate::diagnose::Cause;
+use super::{Context, is_brief, longest_call};
+use crate::diagnose::{Cause, describe};
 use crate::discover::{Alone, Lab};
 use crate::json;
-use crate::judge::{FailedRound, Field, Oracle, Proof, Role, Sign, Symptom};
+use crate::judge::{FailedRound, Field, Oracle, Probe, Proof, Role, Sign, Symptom};
 use crate::model::{
     Call, CallerBehaviour, Check, Exchange, Kind, Plan, Purpose, ReasonKind, Release, Request, Round, Sessions, Step,
 };
@@ -24,6 +24,8 @@ const CHARACTERS: [char; 4] = ['€', '漢', '😀', '字'];
 const MOST_CALLS: usize = 16;
 const ROUNDS: u64 = 12;
 const BUDGET: Duration = Duration::from_secs(4);
+/// The short form's calls at once, and its time for each layout.
+const BRIEFLY: (usize, Duration) = (4, Duration::from_millis(300));
 
 /// One large call, and what makes its answer whole.
 struct Large {
@@ -45,7 +47,7 @@ pub fn padded(lab: &mut Lab, probe: usize, padding: &str) -> Request {
 }
 
 pub fn is_chosen(scenario: &Scenario) -> bool {
-    scenario.checks.include(Check::Payload, false)
+    scenario.checks.include(Check::Payload, true)
 }
 
 pub async fn check(context: &mut Context<'_>, lab: &mut Lab) -> Checked {
@@ -58,9 +60,18 @@ pub async fn check(context: &mut Context<'_>, lab: &mut Lab) -> Checked {
 }
 
 async fn send_large_calls(context: &mut Context<'_>, lab: &mut Lab) -> Checked {
-    let Some((calls, size)) = choose(lab, context.scenario.batch.min(MOST_CALLS)).await else {
+    let scenario = context.scenario;
+    let (most_calls, budget) = if is_brief(scenario) { BRIEFLY } else { (MOST_CALLS, BUDGET) };
+    // Large text must not be left in a store unless the user asked for that.
+    let is_usable = |&probe: &usize| {
+        let Probe { renewable, latency, .. } = lab.probes()[probe];
+        renewable && latency <= longest_call(scenario) && (lab.only_reads(probe) || !is_brief(scenario))
+    };
+    let usable = (0..lab.probes().len()).filter(is_usable).collect();
+    let Some((calls, size)) = choose(lab, usable, scenario.batch.min(most_calls)).await else {
         let next = "name a call whose answer depends on a string that holds {{marker}}";
-        return not_applicable("no tool takes a large string and shows it in its answer", next);
+        let tool = if is_brief(scenario) { "quick tool that only reads" } else { "tool" };
+        return not_applicable(format!("no {tool} takes a large string and shows it in its answer"), next);
     };
     let default = if lab.is_stdio() { vec![Sessions::Shared] } else { vec![Sessions::Separate, Sessions::Shared] };
     let layouts = if context.scenario.sessions.is_empty() { default } else { context.scenario.sessions.clone() };
@@ -68,8 +79,8 @@ async fn send_large_calls(context: &mut Context<'_>, lab: &mut Lab) -> Checked {
     let mut damage = Trials::default();
     for sessions in layouts {
         let (started, mut errors) = (Instant::now(), Trials::default());
-        let is_short = |rounds: u64| rounds < 2 || (rounds < ROUNDS && started.elapsed() < BUDGET);
-        while is_short(errors.count()) || (errors.contrast.wants_more() && damage.example.is_none()) {
+        let is_short = |rounds: u64| rounds < 2 || (rounds < ROUNDS && started.elapsed() < budget);
+        while is_short(errors.count()) || (errors.contrast.wants_trial() && damage.example.is_none()) {
             let behaviour = if errors.count() % 2 == 1 { CallerBehaviour::ReadSlowly } else { CallerBehaviour::Plain };
             let round = fire(lab, &calls, sessions, Release::Barrier, behaviour).await;
             let mut failed = match confirmed_damage(lab, &calls, &round).await {
@@ -77,13 +88,12 @@ async fn send_large_calls(context: &mut Context<'_>, lab: &mut Lab) -> Checked {
                 None => context.failure_in(&lab.oracle, round),
             };
             // Errors and hangs count only beside a control, since large calls may just be too much for the server.
-            damage.add(
-                failed.take_if(|failed| failed.symptom.proof == Proof::Certain && failed.symptom.sign != Sign::Hang),
-            );
+            damage.add(failed.take_if(|failed| failed.symptom.proof == Proof::Certain));
             errors.add(failed);
-            if errors.contrast.wants_more() {
+            while errors.contrast.wants_control() && damage.example.is_none() {
                 let round = fire(lab, &calls, sessions, Release::Serial, CallerBehaviour::Plain).await;
-                errors.add_control(context.failure_in(&lab.oracle, round).is_some());
+                let is_damaged = confirmed_damage(lab, &calls, &round).await.is_some();
+                errors.add_control(is_damaged || context.failure_in(&lab.oracle, round).is_some());
             }
         }
         lab.close_sessions().await;
@@ -96,6 +106,8 @@ async fn send_large_calls(context: &mut Context<'_>, lab: &mut Lab) -> Checked {
                 control: Some("one at a time"),
             };
             conclusion.findings.extend(errors.accuse(context, lab, accusation));
+        } else if let Some(reason) = errors.unsettled(NAME, "With large calls at once") {
+            conclusion.unsettled = Some(reason);
         } else if errors.all_failed() {
             let what = format!("every round had a large call that {}", symptom.detail);
             conclusion.unsettled = Some(ReasonKind::ControlFailed.because(what, "lower --batch"));
@@ -103,20 +115,24 @@ async fn send_large_calls(context: &mut Context<'_>, lab: &mut Lab) -> Checked {
         }
     }
     if let Some(FailedRound { symptom: Symptom { kind, .. }, .. }) = damage.example {
-        let cause = if kind.is_crossing() { Cause::SharedHandlerState } else { Cause::TornBytes };
         let circumstance = &format!("With {} kB of multibyte text", size / 1000);
-        conclusion.findings.extend(damage.accuse(
-            context,
-            lab,
-            Accusation { kind, cause, circumstance, control: None },
-        ));
+        let mut finding =
+            damage.accuse(context, lab, Accusation { kind, cause: Cause::TornBytes, circumstance, control: None });
+        if let Some(finding) = finding.as_mut().filter(|_| kind.is_crossing()) {
+            describe(
+                finding,
+                &[Cause::SharedHandlerState, Cause::SharedConnection, Cause::TornBytes],
+                None,
+                Vec::new(),
+            );
+        }
+        conclusion.findings.extend(finding);
     }
     Ok(Conclusion { rounds: damage.count(), ..conclusion })
 }
 
 /// The first tool that shows a large argument in its answer, at the largest size that it takes.
-async fn choose(lab: &mut Lab, count: usize) -> Option<(Vec<Large>, usize)> {
-    let mut probes: Vec<usize> = (0..lab.probes().len()).filter(|&probe| lab.probes()[probe].renewable).collect();
+async fn choose(lab: &mut Lab, mut probes: Vec<usize>, count: usize) -> Option<(Vec<Large>, usize)> {
     probes.sort_by_key(|&probe| !lab.probes()[probe].profile.echoes());
     let tries: Vec<(usize, usize)> =
         SIZES.into_iter().flat_map(|size| probes.iter().take(3).map(move |&probe| (size, probe))).collect();
@@ -146,7 +162,7 @@ async fn learn(lab: &mut Lab, probe: usize, size: usize, nth: usize) -> Option<L
     let request = Arc::new(padded(lab, probe, &padding));
     let round = lab.alone(&[Arc::clone(&request), Arc::clone(&request)], Alone::on_new(0, Purpose::Calibration)).await;
     let answers: Vec<String> =
-        round.exchanges.iter().filter_map(|exchange| Some(exchange.success()?.to_string())).collect();
+        round.exchanges.iter().filter_map(|exchange| Some(exchange.result()?.to_string())).collect();
     // A server that tears text may do so alone too, and then it has still tried to repeat all of it.
     let is_echo =
         |answer: &String| answer.contains(&padding) || (answer.len() >= padding.len() && answer.contains('\u{fffd}'));
@@ -196,14 +212,18 @@ fn damage(oracle: &Oracle, calls: &[Large], round: &Round) -> Option<Symptom> {
         .zip(&round.exchanges)
         .position(|(large, exchange)| large.is_whole(oracle, exchange) == Some(false))?;
     let exchange = &round.exchanges[index];
-    let replaced = exchange.success()?.to_string().matches('\u{fffd}').count();
+    let replaced = exchange.result()?.to_string().matches('\u{fffd}').count();
     let symptom = |kind, detail: String| Symptom::certain(kind, Sign::Garbled, Some(index), detail);
     Some(match calls.iter().position(|other| other.is_whole(oracle, exchange) == Some(true)) {
         Some(owner) => symptom(Kind::CrossedReply, "got another call's answer".into()).from(Some(owner)),
         None if replaced > 0 => {
             symptom(Kind::CorruptFrame, format!("got its text back with {replaced} replacement characters in it"))
         }
-        None => symptom(Kind::CorruptFrame, "got an answer that does not match the text that it sent".into()),
+        // Text that a model writes need not quote its input every time.
+        None => Symptom {
+            proof: Proof::Weak,
+            ..symptom(Kind::CorruptFrame, "got an answer that does not match the text that it sent".into())
+        },
     })
 }
 
@@ -211,7 +231,7 @@ impl Large {
     /// None if the call has no answer to go by.
     fn is_whole(&self, oracle: &Oracle, exchange: &Exchange) -> Option<bool> {
         Some(match &self.whole {
-            Whole::Holds(padding) => exchange.success()?.to_string().contains(padding),
+            Whole::Holds(padding) => exchange.result()?.to_string().contains(padding),
             Whole::Has(fields) => {
                 let reading = oracle.read(exchange)?;
                 fields.iter().all(|field| reading.has(field))
@@ -225,7 +245,7 @@ mod tests {
     use serde_json::json;
 
     use super::*;
-    use crate::checks::testing::{Tested, run_check};
+    use crate::checks::testing::{Tested, outcome_of, run_check, scenario};
     use crate::transport::fake::{FakeServer, answer, error};
 
     #[tokio::test(start_paused = true)]
@@ -240,6 +260,18 @@ mod tests {
         });
         assert_eq!(run_check(Check::Payload, tearing).await, Tested::Accused(Kind::CorruptFrame));
         assert_eq!(run_check(Check::Payload, FakeServer::sound()).await, Tested::Cleared);
+    }
+
+    #[tokio::test(start_paused = true)]
+    async fn a_default_run_sends_large_text_only_to_a_tool_that_reads() {
+        for (only_reads, expected) in [(true, Tested::Cleared), (false, Tested::NotApplicable)] {
+            let mut server = FakeServer::new(move |call| async move {
+                assert!(only_reads || call.text().to_string().len() < 1000);
+                call.echo().await
+            });
+            server.tools[0]["annotations"]["readOnlyHint"] = only_reads.into();
+            assert_eq!(outcome_of(NAME, &scenario().rounds(2).tool("echo"), server).await, expected);
+        }
     }
 
     #[tokio::test(start_paused = true)]

@@ -5,17 +5,23 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use super::conclusion::{Checked, Conclusion, Unable};
-use super::{Context, Entry, REGISTRY, Runner, ServerCheck, alone, teardown};
-use crate::discover::{Candidate, Lab, choose, command_with, list, named_probes, set_up};
+use super::{Context, Entry, REGISTRY, Runner, ServerCheck, alone, teardown, writes};
+use crate::diagnose::{Cause, describe};
+use crate::discover::{Candidate, Lab, check_races, choose, list, named_probes, set_up};
 use crate::error::Error;
 use crate::judge::Probe;
-use crate::model::{Check, CheckOutcome, Ending, Finding, InconclusiveReason, Reach, ReasonKind, Status};
+use crate::model::{
+    Check, CheckOutcome, Ending, Finding, InconclusiveReason, Kind, Reach, ReasonKind, Shedding, Status,
+};
 use crate::protocol::{Method, Revision};
-use crate::scenario::{Checks, Scenario};
+use crate::scenario::{Checks, Scenario, command_with};
 use crate::transport::Transport;
 
 /// After this long, a default run starts no further check that was not asked for, nor repeats one in the second era.
 const DEFAULT_RUN: Duration = Duration::from_secs(85);
+
+/// Short forms give way sooner, so that they do not take the time of the checks after them.
+const BEFORE_SHORT_FORMS: Duration = Duration::from_secs(60);
 
 /// Why a run ends early.
 pub enum Stop {
@@ -44,7 +50,12 @@ impl Context<'_> {
     ) -> Result<(Lab, Vec<Candidate>), Stop> {
         self.begin("discovery");
         let mut lab = Lab::new(server, self.scenario.identities.len(), self.seed);
+        lab.engine.refusals.pattern.clone_from(&self.scenario.refusal);
         list(&mut lab, self.scenario).await?.into_iter().for_each(|note| self.current.note(note));
+        for name in lab.catalog.tools.iter().chain(&lab.catalog.prompts).filter_map(|listed| listed["name"].as_str()) {
+            self.recorder.secrets().allow_word(name);
+        }
+        check_races(self.scenario, &lab.catalog)?;
         if makes_calls {
             set_up(&mut lab, self.scenario).await??;
         }
@@ -65,8 +76,23 @@ impl Context<'_> {
             }
             Err(Unable::NotApplicable(reason)) => Ending::NotApplicable(reason),
             Err(Unable::Undecided(reason)) => Ending::Undecided(reason),
+            Err(Unable::Mistake(error)) => {
+                Ending::Undecided(ReasonKind::Mistake.because(error.in_one_line(), "correct it"))
+            }
         });
+        self.warn_of_shedding();
         self.stamp_findings().await;
+    }
+
+    /// Words can lower a fault to a warning, but never to silence. The first check to meet them says so.
+    fn warn_of_shedding(&mut self) {
+        let is_news =
+            self.findings().all(|finding| finding.kind != Kind::LoadShedding || finding.check == self.current.check);
+        let Shedding { rounds, example: Some(example) } = &self.current.shedding else { return };
+        let mut finding = Finding::new(self.current.check, Kind::LoadShedding, format!("Under overlap, {example}"));
+        (finding.failed_rounds, finding.rounds) = (rounds.hits.min(rounds.trials), rounds.trials);
+        describe(&mut finding, &[Cause::LoadShedding], None, Vec::new());
+        self.current.findings.extend(is_news.then_some(finding));
     }
 
     fn outcomes_of(&self, entry: &Entry) -> impl Iterator<Item = &CheckOutcome> {
@@ -88,7 +114,8 @@ pub async fn test_server(context: &mut Context<'_>, eras: Vec<Arc<dyn Transport>
         }
         let is_unproven = context.outcomes().skip(first_outcome).any(|outcome| outcome.all_reasons().next().is_some());
         failures.extend((is_unproven && !faults).then_some((revision, first_outcome..context.outcomes().count())));
-        if context.should_fail_fast() {
+        let is_damaged = context.findings().any(|finding| finding.lasting) && context.scenario.target.command.is_none();
+        if context.should_fail_fast() || is_damaged || (context.scenario.has_only_races() && !labs.is_empty()) {
             break;
         }
     }
@@ -108,16 +135,51 @@ pub async fn test_server(context: &mut Context<'_>, eras: Vec<Arc<dyn Transport>
                 context.begin(entry.name);
                 context.current.ending = Some(Ending::Skipped(why));
             }
-            (None, Runner::Later(check)) => run_later(context, entry, check, &mut labs, &mut may_be_damaged).await?,
-            (None, Runner::First(_)) => {}
+            (None, Runner::Later(check) | Runner::Brief(check)) => {
+                run_later(context, entry, check, &mut labs, &mut may_be_damaged).await?
+            }
+            (None, Runner::First(_) | Runner::IfUsed(_)) => {}
         }
     }
+    excuse_lack_of_reads(context);
     Ok(())
+}
+
+/// A server whose work is writing may have no read to cross. Its races are then what earns the verdict.
+fn excuse_lack_of_reads(context: &mut Context<'_>) {
+    let has_raced = context.outcomes().any(|outcome| match outcome.ending {
+        Some(Ending::Completed { rounds: 1.., .. }) if outcome.check == super::lost_update::NAME => true,
+        _ => outcome.races.iter().any(|race| race.rounds > 0),
+    });
+    if !has_raced
+        || (context.scenario.checks != Checks::Default && context.scenario.checks != Checks::Named(vec![Check::Writes]))
+    {
+        return;
+    }
+    let has_crossing = super::crossing::is_chosen(context.scenario);
+    for outcome in context.outcomes_mut() {
+        outcome.advice.retain(|_| has_crossing);
+        let excused: Vec<_> =
+            outcome.reasons.extract_if(.., |reason| reason.kind == ReasonKind::NoUsableTool).collect();
+        excused.iter().for_each(|reason| outcome.note(format!("Nothing was tested for crossing: {}.", reason.what)));
+        if let Some(Ending::Undecided(reason)) = outcome.ending.clone()
+            && reason.kind == ReasonKind::NoUsableTool
+        {
+            outcome.ending = Some(Ending::NotApplicable(reason));
+        }
+    }
 }
 
 /// Calibrates one era, and runs the checks that come before any that could damage the server.
 async fn run_first(context: &mut Context<'_>, server: Arc<dyn Transport>) -> Result<Lab, Stop> {
     let (mut lab, candidates) = context.survey(server, true).await?;
+    if context.scenario.has_only_races() {
+        context.current.tools = candidates
+            .iter()
+            .map(|candidate| crate::model::ToolUse { allowed: false, ..candidate.listed("not named".into()) })
+            .collect();
+        return Ok(lab);
+    }
     let mut failure = Box::pin(alone::calibrate(context, &mut lab, &candidates)).await.err();
     if failure.is_some() {
         failure = lab.engine.death("during calls made alone").await.or(failure);
@@ -125,14 +187,26 @@ async fn run_first(context: &mut Context<'_>, server: Arc<dyn Transport>) -> Res
         failure.take_if(|_| is_explained);
     }
     for entry in REGISTRY.iter().filter(|entry| (entry.is_chosen)(context.scenario)) {
-        let (Runner::First(check), false) = (entry.run, lab.probes().is_empty()) else { continue };
+        let (Runner::First(check) | Runner::IfUsed(check), false) = (entry.run, lab.probes().is_empty()) else {
+            continue;
+        };
+        let is_optional = matches!(entry.run, Runner::IfUsed(_));
+        // A fault that is known would show here too, under another cause.
+        if is_optional && context.findings().any(Finding::is_fault) {
+            continue;
+        }
         context.begin(entry.name);
         let checked = check(context, &mut lab).await;
-        context.conclude(checked).await;
+        if !(is_optional && matches!(checked, Err(Unable::NotApplicable(_)))) {
+            context.conclude(checked).await;
+        }
     }
-    lab.probes_mut().retain(|probe| !probe.is_extra);
+    // A task outlives its call on purpose, which later checks would take for a leak or a cancel that failed.
+    lab.probes_mut().retain(|probe| !probe.is_extra && !probe.operation.only_as_task);
     // Two processes of one stdio server may not be able to run side by side.
     lab.engine.close_from(0).await;
+    let can_race = writes::is_chosen(context.scenario) && context.scenario.has_races();
+    context.current.reasons.extend(failure.take_if(|reason| can_race && reason.kind == ReasonKind::NoUsableTool));
     failure.map_or(Ok(lab), |reason| Err(reason.into()))
 }
 
@@ -163,11 +237,20 @@ fn why_skipped(context: &Context<'_>, entry: &Entry, labs: &[Lab]) -> Option<&'s
     let is_working_tool = |probe: &Probe| probe.reach == Reach::Real && probe.operation.method == Method::CallTool;
     let has_no_working_tool = |lab: &Lab| lab.untestable_reason.is_some() && !lab.probes().iter().any(is_working_tool);
     let stops_at_a_fault = scenario.fail_fast || (is_default && !scenario.exhaustive && !is_required(scenario, entry));
-    if !(entry.is_chosen)(scenario) {
+    // Even one that a gate accepts: a short form would report it again, as a new fault of its own.
+    let would_repeat_a_fault =
+        is_default && matches!(entry.run, Runner::Brief(_)) && context.findings().any(Finding::is_fault);
+    if !(entry.is_chosen)(scenario) && entry.name == writes::NAME && is_default {
+        Some("not asked for; add it with --allow writes")
+    } else if !(entry.is_chosen)(scenario) && entry.name == teardown::NAME && is_default {
+        Some("left out for a URL alone, since it can crash a faulty server; add it with --check teardown")
+    } else if !(entry.is_chosen)(scenario) && entry.name == super::cold_start::NAME && is_default {
+        Some("left out for a URL alone, since it restarts the server; add its command: run URL -- COMMAND")
+    } else if !(entry.is_chosen)(scenario) || (scenario.has_only_races() && entry.name != writes::NAME) {
         Some("not asked for; add it with --check")
-    } else if stops_at_a_fault && context.has_fault() {
+    } else if (stops_at_a_fault && context.has_fault()) || would_repeat_a_fault {
         Some("a fault was already found")
-    } else if stops_at_a_fault && is_default && context.recorder.now() > DEFAULT_RUN {
+    } else if stops_at_a_fault && is_default && is_too_late(context, entry) {
         Some("the run had no time left; add it with --check")
     } else {
         (is_default && !is_required(scenario, entry) && labs.iter().all(has_no_working_tool))
@@ -175,10 +258,27 @@ fn why_skipped(context: &Context<'_>, entry: &Entry, labs: &[Lab]) -> Option<&'s
     }
 }
 
+fn is_too_late(context: &Context<'_>, entry: &Entry) -> bool {
+    context.recorder.now() > if matches!(entry.run, Runner::Brief(_)) { BEFORE_SHORT_FORMS } else { DEFAULT_RUN }
+}
+
+/// Nobody asked for a short form, so one that could judge nothing is listed as not run. A suspicion, or a server
+/// that has failed, still costs the pass.
+fn excuse_short_form(outcome: &mut CheckOutcome) {
+    let is_grave =
+        |reason: &InconclusiveReason| matches!(reason.kind, ReasonKind::Unsettled | ReasonKind::ServerFailed);
+    let first = outcome.all_reasons().next().cloned();
+    if let Some(reason) = first.filter(|_| !outcome.all_reasons().any(is_grave)) {
+        outcome.reasons.clear();
+        outcome.ending = Some(Ending::NotApplicable(reason));
+    }
+}
+
 /// Whether the user asked for a chosen check, by its name or by a flag that only it uses.
 fn is_required(scenario: &Scenario, entry: &Entry) -> bool {
     matches!(scenario.checks, Checks::Named(_))
         || (entry.name == super::lost_update::NAME && scenario.read_back.is_some())
+        || (entry.name == writes::NAME && scenario.has_races())
 }
 
 async fn run_later(
@@ -187,11 +287,13 @@ async fn run_later(
     check: ServerCheck,
     labs: &mut [Lab],
     may_be_damaged: &mut bool,
-) -> Result<(), InconclusiveReason> {
+) -> Result<(), Stop> {
+    // Races need no calibrated call, and one era shows what a store does.
+    let (is_racing, eras) = if entry.name == writes::NAME { (true, 1) } else { (false, labs.len()) };
     let (name, is_default, has_two_eras) = (entry.name, context.scenario.checks == Checks::Default, labs.len() > 1);
-    for (era, lab) in labs.iter_mut().filter(|lab| !lab.probes().is_empty()).enumerate() {
+    for (era, lab) in labs.iter_mut().filter(|lab| is_racing || !lab.probes().is_empty()).take(eras).enumerate() {
         let has_found = context.outcomes_of(entry).flat_map(|outcome| &outcome.findings).any(Finding::is_fault);
-        if has_found || (era > 0 && is_default && context.recorder.now() > DEFAULT_RUN) {
+        if has_found || (era > 0 && is_default && is_too_late(context, entry)) {
             break;
         }
         let revision = lab.server().revision;
@@ -201,24 +303,30 @@ async fn run_later(
             lab.engine.restart().await?;
         }
         // It starts servers of its own, so the state of this one does not matter.
-        let checked = if name == super::cold_start::NAME || lab.is_healthy().await {
+        let checked = if name == super::cold_start::NAME || is_racing || lab.is_healthy().await {
             check(context, lab).await
         } else {
             let next = format!("restart it, and run --check {name} by itself");
             Err(ReasonKind::ServerFailed.because("the server no longer answers calls made alone", next).into())
         };
-        let CheckOutcome { refused, calls, .. } = context.current;
-        let too_refused = (refused > 0 && refused >= calls).then(|| {
+        if let Err(Unable::Mistake(error)) = checked {
+            return Err(error.into());
+        }
+        let too_refused = (context.current.refused > 0 && !context.current.has_overlap).then(|| {
             let what = format!("the server refused so many calls that {name} had no overlap to judge");
             ReasonKind::Refused.because(what, "raise its rate limit for the test, or leave the check out")
         });
+        let is_short = is_default && matches!(entry.run, Runner::Brief(_));
         let in_era = |done: Conclusion| Conclusion {
-            detail: format!("{} in {revision}", done.detail),
+            detail: format!("{} in {revision}{}", done.detail, if is_short { " (short form)" } else { "" }),
             unsettled: done.unsettled.or(too_refused),
             ..done
         };
         context.conclude(checked.map(in_era)).await;
         *may_be_damaged = context.current.saw_trouble();
+        if is_short {
+            excuse_short_form(&mut context.current);
+        }
         lab.close_sessions().await;
         if has_two_eras {
             lab.engine.close_from(0).await;
@@ -226,7 +334,9 @@ async fn run_later(
     }
     let never_ran = context.outcomes_of(entry).all(|outcome| outcome.status() == Status::NotRun);
     let ending = context.outcomes_of(entry).next().and_then(|outcome| outcome.ending.clone());
-    if let Some(Ending::NotApplicable(reason)) = ending.filter(|_| never_ran && is_required(context.scenario, entry)) {
+    if let Some(Ending::NotApplicable(reason)) =
+        ending.filter(|_| never_ran && is_required(context.scenario, entry) && !(is_racing && is_default))
+    {
         context.begin(name);
         context
             .current

@@ -3,18 +3,19 @@
 use std::sync::Arc;
 use std::time::Duration;
 
+use rand::RngExt;
 use tokio::time::Instant;
 
 use super::Context;
 use super::conclusion::{Accusation, Checked, Conclusion, Trials, Unable};
 use crate::diagnose::Cause;
 use crate::discover::{Candidate, Lab};
-use crate::judge::FailedRound;
+use crate::judge::{FailedRound, Proof};
 use crate::model::{
     Call, CallerBehaviour, Check, Finding, Kind, Outcome, Plan, Purpose, ReasonKind, Release, Step, Tally,
 };
 use crate::protocol::TransportKind;
-use crate::scenario::Scenario;
+use crate::scenario::{Checks, Scenario};
 
 pub const NAME: &str = "teardown";
 const LEAVER: usize = 0;
@@ -22,11 +23,15 @@ const BYSTANDERS: [usize; 3] = [1, 2, 3];
 const NEWCOMER: usize = 4;
 /// Each disturbance is tried for about this long, within these numbers of times.
 const TIME_FOR_EACH: Duration = Duration::from_millis(700);
-const TIME_FOR_A_SECOND_DEATH: Duration = Duration::from_secs(10);
+const TIME_FOR_A_SECOND_DEATH: Duration = Duration::from_secs(20);
+/// More calls than were ever in flight, so that they reach every connection that the server keeps in a pool.
+const NEXT_CALLS: usize = 8;
 const FEWEST_TRIES: usize = 2;
 const MOST_TRIES: usize = 12;
-/// Moments around a call's usual end at which it is cancelled, as shares of its duration.
-const SWEEP: [f64; 6] = [1.0, 0.9, 1.05, 0.95, 0.75, 1.2];
+/// A cancel must meet the very moment at which a call ends, so many are sent in each trial, each at its own moment.
+const CANCELS_AT_ONCE: usize = 8;
+/// The trials for that and their time: by default, and when this check was asked for.
+const SWEEPS: [(usize, Duration); 2] = [(38, Duration::from_secs(4)), (100, Duration::from_secs(15))];
 
 #[derive(Clone, Copy, PartialEq)]
 enum Disturbance {
@@ -35,6 +40,8 @@ enum Disturbance {
     CancelEarly,
     CancelAtTheEnd,
     Drop,
+    SecondStream,
+    StreamReturns,
 }
 
 impl Disturbance {
@@ -44,7 +51,12 @@ impl Disturbance {
         // In the modern era dropping the socket is how a call is cancelled.
         let has_socket = server.transport == TransportKind::StreamableHttp && !server.revision.is_modern();
         let closes = [Self::CloseIdle, Self::CloseBusy].into_iter().filter(|_| has_session_to_close);
-        closes.chain([Self::CancelEarly, Self::CancelAtTheEnd]).chain(has_socket.then_some(Self::Drop)).collect()
+        let streams = [Self::SecondStream, Self::StreamReturns].into_iter().filter(|_| server.has_session_ids());
+        closes
+            .chain([Self::CancelEarly, Self::CancelAtTheEnd])
+            .chain(has_socket.then_some(Self::Drop))
+            .chain(streams)
+            .collect()
     }
 
     fn closes(self) -> bool {
@@ -54,10 +66,12 @@ impl Disturbance {
     fn describe(self) -> (&'static str, Cause) {
         match self {
             Self::CloseIdle => ("After another caller closed its idle session", Cause::CloseEndsSharedResource),
-            Self::CloseBusy => ("After another caller closed its session in mid-call", Cause::CloseEndsSharedResource),
+            Self::CloseBusy => ("After another caller closed its session in mid-call", Cause::DisconnectSpreads),
             Self::CancelEarly => ("After another call was cancelled early", Cause::CancelSpreads),
             Self::CancelAtTheEnd => ("After another call was cancelled as it finished", Cause::CancelSpreads),
             Self::Drop => ("After another caller dropped its connection", Cause::DisconnectSpreads),
+            Self::SecondStream => ("After a session opened a second GET stream", Cause::StreamEndsSession),
+            Self::StreamReturns => ("After a session's GET stream dropped and returned", Cause::StreamEndsSession),
         }
     }
 }
@@ -68,7 +82,7 @@ pub fn is_chosen(scenario: &Scenario) -> bool {
 }
 
 pub async fn check(context: &mut Context<'_>, lab: &mut Lab) -> Checked {
-    let (disturbances, mut rounds) = (Disturbance::all(lab), 0);
+    let (disturbances, mut rounds, mut cancels) = (Disturbance::all(lab), 0, 0);
     // Controls come first, so that lasting damage cannot be mistaken for a server that never worked.
     let mut before = Tally::default();
     while before.trials < 2 || (before.hits == before.trials && before.trials < 8) {
@@ -82,13 +96,22 @@ pub async fn check(context: &mut Context<'_>, lab: &mut Lab) -> Checked {
             )
             .into());
     }
+    if lab.is_stdio()
+        && let Some(finding) = super::end_of_input::check(context, lab).await
+    {
+        context.current.add_finding(finding);
+    }
     for (done, &disturbance) in disturbances.iter().enumerate() {
         context.progress.advance_to(done as f64 / disturbances.len() as f64);
         let started = Instant::now();
-        let is_sweep = disturbance == Disturbance::CancelAtTheEnd && lab.slowest_latency() < TIME_FOR_EACH;
-        let fewest = if is_sweep { SWEEP.len() } else { FEWEST_TRIES };
-        for nth in (0..MOST_TRIES).take_while(|&nth| nth < fewest || started.elapsed() < TIME_FOR_EACH) {
-            rounds += 1;
+        let is_sweep = disturbance == Disturbance::CancelAtTheEnd;
+        let (most, time) = match disturbance {
+            Disturbance::CancelAtTheEnd => SWEEPS[usize::from(context.scenario.checks != Checks::Default)],
+            Disturbance::SecondStream | Disturbance::StreamReturns => (FEWEST_TRIES, TIME_FOR_EACH),
+            _ => (MOST_TRIES, TIME_FOR_EACH),
+        };
+        for nth in (0..most).take_while(|&nth| nth < FEWEST_TRIES || started.elapsed() < time) {
+            (rounds, cancels) = (rounds + 1, cancels + if is_sweep { CANCELS_AT_ONCE as u64 } else { 0 });
             if let Some(failed) = trial(context, lab, disturbance, nth, true).await {
                 let mut trials = Trials::default();
                 trials.add(Some(failed));
@@ -101,7 +124,12 @@ pub async fn check(context: &mut Context<'_>, lab: &mut Lab) -> Checked {
             }
         }
     }
-    Ok(Conclusion::new(rounds, format!("{} ways to leave", disturbances.len()), None))
+    let bound = crate::text::percent(crate::model::upper_bound(0, cancels));
+    let detail = format!(
+        "{} ways to leave, and {cancels} cancels as calls end (95%: under {bound} do harm)",
+        disturbances.len()
+    );
+    Ok(Conclusion::new(rounds, detail, None))
 }
 
 /// Repeats a failed trial beside its control until that settles whether the disturbance is to blame.
@@ -115,24 +143,23 @@ async fn investigate(
 ) -> Result<Option<Finding>, Unable> {
     let first =
         trials.example.as_ref().and_then(|failed| Some(&failed.round.exchanges[failed.symptom.victim?].reply.outcome));
-    let was_an_answer = matches!(first, Some(Outcome::Answered(_) | Outcome::Status(400..=499, _)));
-    let contrast = &mut trials.contrast;
+    let is_sure = trials.example.as_ref().is_some_and(|failed| failed.symptom.proof == Proof::Certain);
+    let may_be_chance = !is_sure && first.is_some_and(Outcome::is_error);
+    let (contrast, can_restart) = (&mut trials.contrast, lab.server().can_restart);
     let (mut failed, mut wrecked, mut death) = (true, 0, None);
     let started = Instant::now();
     let is_proven = loop {
         let died = if failed { lab.engine.death("when a caller left").await } else { None };
-        if died.is_some() || (failed && !lab.is_healthy().await) {
+        if died.is_some() || (failed && is_damaged(context, lab, disturbance, is_sure).await) {
             (wrecked, death) = (wrecked + 1, death.or(died));
             // A server that worked until this moment and has stayed broken since needs no statistics. With one
-            // life to go by, it must have broken down: a lasting refusal, such as a spent quota, may be chance.
-            let broke_down = death.is_some() || !was_an_answer;
-            if before.hits + contrast.control.hits == 0
-                && if lab.server().can_restart { wrecked == 2 } else { broke_down }
-            {
+            // life to go by, it must have broken down: a lasting error, such as a spent quota, may be chance.
+            let was_sound = contrast.control.hits == 0 && (before.hits == 0 || death.is_some());
+            if was_sound && if can_restart { wrecked == 2 } else { death.is_some() || !may_be_chance } {
                 contrast.control.trials += before.trials;
                 break true;
             }
-            if !lab.server().can_restart {
+            if !can_restart {
                 return Err(ReasonKind::ServerFailed
                     .because(
                         "the server stopped working during teardown",
@@ -142,12 +169,14 @@ async fn investigate(
             }
             lab.engine.restart().await?;
         }
+        while contrast.wants_control() {
+            contrast.control.add(trial(context, lab, disturbance, nth, false).await.is_some());
+        }
         // A process does not end by chance, so one that did is given longer to do it again.
         let awaits_second_death = death.is_some() && wrecked == 1 && started.elapsed() < TIME_FOR_A_SECOND_DEATH;
-        if !contrast.wants_more() && !awaits_second_death {
+        if !contrast.wants_trial() && !awaits_second_death {
             break contrast.is_proven();
         }
-        contrast.control.add(trial(context, lab, disturbance, nth, false).await.is_some());
         failed = trial(context, lab, disturbance, nth, true).await.is_some();
         contrast.suspect.add(failed);
     };
@@ -156,23 +185,20 @@ async fn investigate(
         let accusation =
             Accusation { kind: Kind::CollateralFailure, cause, circumstance, control: Some("nobody leaves") };
         let mut finding = trials.accuse(context, lab, accusation);
+        finding.iter_mut().for_each(|finding| finding.lasting = wrecked > 0);
         if let Some((finding, death)) = finding.as_mut().zip(death) {
             finding.summary += &format!("; {}", death.what);
             finding.output = death.output;
         }
         return Ok(finding);
-    } else if let Some(death) = death {
-        return Err(death.into());
-    } else if contrast.is_suggestive() {
-        let Tally { hits, trials } = contrast.suspect;
-        return Err(ReasonKind::Unsettled
-            .because(
-                format!("{circumstance}, calls failed in {hits} of {trials} tries: too few to be sure"),
-                "run --check teardown again",
-            )
-            .into());
     }
-    Ok(None)
+    death.or_else(|| trials.unsettled(NAME, circumstance)).map_or(Ok(None), |reason| Err(reason.into()))
+}
+
+/// Whether calls now fail alone or, after a fault that nothing innocent explains, go as wrong with nobody leaving.
+async fn is_damaged(context: &mut Context<'_>, lab: &mut Lab, disturbance: Disturbance, is_sure: bool) -> bool {
+    let goes_wrong = |failed: FailedRound| failed.symptom.proof == Proof::Certain;
+    (is_sure && trial(context, lab, disturbance, 0, false).await.is_some_and(goes_wrong)) || !lab.is_healthy().await
 }
 
 async fn trial(
@@ -199,12 +225,12 @@ fn steps(lab: &mut Lab, disturbance: Disturbance, nth: usize, disturbs: bool) ->
         let request = lab.judgeable(probe, 0, asked);
         lab.call(slot(caller), request)
     };
-    let moment = match disturbance {
-        Disturbance::CancelAtTheEnd => latency.mul_f64(SWEEP[nth % SWEEP.len()]),
-        _ => latency.mul_f64(0.3).max(Duration::from_millis(1)),
-    };
+    let moment = latency
+        .mul_f64(if disturbance == Disturbance::CancelAtTheEnd { 1.0 } else { 0.3 })
+        .max(Duration::from_millis(1));
     let behaviour = match disturbance {
         _ if !disturbs => CallerBehaviour::Plain,
+        Disturbance::SecondStream | Disturbance::StreamReturns => CallerBehaviour::Plain,
         // Its own session's end may leave this call with any answer, or none.
         Disturbance::CloseIdle | Disturbance::CloseBusy => {
             CallerBehaviour::DropAfter(moment + latency + Duration::from_millis(20))
@@ -228,8 +254,15 @@ fn steps(lab: &mut Lab, disturbance: Disturbance, nth: usize, disturbs: bool) ->
     if disturbance != Disturbance::CloseIdle {
         during.insert(nth % 2 * during.len(), leaving);
     }
+    for _ in 1..if disturbance == Disturbance::CancelAtTheEnd { CANCELS_AT_ONCE } else { 0 } {
+        // Calls that overlap end a little later than one alone.
+        let moment =
+            latency.mul_f64(lab.rng.random_range(0.8..1.1)) + Duration::from_micros(lab.rng.random_range(0..8000));
+        let behaviour = if disturbs { CallerBehaviour::CancelAfter(moment) } else { CallerBehaviour::Plain };
+        during.push(Call { behaviour, ..call(lab, LEAVER) });
+    }
     let stayers = BYSTANDERS.into_iter().chain((!disturbance.closes()).then_some(LEAVER));
-    let next = stayers.map(|caller| call(lab, caller)).collect();
+    let next = stayers.cycle().take(NEXT_CALLS).map(|caller| call(lab, caller)).collect();
     let callers = (LEAVER..NEWCOMER).take(if stdio { 1 } else { NEWCOMER });
     let mut steps = vec![
         Step::OpenInTurn(callers.map(|caller| lab.opening(caller)).collect()),
@@ -240,6 +273,9 @@ fn steps(lab: &mut Lab, disturbance: Disturbance, nth: usize, disturbs: bool) ->
         },
         Step::fire(next),
     ];
+    if disturbs && matches!(disturbance, Disturbance::SecondStream | Disturbance::StreamReturns) {
+        steps.insert(1, Step::Restream { slot: LEAVER, drops_first: disturbance == Disturbance::StreamReturns });
+    }
     if !stdio {
         steps.extend([Step::Open(vec![lab.opening(NEWCOMER)]), Step::fire(vec![call(lab, NEWCOMER)])]);
     }
@@ -290,7 +326,8 @@ pub async fn explains_failure(context: &mut Context<'_>, lab: &mut Lab, candidat
 mod tests {
     use super::*;
     use crate::checks::testing::{Tested, run_check};
-    use crate::transport::fake::{FakeServer, error};
+    use crate::transport::fake::{FakeServer, Incoming, answer, error};
+    use serde_json::{Value, json};
 
     #[tokio::test(start_paused = true)]
     async fn a_close_that_crashes_the_server_is_accused_and_a_harmless_one_cleared() {
@@ -305,6 +342,47 @@ mod tests {
         let mut server = FakeServer::sound();
         server.on_close = |state| state.has_crashed = true;
         assert_eq!(run_check(Check::Teardown, server).await, Tested::Accused(Kind::CollateralFailure));
+    }
+
+    #[tokio::test(start_paused = true)]
+    async fn a_session_must_survive_a_second_stream() {
+        let server = FakeServer::new(async |call| {
+            let is_lost = call.state().restreamed.contains(&call.session);
+            if is_lost { Outcome::Status(404, String::new()).into() } else { call.echo().await }
+        });
+        assert_eq!(run_check(Check::Teardown, server).await, Tested::Accused(Kind::CollateralFailure));
+    }
+
+    /// A call whose caller leaves puts its connection back in the pool, with its reply unread unless it `is_drained`.
+    fn pooled(is_drained: bool) -> FakeServer {
+        struct Lease<'a>(&'a Incoming, Vec<Value>, bool);
+        impl Drop for Lease<'_> {
+            fn drop(&mut self) {
+                let unread = if self.2 { Vec::new() } else { std::mem::take(&mut self.1) };
+                self.0
+                    .state()
+                    .data
+                    .entry("pool".into())
+                    .or_insert(json!([]))
+                    .as_array_mut()
+                    .unwrap()
+                    .push(unread.into());
+            }
+        }
+        FakeServer::new(move |call| async move {
+            let free = call.state().data.get_mut("pool").and_then(|pool| pool.as_array_mut()?.pop());
+            let mut lease =
+                Lease(&call, free.and_then(|free| free.as_array().cloned()).unwrap_or_default(), is_drained);
+            lease.1.push(call.text());
+            tokio::time::sleep(Duration::from_millis(30)).await;
+            answer(json!({"text": lease.1.remove(0)}))
+        })
+    }
+
+    #[tokio::test(start_paused = true)]
+    async fn a_connection_that_a_leaver_poisons_is_accused_though_the_damage_lasts() {
+        assert_eq!(run_check(Check::Teardown, pooled(false)).await, Tested::Accused(Kind::CollateralFailure));
+        assert_eq!(run_check(Check::Teardown, pooled(true)).await, Tested::Cleared);
     }
 
     #[tokio::test(start_paused = true)]

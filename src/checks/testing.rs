@@ -16,7 +16,7 @@ pub fn scenario() -> Scenario {
 
 pub async fn outcomes(scenario: &Scenario, server: FakeServer) -> Vec<CheckOutcome> {
     let progress = Progress::default();
-    let mut context = Context::new(scenario, &progress, Arc::clone(&server.recorder), 1);
+    let mut context = Context::new(scenario, &progress, Arc::clone(&server.recorder), scenario.seed.unwrap_or(1));
     match test_server(&mut context, vec![Arc::new(server)]).await {
         Err(Stop::Mistake(error)) => panic!("{error}"),
         Err(Stop::Inconclusive(reason)) => context.current.add_reason(reason),
@@ -37,7 +37,15 @@ pub async fn outcome_of(check: &str, scenario: &Scenario, server: FakeServer) ->
 
 impl From<&CheckOutcome> for Tested {
     fn from(outcome: &CheckOutcome) -> Self {
-        match (outcome.findings.iter().map(Finding::kind).min(), outcome.all_reasons().next()) {
+        match (
+            outcome
+                .findings
+                .iter()
+                .map(Finding::kind)
+                .filter(|&kind| kind != Kind::LoadShedding || outcome.all_reasons().next().is_none())
+                .min(),
+            outcome.all_reasons().next(),
+        ) {
             (Some(kind), _) => Self::Accused(kind),
             (None, Some(reason)) => Self::Undecided(reason.kind),
             (None, None) if outcome.status() == Status::Passed => Self::Cleared,

@@ -5,13 +5,21 @@ use super::flags::{
 };
 use crate::error::{Error, Result};
 use crate::scenario::{
-    Baseline, Checks, Gates, Given, NamedCall, OAuth, RequiredTools, Scenario, Target, Variables, from_config,
-    parse_call, parse_duration, parse_field, parse_rate, read_header_file,
+    Baseline, Checks, Gates, Given, Identity, NamedCall, OAuth, RequiredTools, Scenario, Target, Variables,
+    from_config, parse_call, parse_duration, parse_field, parse_rate, parse_refusal, read_header_file,
 };
 
 /// Reads a flag's value, and names the flag in any error.
 pub fn of_flag<T>(flag: &str, value: Option<&String>, read: impl FnOnce(&str) -> Result<T>) -> Result<Option<T>> {
     value.map(|value| read(value).map_err(|error| error.within(flag))).transpose()
+}
+
+/// A `${VAR}` that is not set stays as it is, since the tool may be meant to get it so.
+fn call_of_flag(flag: &str, text: &str, scenario: &mut Scenario) -> Result<NamedCall> {
+    let (mut call, mut variables) = (parse_call(text).map_err(|error| error.within(flag))?, Variables::default());
+    call.arguments = call.arguments.map(|arguments| variables.expand_json(arguments, true)).transpose()?;
+    scenario.target.sources.append(variables.sources);
+    Ok(call)
 }
 
 impl ServerFlags {
@@ -26,7 +34,8 @@ impl ServerFlags {
         };
         let mut variables = Variables::default();
         self.given().replace(&mut target, &mut variables)?;
-        target.hidden.append(&mut variables.hidden);
+        variables.sources.files.extend(self.config.clone());
+        target.sources.append(variables.sources);
         Ok(Scenario::new(target))
     }
 }
@@ -37,12 +46,16 @@ impl CallFlags {
             scenario.calls = self.tool.iter().map(|tool| NamedCall::tool(tool, None)).collect();
         }
         for call in &self.call {
-            scenario.calls.extend(of_flag("--call", Some(call), parse_call)?);
+            let call = call_of_flag("--call", call, scenario)?;
+            scenario.calls.push(call);
         }
         for field in &self.ignore {
             scenario.ignore.extend(of_flag("--ignore", Some(field), parse_field)?);
         }
-        scenario.read_back = of_flag("--read-back", self.read_back.as_ref(), parse_call)?.or(scenario.read_back.take());
+        scenario.refusal = of_flag("--refusal", self.refusal.as_ref(), parse_refusal)?.or(scenario.refusal.take());
+        if let Some(call) = &self.read_back {
+            scenario.read_back = Some(call_of_flag("--read-back", call, scenario)?);
+        }
         Ok(())
     }
 }
@@ -50,9 +63,11 @@ impl CallFlags {
 impl AccessFlags {
     pub fn apply(&self, scenario: &mut Scenario) -> Result<()> {
         scenario.allow = of_flag("--allow", self.allow.as_ref(), str::parse)?.or(scenario.allow);
+        scenario.max_writes = self.max_writes.unwrap_or(scenario.max_writes);
         scenario.skipped_tools.extend(self.skip_tool.iter().cloned());
         for call in &self.setup {
-            scenario.setup.extend(of_flag("--setup", Some(call), parse_call)?);
+            let call = call_of_flag("--setup", call, scenario)?;
+            scenario.setup.push(call);
         }
         Ok(())
     }
@@ -100,18 +115,28 @@ impl CredentialFlags {
             target.headers.extend(of_flag("--header", Some(header), |line| variables.header(line))?);
         }
         let mut expand = |flag, value: &Option<String>| of_flag(flag, value.as_ref(), |text| variables.expand(text));
-        let (url, id) =
+        let (token_url, id) =
             (expand("--oauth-token-url", &self.oauth_token_url)?, expand("--oauth-client-id", &self.oauth_client_id)?);
-        if let (Some(token_url), Some(client_id), Some(client_secret)) =
-            (url, id, expand("--oauth-client-secret", &self.oauth_client_secret)?)
-        {
-            target.oauth = Some(OAuth { token_url, client_id, client_secret, scopes: self.oauth_scope.clone() });
+        if let Some((client_id, client_secret)) = id.zip(expand("--oauth-client-secret", &self.oauth_client_secret)?) {
+            target.oauth =
+                Some(OAuth { token_url, client_id, client_secret, scopes: self.oauth_scope.clone(), resource: None });
+        }
+        if let Some(resource) = expand("--oauth-resource", &self.oauth_resource)? {
+            let unused = || {
+                Error::new("--oauth-resource: this run asks for no token")
+                    .help("add --oauth-client-id and --oauth-client-secret, or give it to `mcp-crosstalk login`")
+            };
+            target.oauth.as_mut().ok_or_else(unused)?.resource = Some(resource);
         }
         target.ca = self.ca.clone().or(target.ca.take());
         if !self.identity.is_empty() {
             scenario.identities.clear();
         }
         for identity in &self.identity {
+            if !identity.trim().is_empty() && !identity.contains(['=', ':']) {
+                scenario.identities.push(Identity::of_login(identity.trim()));
+                continue;
+            }
             let malformed = || {
                 Error::new("--identity: it does not start with a name and `=`").help("write it as 'NAME=Header: value'")
             };
@@ -124,7 +149,8 @@ impl CredentialFlags {
                 variables.header(header).map_err(|error| error.within("--identity"))?,
             );
         }
-        scenario.target.hidden.append(&mut variables.hidden);
+        variables.sources.files.extend(self.header_file.iter().chain(&self.ca).cloned());
+        scenario.target.sources.append(variables.sources);
         Ok(())
     }
 }

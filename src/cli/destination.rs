@@ -34,6 +34,10 @@ impl Destination {
         self.way == Way::StandardOutput || self.path == Path::new("/dev/stdout")
     }
 
+    pub fn folder(&self) -> Option<&Path> {
+        (self.way == Way::Replace).then(|| folder_of(&self.path))
+    }
+
     pub fn write(&self, text: &str) -> Result<()> {
         let send = |out: &mut dyn Write| out.write_all(text.as_bytes()).and_then(|()| out.flush());
         let written = match self.way {
@@ -43,7 +47,9 @@ impl Destination {
         };
         match written {
             // A reader such as `head` may leave once it has seen enough.
-            Err(problem) if problem.kind() != ErrorKind::BrokenPipe => Err(Error::cannot_write(&self.path, &problem)),
+            Err(problem) if problem.kind() != ErrorKind::BrokenPipe || !self.is_standard_output() => {
+                Err(Error::cannot_write(&self.path, &problem))
+            }
             _ => Ok(()),
         }
     }

@@ -45,6 +45,10 @@ pub enum Action {
     Report(Box<ReportFlags>),
     /// Test an MCP client
     Client(Box<ClientFlags>),
+    /// Log in to a server with a browser; later runs use the login
+    Login(Box<LoginFlags>),
+    /// Forget a server's logins
+    Logout(LogoutFlags),
     /// Print the JSON Schema of a file format
     Schema { of: Document },
     /// Print a script that completes this command in a shell
@@ -149,6 +153,9 @@ pub struct ClientFlags {
     /// http or stdio
     #[arg(long, default_value = "http")]
     pub transport: String,
+    /// Further checks, over HTTP: failures, refresh
+    #[arg(long, value_name = "LIST", value_delimiter = ',', value_parser = ["failures", "refresh"])]
+    pub check: Vec<String>,
     /// Calls in each concurrent wave [default: 8]
     #[arg(long, value_name = "K")]
     pub batch: Option<usize>,
@@ -163,6 +170,48 @@ pub struct ClientFlags {
     pub outputs: OutputFlags,
     #[command(flatten)]
     pub logs: LogFlags,
+}
+
+#[derive(Args)]
+pub struct LoginFlags {
+    /// The server's MCP endpoint
+    pub url: String,
+    /// A name for this login; two logins are two identities
+    #[arg(long, value_name = "NAME", default_value = crate::scenario::DEFAULT_LOGIN, value_parser = clap::builder::NonEmptyStringValueParser::new())]
+    pub identity: String,
+    /// Only print the link
+    #[arg(long)]
+    pub no_browser: bool,
+    /// The port of the redirect, http://127.0.0.1:PORT/callback [default: a free one]
+    #[arg(long)]
+    pub port: Option<u16>,
+    /// A client that is already registered [default: register one]
+    #[arg(long, value_name = "ID")]
+    pub oauth_client_id: Option<String>,
+    /// Its secret, if it has one, best written as '${VAR}'
+    #[arg(long, value_name = "SECRET", requires = "oauth_client_id")]
+    pub oauth_client_secret: Option<String>,
+    /// A scope to ask for [default: those that the server names]
+    #[arg(long, value_name = "SCOPE")]
+    pub oauth_scope: Vec<String>,
+    /// What to ask the token for [default: discovered]
+    #[arg(long, value_name = "URI|none")]
+    pub oauth_resource: Option<String>,
+    /// Trust the certificates in this PEM file too
+    #[arg(long, value_name = "FILE")]
+    pub ca: Option<PathBuf>,
+}
+
+#[derive(Args)]
+pub struct LogoutFlags {
+    /// The server's MCP endpoint
+    pub url: String,
+    /// Only this login [default: all of the server's]
+    #[arg(long, value_name = "NAME")]
+    pub identity: Option<String>,
+    /// Trust the certificates in this PEM file too
+    #[arg(long, value_name = "FILE")]
+    pub ca: Option<PathBuf>,
 }
 
 #[derive(Args)]
@@ -193,6 +242,9 @@ pub struct CallFlags {
     /// Leave this field of every answer unjudged: a JSON Pointer, or text for all text blocks
     #[arg(long, value_name = "FIELD")]
     pub ignore: Vec<String>,
+    /// Errors that match are deliberate load shedding: a warning, and testing goes on
+    #[arg(long, value_name = "REGEX")]
+    pub refusal: Option<String>,
     /// The call that must show each round's acknowledged writes
     #[arg(long, value_name = "NAME=JSON")]
     pub read_back: Option<String>,
@@ -201,9 +253,12 @@ pub struct CallFlags {
 #[derive(Args)]
 #[command(next_help_heading = "What to call")]
 pub struct AccessFlags {
-    /// reads: also call tools without readOnlyHint that, by name and description, only read
+    /// reads: also call tools that seem only to read. writes: also race writes on what the run creates. all: on any data
     #[arg(long, value_name = "LEVEL")]
     pub allow: Option<String>,
+    /// The most calls of writing tools that races may make [default: 5000]
+    #[arg(long, value_name = "N")]
+    pub max_writes: Option<u64>,
     /// Never call this tool
     #[arg(long, value_name = "NAME")]
     pub skip_tool: Vec<String>,
@@ -215,7 +270,7 @@ pub struct AccessFlags {
 #[derive(Args)]
 #[command(next_help_heading = "What to check")]
 pub struct LayoutFlags {
-    /// Only these: crossing, payload, lost-update, blocking, ids, resume, teardown, cold-start, leak, or all
+    /// Only these: crossing, payload, lost-update, writes, blocking, ids, resume, teardown, cold-start, leak, or all
     #[arg(long, value_name = "LIST", value_delimiter = ',')]
     pub check: Vec<String>,
     /// Any of separate, shared and per-call [default: all three; on stdio, shared]
@@ -261,20 +316,23 @@ pub struct CredentialFlags {
     /// A file of such headers, one to a line
     #[arg(long, value_name = "FILE")]
     pub header_file: Option<PathBuf>,
-    /// One caller's credentials; two or more turn on the identity checks
-    #[arg(long, value_name = "NAME=Header: value")]
+    /// One caller's credentials, or only the name of a login; two or more turn on the identity checks
+    #[arg(long, value_name = "NAME[=Header: value]")]
     pub identity: Vec<String>,
-    /// Get tokens here, with OAuth client credentials
-    #[arg(long, value_name = "URL", requires_all = ["oauth_client_id", "oauth_client_secret"])]
-    pub oauth_token_url: Option<String>,
-    /// The OAuth client's id
-    #[arg(long, value_name = "ID", requires = "oauth_token_url")]
+    /// Get tokens with these OAuth client credentials
+    #[arg(long, value_name = "ID", requires = "oauth_client_secret")]
     pub oauth_client_id: Option<String>,
-    /// Its secret, best written as '${VAR}'
-    #[arg(long, value_name = "SECRET", requires = "oauth_token_url")]
+    /// The client's secret, best written as '${VAR}'
+    #[arg(long, value_name = "SECRET", requires = "oauth_client_id")]
     pub oauth_client_secret: Option<String>,
+    /// Where to get them [default: discovered]
+    #[arg(long, value_name = "URL", requires = "oauth_client_id")]
+    pub oauth_token_url: Option<String>,
+    /// What to ask them for [default: discovered]
+    #[arg(long, value_name = "URI|none", overrides_with = "oauth_resource")]
+    pub oauth_resource: Option<String>,
     /// A scope to ask for
-    #[arg(long, value_name = "SCOPE", requires = "oauth_token_url")]
+    #[arg(long, value_name = "SCOPE", requires = "oauth_client_id")]
     pub oauth_scope: Vec<String>,
     /// Trust the certificates in this PEM file too
     #[arg(long, value_name = "FILE")]

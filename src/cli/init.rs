@@ -47,10 +47,12 @@ pub async fn init(flags: &InitFlags) -> Result<u8> {
         return Ok(0);
     }
     let saved = std::fs::File::create_new(path).and_then(|mut file| file.write_all(text.as_bytes()));
-    saved.map_err(|problem| Error::new(format!("cannot write {}: {problem}", path.display())))?;
+    saved.map_err(|problem| Error::cannot_write(path, &problem))?;
     say(&format!("Wrote {} with {} switched on.\n", path.display(), count(used, "call")));
     if text.contains("${MCP_") {
-        say("Credentials were not written: set the ${MCP_...} variables that stand for them.\n");
+        say(
+            "Credentials were not written: set the ${MCP_...} variables that stand for them. Each is one whole value.\n",
+        );
     }
     match used {
         0 => say("No tool that may be called did real work. Try --allow reads, or switch one on in the file.\n"),
@@ -91,26 +93,38 @@ fn server_table(flags: &InitFlags, folder: &Path) -> String {
     }
     lines.extend(credentials.header_file.as_deref().map(|file| format!("header_file = {}", relative(file))));
     lines.extend(credentials.ca.as_deref().map(|file| format!("ca = {}", relative(file))));
-    if let (Some(url), Some(id), Some(text)) =
-        (&credentials.oauth_token_url, &credentials.oauth_client_id, &credentials.oauth_client_secret)
-    {
-        lines.push(format!("\n[server.oauth]\ntoken_url = {}\nclient_id = {}", string(url), string(id)));
+    if let (Some(id), Some(text)) = (&credentials.oauth_client_id, &credentials.oauth_client_secret) {
+        lines.push(format!("\n[server.oauth]\nclient_id = {}", string(id)));
+        for (name, value) in [("token_url", &credentials.oauth_token_url), ("resource", &credentials.oauth_resource)] {
+            lines.extend(value.as_deref().map(|value| format!("{name} = {}", string(value))));
+        }
         lines.push(format!("client_secret = {}", secret(text, "MCP_CLIENT_SECRET".into())));
         lines.push(format!("scopes = {}", array(credentials.oauth_scope.iter().map(|scope| string(scope)))));
     }
-    let mut last = None;
+    for name in credentials.identity.iter().filter(|text| !text.contains('=')) {
+        lines.push(format!("\n[[identity]]\nname = {}\nlogin = true", string(name.trim())));
+    }
+    let (mut last, mut nth) = (None, 1);
     for (name, (header, value)) in credentials
         .identity
         .iter()
         .filter_map(|text| text.split_once('=').and_then(|(name, rest)| Some((name, rest.split_once(':')?))))
     {
+        nth = if last == Some(name) { nth + 1 } else { 1 };
         if last.replace(name) != Some(name) {
             lines.push(format!("\n[[identity]]\nname = {}", string(name)));
         }
         lines.push(format!(
             "headers.{} = {}",
             key(header.trim()),
-            secret(value, crate::render::export::identity_variable(name))
+            secret(
+                value,
+                crate::render::export::identity_variable(&if nth == 1 {
+                    name.to_owned()
+                } else {
+                    format!("{name}_{nth}")
+                })
+            )
         ));
     }
     lines.join("\n")

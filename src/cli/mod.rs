@@ -7,7 +7,9 @@ mod demo_server;
 mod destination;
 mod flags;
 mod init;
+mod login;
 mod output;
+mod paths;
 mod replay;
 mod review;
 mod test;
@@ -33,13 +35,35 @@ pub fn program_main() -> ExitCode {
     if let Some(code) = relay_if_asked() {
         return code;
     }
-    let action = Cli::parse().action;
-    let outcome = runtime().and_then(|runtime| runtime.block_on(act(action)));
-    ExitCode::from(outcome.unwrap_or_else(|error| {
-        let red = anstyle::AnsiColor::Red.on_default().bold();
-        say_aside(&format!("{red}error{red:#}: {error}\n"));
-        WRONG_INPUT
-    }))
+    let words: Vec<String> = std::env::args_os().skip(1).map(|word| word.to_string_lossy().into_owned()).collect();
+    let earlier = paths::EarlierReports::named_in(&words);
+    let red = anstyle::AnsiColor::Red.on_default().bold();
+    let message = match Cli::try_parse() {
+        Err(help) if !help.use_stderr() => help.exit(),
+        Err(mistake) => without_credentials(&words, &mistake.render().to_string()),
+        Ok(Cli { action }) => match runtime()
+            .and_then(|runtime| runtime.block_on(act(action)))
+            .and_then(|code| output::all_said().map(|()| code))
+        {
+            Ok(code) => return code.into(),
+            Err(error) => format!("{red}error{red:#}: {}\n", without_credentials(&words, &error.to_string())),
+        },
+    };
+    say_aside(&message);
+    for path in earlier.remove() {
+        say_aside(&format!(
+            "Removed {}, an earlier run's report, so that it is not taken for this one's.\n",
+            path.display()
+        ));
+    }
+    WRONG_INPUT.into()
+}
+
+/// An error may repeat any word of a mistyped command line.
+fn without_credentials(words: &[String], message: &str) -> String {
+    let secrets = crate::secrets::Secrets::default();
+    secrets.add_from_command(words);
+    secrets.redact_sure(message)
 }
 
 async fn act(action: Action) -> Result<u8> {
@@ -50,6 +74,8 @@ async fn act(action: Action) -> Result<u8> {
         Action::Init(flags) => init::init(&flags).await,
         Action::Replay(flags) => replay::replay(&flags).await,
         Action::Report(flags) => report(&flags),
+        Action::Login(flags) => login::login(&flags).await,
+        Action::Logout(flags) => login::logout(&flags).await,
         Action::Schema { of } => {
             let schema = match of {
                 Document::Scenario => scenario_schema(),
@@ -68,7 +94,11 @@ async fn act(action: Action) -> Result<u8> {
 }
 
 fn report(flags: &ReportFlags) -> Result<u8> {
-    let (outputs, gates) = (flags.outputs.prepare_beside(&[])?, flags.gates.gates()?);
+    let inputs = flags.reports.iter().chain(&flags.compare).chain(&flags.gates.baseline);
+    let in_trend = flags.trend.iter().flat_map(std::fs::read_dir).flatten().flatten().map(|entry| entry.path());
+    let in_trend: Vec<_> =
+        in_trend.filter(|path| path.extension().is_some_and(|extension| extension == "json")).collect();
+    let (outputs, gates) = (flags.outputs.prepare_beside(&[], inputs.chain(&in_trend))?, flags.gates.gates()?);
     let mut review = match &flags.trend {
         Some(folder) => Review::of_trend(folder, &gates)?,
         None => Review::of_reports(&flags.reports, flags.compare.as_deref(), &gates)?,
@@ -76,6 +106,6 @@ fn report(flags: &ReportFlags) -> Result<u8> {
     if flags.outputs.hide_data {
         review.report = review.report.without_data();
     }
-    outputs.deliver_as(&review.terminal(), |format| review.render(format))?;
+    outputs.deliver_as(&review.terminal(), |format, folder| review.render(format, folder))?;
     Ok(review.report.verdict.exit_code())
 }

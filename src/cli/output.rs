@@ -1,20 +1,34 @@
 //! Where a report goes: the screen, and the files that were asked for.
 
+use std::collections::BTreeMap;
 use std::io::Write;
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 
 use super::destination::Destination;
 use super::flags::OutputFlags;
+use super::paths;
 use crate::error::{Error, Result};
 use crate::render::{Format, terminal};
 use crate::report::Report;
-use crate::scenario::Scenario;
+use crate::scenario::{Baseline, Scenario};
+
+static UNSAID: std::sync::OnceLock<Error> = std::sync::OnceLock::new();
 
 pub struct Outputs(Vec<(Format, Destination)>);
 
 /// Prints in colour where that is wanted. A closed pipe only means that nobody is reading.
 pub fn say(text: &str) {
-    let _ = anstream::stdout().write_all(text.as_bytes());
+    let mut out = anstream::stdout();
+    if let Err(problem) = out.write_all(text.as_bytes()).and_then(|()| out.flush())
+        && problem.kind() != std::io::ErrorKind::BrokenPipe
+    {
+        let _ = UNSAID.set(Error::cannot_write(Path::new("standard output"), &problem));
+    }
+}
+
+/// An error if anything that was to be printed has been lost.
+pub fn all_said() -> Result<()> {
+    UNSAID.get().cloned().map_or(Ok(()), Err)
 }
 
 pub fn say_aside(text: &str) {
@@ -22,10 +36,12 @@ pub fn say_aside(text: &str) {
 }
 
 impl OutputFlags {
-    /// Refuses, before anything runs, a path that could not be written afterwards, or that a scenario logs to.
-    pub fn prepare_beside(&self, scenarios: &[Scenario]) -> Result<Outputs> {
-        let logs: Vec<&PathBuf> =
-            scenarios.iter().flat_map(|scenario| scenario.trace.iter().chain(&scenario.server_log)).collect();
+    /// Refuses, before anything runs, a path that could not be written afterwards, or that is in use otherwise.
+    pub fn prepare_beside<'a>(
+        &self,
+        scenarios: &[Scenario],
+        inputs: impl IntoIterator<Item = &'a PathBuf>,
+    ) -> Result<Outputs> {
         let all = [
             (Format::Json, &self.json),
             (Format::Junit, &self.junit),
@@ -38,11 +54,27 @@ impl OutputFlags {
         ];
         let asked: Vec<(Format, &PathBuf)> =
             all.into_iter().filter_map(|(format, path)| Some((format, path.as_ref()?))).collect();
-        for (place, (_, path)) in asked.iter().enumerate() {
-            if asked[..place].iter().any(|(_, earlier)| earlier == path) || logs.contains(path) {
-                return Err(Error::new(format!("two outputs go to {}", path.display())).help("give each its own path"));
+        let mut inputs: Vec<PathBuf> = inputs.into_iter().cloned().collect();
+        // The scenarios of a folder may share a trace, and a server log.
+        let mut logs = [BTreeMap::new(), BTreeMap::new()];
+        for scenario in scenarios {
+            inputs.extend(scenario.target.sources.files.iter().cloned());
+            if let Some(command) = &scenario.target.command {
+                inputs.extend(command.words.iter().map(|word| command.cwd.clone().unwrap_or_default().join(word)));
+            }
+            for (log, path) in logs.iter_mut().zip([&scenario.trace, &scenario.server_log]) {
+                log.extend(path.iter().map(|path| (path, path.as_path())));
             }
         }
+        let written =
+            asked.iter().map(|(_, path)| path.as_path()).chain(logs.iter().flat_map(BTreeMap::values).copied());
+        // A baseline may be brought up to date in place.
+        let is_renewed = |input: &PathBuf| {
+            self.write_baseline.as_deref().is_some_and(|new| paths::real(new) == paths::real(input))
+                && Baseline::load(input).is_ok()
+        };
+        inputs.retain(|input| !is_renewed(input));
+        paths::refuse_overlap(&written.collect::<Vec<_>>(), &inputs)?;
         asked
             .into_iter()
             .map(|(format, path)| Ok((format, Destination::prepare(path)?)))
@@ -54,16 +86,20 @@ impl OutputFlags {
 impl Outputs {
     /// Writes everything, and returns the exit code.
     pub fn deliver(&self, (report, logged): (Report, Result<()>)) -> Result<u8> {
-        self.deliver_as(&terminal(&report), |format| format.render(&report))
+        self.deliver_as(&terminal(&report), |format, folder| format.render(&report, folder))
             .and(logged)
             .map(|()| report.verdict.exit_code())
     }
 
     /// One file that cannot be written does not cost the others.
-    pub fn deliver_as(&self, screen: &str, render: impl Fn(Format) -> Result<String, String>) -> Result<()> {
+    pub fn deliver_as(
+        &self,
+        screen: &str,
+        render: impl Fn(Format, Option<&Path>) -> Result<String, String>,
+    ) -> Result<()> {
         let mut outcome = Ok(());
         for (format, destination) in &self.0 {
-            match render(*format) {
+            match render(*format, destination.folder()) {
                 Ok(text) => outcome = outcome.and(destination.write(&text)),
                 Err(reason) => say_aside(&format!("Nothing to export: {}.\n", crate::text::printable(&reason))),
             }

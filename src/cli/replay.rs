@@ -8,7 +8,7 @@ use crate::render::export::{header_variable, identity_variable};
 use crate::report::{Report, load};
 use crate::run::Mode;
 use crate::scenario::{Checks, Command, Given, Identity, NamedCall, Scenario, Target, Variables, parse_url};
-use crate::secrets::REDACTED;
+use crate::secrets::{REDACTED_VARIABLE, with_variables};
 use crate::text::shell_line;
 use crate::transport::is_loopback;
 
@@ -17,10 +17,10 @@ pub async fn replay(flags: &ReplayFlags) -> Result<u8> {
 
     let mut scenarios = Vec::new();
     for report in saved.parts() {
-        let mut checks: Vec<&str> = Vec::new();
+        let mut checks = Vec::new();
         for finding in report.findings.iter().filter(|finding| finding.reproduction.is_some() || report.target.client) {
             // One run of a client, or of a check other than `crossing`, shows all that it found.
-            let check = if report.target.client { "client" } else { finding.check.as_str() };
+            let check = (if report.target.client { "client" } else { finding.check.as_str() }, &finding.race);
             if !checks.contains(&check) {
                 checks.push(check);
                 scenarios.push(scenario(flags, report, finding)?);
@@ -31,8 +31,8 @@ pub async fn replay(flags: &ReplayFlags) -> Result<u8> {
         let message = format!("{} holds no reproduction; its verdict is {}", flags.report.display(), saved.verdict);
         return Err(Error::new(message).help("give a report with a finding"));
     }
-    let outputs = flags.outputs.prepare_beside(&scenarios)?;
-    outputs.deliver(super::test::in_turn(&scenarios, Mode::Test, false).await?)
+    let outputs = flags.outputs.prepare_beside(&scenarios, [&flags.report])?;
+    outputs.deliver(super::test::in_turn(&scenarios, Mode::Test, None).await?)
 }
 
 fn scenario(flags: &ReplayFlags, report: &Report, finding: &Finding) -> Result<Scenario> {
@@ -43,6 +43,7 @@ fn scenario(flags: &ReplayFlags, report: &Report, finding: &Finding) -> Result<S
     scenario.gates.strict = !finding.is_fault();
     if let Some(reproduction) = &finding.reproduction {
         scenario.calls = named_calls(&reproduction.calls);
+        scenario.races.extend(reproduction.race.clone());
         scenario.read_back = named_calls(reproduction.read_back.as_slice()).pop();
         let check = finding.check.parse().unwrap_or(Check::Crossing);
         scenario.checks = Checks::Named(vec![check]);
@@ -50,7 +51,7 @@ fn scenario(flags: &ReplayFlags, report: &Report, finding: &Finding) -> Result<S
         scenario.era = Some(reproduction.protocol);
         if finding.check == Check::Crossing.as_str()
             && reproduction.calls.len() >= 2
-            && finding.failed_rounds + u64::from(reproduction.release == Release::Serial) > 0
+            && (finding.failed_rounds > 0 || finding.lasting || reproduction.release == Release::Serial)
         {
             scenario.batch = reproduction.calls.len().max(report.target.identities.len());
             scenario.replay = Some(reproduction.clone());
@@ -58,17 +59,28 @@ fn scenario(flags: &ReplayFlags, report: &Report, finding: &Finding) -> Result<S
             scenario.rounds = Some(10);
         }
     }
+    let further: Vec<Check> = report
+        .findings
+        .iter()
+        .filter_map(|found| found.check.parse().ok())
+        .filter(|check: &Check| check.is_of_client())
+        .collect();
+    if !further.is_empty() {
+        scenario.checks = Checks::Named(further);
+    }
     flags.rounds.apply(&mut scenario)?;
     flags.logs.apply(&mut scenario);
     scenario.hides_data = flags.outputs.hide_data;
     flags.credentials.apply(&mut scenario)?;
     // An identity that had no headers needs no credential.
     for name in &report.target.identities_without_headers {
-        scenario.identities.push(Identity { name: name.clone(), headers: Vec::new(), setup: Vec::new() });
+        scenario.identities.push(Identity { name: name.clone(), ..Identity::default() });
     }
     // A report can come from anyone, so it does not get to choose where the environment's credentials go.
     let is_local = |url: &String| parse_url(url).is_ok_and(|url| is_loopback(&url));
-    if !flags.urls.is_empty() || scenario.target.urls.iter().all(is_local) {
+    let is_trusted = !flags.urls.is_empty() || scenario.target.urls.iter().all(is_local);
+    scenario.target.ignores_logins = !is_trusted;
+    if is_trusted {
         from_environment(&mut scenario, report)?;
     } else if scenario.identities.len() < report.target.identities.len()
         || (scenario.target.headers.is_empty() && !report.target.headers.is_empty())
@@ -78,7 +90,32 @@ fn scenario(flags: &ReplayFlags, report: &Report, finding: &Finding) -> Result<S
         return Err(Error::new(message).help("give the URL to send it those in the environment, or give them as flags"));
     }
     finding.reproduction.iter().for_each(|reproduction| add_setup(&mut scenario, &reproduction.setup));
+    fill_arguments(&mut scenario, is_trusted)?;
     scenario.validate().map(|()| scenario)
+}
+
+/// Takes the credentials that were in the calls' arguments from their variables again.
+fn fill_arguments(scenario: &mut Scenario, is_trusted: bool) -> Result<()> {
+    let setups = scenario.identities.iter_mut().flat_map(|identity| &mut identity.setup).chain(&mut scenario.setup);
+    let named =
+        scenario.calls.iter_mut().chain(&mut scenario.read_back).chain(setups).flat_map(|call| &mut call.arguments);
+    let repeated = scenario.replay.iter_mut().flat_map(|replay| &mut replay.calls).map(|call| &mut call.arguments);
+    let raced = scenario.races.iter_mut().flat_map(crate::model::Race::steps_mut).map(|step| &mut step.arguments);
+    let mut variables = Variables::default();
+    for arguments in
+        named.chain(repeated).chain(raced).filter(|arguments| arguments.to_string().contains(REDACTED_VARIABLE))
+    {
+        let unsaved = |error: Error| error.within("the calls' arguments held a credential, which was not saved");
+        if !is_trusted {
+            return Err(unsaved(Error::new("the report names a remote server"))
+                .help("give the URL to send it the one in the environment"));
+        }
+        *arguments =
+            variables.expand_json(crate::json::map_values(arguments, &with_variables), false).map_err(unsaved)?;
+    }
+    variables.sources.variables.iter_mut().for_each(|taken| taken.is_secret = true);
+    scenario.target.sources.append(variables.sources);
+    Ok(())
 }
 
 fn add_setup(scenario: &mut Scenario, steps: &[SetupStep]) {
@@ -93,14 +130,9 @@ fn add_setup(scenario: &mut Scenario, steps: &[SetupStep]) {
 }
 
 fn target(flags: &ReplayFlags, report: &Report) -> Result<Target> {
-    let saved = &report.target;
+    let (saved, rerun) = (&report.target, report.target.rerun());
     let (has_url, has_command) = (!flags.urls.is_empty(), !flags.command.is_empty());
-    let mut target = Target {
-        urls: saved.urls.clone(),
-        pid: flags.pid,
-        client: saved.transport.filter(|_| saved.client),
-        ..Target::default()
-    };
+    let mut target = Target { pid: flags.pid, client: saved.transport.filter(|_| saved.client), ..Target::default() };
     if flags.start && saved.command.is_empty() {
         return Err(
             Error::new("the report holds no command to start").help("leave --start out, or give a command after `--`")
@@ -109,19 +141,52 @@ fn target(flags: &ReplayFlags, report: &Report) -> Result<Target> {
     if !flags.start && !has_url && !has_command && saved.urls.is_empty() {
         let message = format!(
             "the report is of a command, which is started only when you say so: {}",
-            shell_line(&saved.command)
+            shell_line(
+                &rerun
+                    .env
+                    .iter()
+                    .map(|(name, value)| format!("{name}={value}"))
+                    .chain(saved.command.clone())
+                    .collect::<Vec<_>>()
+            )
         );
         return Err(Error::new(message).help("if you trust it, add --start; or give another after `--`"));
     }
-    let command = if flags.start { &saved.command } else { &flags.command };
-    Given { urls: flags.urls.clone(), command: command.clone() }.replace(&mut target, &mut Variables::default())?;
-    if let Some(Command { cwd, .. }) = target.command.as_mut().filter(|_| flags.start) {
-        cwd.clone_from(&saved.cwd);
+    let mut variables = Variables::default();
+    if flags.start || has_command {
+        variables.choose_port();
+    } else if let Some(port) = saved.urls.first().and_then(|url| parse_url(url).ok()?.port()) {
+        variables.define("PORT", port.to_string());
     }
-    if target.urls.iter().chain(command).any(|text| text.contains(REDACTED)) {
-        return Err(Error::new("the report's URL or command held a credential, which was not saved")
-            .help("give the URL or the command again"));
+    let unsaved = |error: Error| error.within("the report's URL or command held a credential, which was not saved");
+    let mut expand = |text: &String| variables.expand(text).map_err(unsaved);
+    if !has_url {
+        target.urls = rerun.urls.iter().map(&mut expand).collect::<Result<_>>()?;
     }
+    let mut command = None;
+    if flags.start {
+        command = Some(Command {
+            words: rerun.command.iter().map(&mut expand).collect::<Result<_>>()?,
+            env: rerun.env.iter().map(|(name, value)| Ok((name.clone(), expand(value)?))).collect::<Result<_>>()?,
+            // The report may have come from another machine.
+            cwd: rerun.folder.filter(|folder| folder.is_dir()).or(saved.cwd.clone()),
+        });
+    }
+    // A report can come from anyone, so it does not get to put the environment into a remote URL.
+    let is_remote = |(url, written): (&String, &String)| {
+        url != &written.replace("$${", "${") && !parse_url(url).is_ok_and(|url| is_loopback(&url))
+    };
+    if target.urls.iter().zip(&rerun.urls).any(is_remote) {
+        return Err(unsaved(Error::new("it names a remote server")).help("give the URL again"));
+    }
+    variables.sources.variables.iter_mut().for_each(|taken| taken.is_secret = taken.name != "PORT");
+    if flags.start && has_url {
+        target.urls = flags.urls.iter().map(|url| variables.expand(url)).collect::<Result<_>>()?;
+    } else {
+        Given { urls: flags.urls.clone(), command: flags.command.clone() }.replace(&mut target, &mut variables)?;
+    }
+    target.command = command.or(target.command);
+    target.sources.append(variables.sources);
     Ok(target)
 }
 
@@ -135,8 +200,11 @@ fn from_environment(scenario: &mut Scenario, report: &Report) -> Result<()> {
         }
     }
     for name in &report.target.identities {
-        if scenario.identities.iter().all(|identity| identity.name != *name) {
-            let variable = identity_variable(name);
+        let (is_given, variable) =
+            (scenario.identities.iter().any(|identity| identity.name == *name), identity_variable(name));
+        if !is_given && report.target.logins.contains(name) && std::env::var_os(&variable).is_none() {
+            scenario.identities.push(Identity::of_login(name));
+        } else if !is_given {
             let header = variables.header_of("Authorization", &format!("${{{variable}}}")).map_err(|_| {
                 Error::new(format!("the report was made with the identity `{name}`, whose credential is not saved"))
                     .help(format!("give --identity '{name}=Header: value', or set {variable}"))

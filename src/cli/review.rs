@@ -37,8 +37,8 @@ impl Review {
     }
 
     /// As [`Format::render`], but with the comparison or trend in the formats that can show one.
-    pub fn render(&self, format: Format) -> Result<String, String> {
-        self.sheet.as_ref().and_then(|sheet| sheet.file(format)).map_or_else(|| format.render(&self.report), Ok)
+    pub fn render(&self, format: Format, folder: Option<&Path>) -> Result<String, String> {
+        self.sheet.as_ref().and_then(|sheet| sheet.file(format)).map_or_else(|| format.render(&self.report, folder), Ok)
     }
 }
 

@@ -14,76 +14,87 @@ use crate::transport::{LogFiles, interrupted};
 
 pub async fn run(flags: &RunFlags) -> Result<u8> {
     let folder = flags.scenario.as_ref().filter(|path| path.is_dir());
-    let mut scenarios = Vec::new();
+    let (gates, given) = (flags.gates.gates()?, flags.server.given());
+    let (mut inputs, mut loaded) = (Vec::from_iter(flags.gates.baseline.clone()), Vec::new());
+    let finish = |scenario: Result<Scenario>| with_flags(scenario?, flags, &gates);
     match (folder, &flags.scenario) {
         (Some(folder), _) => {
             for (name, path) in scenario_files(folder)? {
-                match is_skipped(&path) {
-                    true => say_aside(&format!("{} is marked `skip`.\n", path.display())),
-                    false => {
-                        scenarios.push(Scenario { name: Some(name), ..Scenario::load(&path, &flags.server.given())? })
-                    }
+                if is_skipped(&path) {
+                    say_aside(&format!("{} is marked `skip`.\n", path.display()));
+                } else {
+                    let scenario = finish(Scenario::load(&path, &given))
+                        .map(|scenario| Scenario { name: Some(name.clone()), ..scenario });
+                    loaded.push((name, scenario));
                 }
+                inputs.push(path);
             }
         }
-        (None, Some(file)) => scenarios.push(Scenario::load(file, &flags.server.given())?),
-        (None, None) => scenarios.push(flags.server.scenario()?),
+        (None, Some(file)) => loaded.push((String::new(), finish(Scenario::load(file, &given)))),
+        (None, None) => loaded.push((String::new(), finish(flags.server.scenario()))),
     }
+    let scenarios: Vec<Scenario> = loaded.iter().filter_map(|(_, scenario)| scenario.clone().ok()).collect();
+    let mistakes: Vec<(String, Error)> =
+        loaded.into_iter().filter_map(|(name, scenario)| Some((name, scenario.err()?))).collect();
     if scenarios.is_empty() {
-        return Err(
-            Error::new("every scenario in the folder is marked `skip`").help("give one's file to run it all the same")
-        );
+        let skipped =
+            Error::new("every scenario in the folder is marked `skip`").help("give one's file to run it all the same");
+        return Err(mistakes.into_iter().next().map_or(skipped, |(_, mistake)| mistake));
     }
-    let gates = flags.gates.gates()?;
-    for scenario in &mut scenarios {
-        flags.calls.apply(scenario)?;
-        flags.access.apply(scenario)?;
-        flags.layout.apply(scenario)?;
-        scenario.hides_data |= flags.outputs.hide_data;
-        scenario.invocation = std::env::args_os().skip(1).map(|word| word.to_string_lossy().into_owned()).collect();
-        flags.rounds.apply(scenario)?;
-        flags.credentials.apply(scenario)?;
-        flags.logs.apply(scenario);
-        scenario.exhaustive = flags.outputs.write_baseline.is_some();
-        scenario.gates = scenario.gates.overridden_by(&gates);
-        scenario.validate().map_err(|error| error.map_text(|text| scenario.secrets().redact(text)))?;
-    }
-    let outputs = flags.outputs.prepare_beside(&scenarios)?;
+    let outputs = flags.outputs.prepare_beside(&scenarios, &inputs)?;
     let mode = if flags.dry_run { Mode::DryRun } else { Mode::Test };
-    outputs.deliver(in_turn(&scenarios, mode, folder.is_some()).await?)
+    outputs.deliver(in_turn(&scenarios, mode, folder.map(|_| mistakes)).await?)
+}
+
+fn with_flags(mut scenario: Scenario, flags: &RunFlags, gates: &crate::scenario::Gates) -> Result<Scenario> {
+    flags.calls.apply(&mut scenario)?;
+    flags.access.apply(&mut scenario)?;
+    flags.layout.apply(&mut scenario)?;
+    scenario.hides_data |= flags.outputs.hide_data;
+    scenario.invocation = std::env::args_os().skip(1).map(|word| word.to_string_lossy().into_owned()).collect();
+    flags.rounds.apply(&mut scenario)?;
+    flags.credentials.apply(&mut scenario)?;
+    flags.logs.apply(&mut scenario);
+    scenario.exhaustive = flags.outputs.write_baseline.is_some();
+    scenario.gates = scenario.gates.overridden_by(gates);
+    scenario.validate().map_err(|error| error.map_text(|text| scenario.secrets().redact(text)))?;
+    Ok(scenario)
 }
 
 pub async fn client(flags: &ClientFlags) -> Result<u8> {
     let client = of_flag("--transport", Some(&flags.transport), parse_transport)?;
     let mut scenario = Scenario::new(Target { client, ..Target::stdio(&flags.command) });
+    scenario.checks = crate::scenario::Checks::parse(flags.check.iter().map(String::as_str))?;
     scenario.batch = flags.batch.unwrap_or(scenario.batch);
     scenario.protocol = of_flag("--protocol", flags.protocol.as_ref(), str::parse)?;
     scenario.gates = flags.gates.gates()?;
     flags.rounds.apply(&mut scenario)?;
     flags.logs.apply(&mut scenario);
     scenario.hides_data = flags.outputs.hide_data;
-    let outputs = flags.outputs.prepare_beside(std::slice::from_ref(&scenario))?;
-    outputs.deliver(in_turn(&[scenario], Mode::Test, false).await?)
+    let outputs = flags.outputs.prepare_beside(std::slice::from_ref(&scenario), &flags.gates.baseline)?;
+    outputs.deliver(in_turn(&[scenario], Mode::Test, None).await?)
 }
 
-/// Runs scenarios one after another, until Ctrl-C. One report stands alone unless it is `of_folder`.
-/// The inner error says that a log is incomplete, which does not cost the report.
-pub async fn in_turn(scenarios: &[Scenario], mode: Mode, of_folder: bool) -> Result<(Report, Result<()>)> {
-    let logs = LogFiles::of(scenarios)?;
+/// Runs scenarios one after another, until Ctrl-C. For a folder, `unread` holds the mistakes in its other files.
+/// The inner error is a mistake in one scenario, or a log that is incomplete; neither costs the report.
+pub async fn in_turn(
+    scenarios: &[Scenario],
+    mode: Mode,
+    unread: Option<Vec<(String, Error)>>,
+) -> Result<(Report, Result<()>)> {
+    let (logs, stands_alone) = (LogFiles::of(scenarios)?, unread.is_none() && scenarios.len() == 1);
     let interrupted = interrupted().shared();
-    let mut reports = Vec::new();
+    let (mut reports, mut mistakes) = (Vec::new(), unread.unwrap_or_default());
     for (scenario, logs) in scenarios.iter().zip(&logs) {
         let surroundings = Surroundings { progress: progress_bar(), logs: logs.clone() };
         match execute(scenario, mode, &surroundings, interrupted.clone()).await {
             Ok(report) => reports.push(report),
-            Err(error) if reports.is_empty() => return Err(error),
-            // What the earlier scenarios found is not lost to a mistake in a later one.
-            Err(error) => {
-                say_aside(&crate::render::terminal(&Report::of_scenarios(reports)));
-                return Err(error);
-            }
+            Err(error) if stands_alone => return Err(error),
+            Err(error) => mistakes.push((scenario.name.clone().unwrap_or_default(), error)),
         }
     }
-    let report = if reports.len() == 1 && !of_folder { reports.remove(0) } else { Report::of_scenarios(reports) };
-    Ok((report, logs.iter().try_for_each(LogFiles::flush)))
+    reports.extend(mistakes.iter().map(|(name, mistake)| Report::of_mistake(name, mistake)));
+    let report = if stands_alone { reports.remove(0) } else { Report::of_scenarios(reports) };
+    let mistake = mistakes.into_iter().next().map_or(Ok(()), |(_, mistake)| Err(mistake));
+    Ok((report, logs.iter().try_for_each(LogFiles::flush).and(mistake)))
 }

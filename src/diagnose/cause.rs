@@ -46,7 +46,14 @@ causes! {
          another call has overwritten it.",
         "Keep a call's arguments and results in local variables, or in a context made for the call. Look for \
          module variables and fields of a shared object.";
-    SharedSessionState = "shared-session-state",
+    SharedConnection = "shared-connection",
+        "Calls share one connection, cursor or stream to something behind the server, and each takes whichever result \
+         comes next. Local variables do not help.",
+        "Take a connection from a pool for each call, or hold a lock from the request until its result has been read.";
+    LoadShedding = "deliberate-limit",
+        "The server turns calls away on purpose: a rate limit, a cap on concurrency, or a lock that callers must retry.",
+        "Nothing, if that is meant and its clients retry. Otherwise queue the calls.";
+SharedSessionState = "shared-session-state",
         "A call's data is kept on its session, so calls of one session overwrite each other.",
         "Keep it in local variables: one session runs many calls at once.";
     SharedResponseSlot = "shared-response-slot",
@@ -118,13 +125,64 @@ causes! {
     UnguardedReadModifyWrite = "unguarded-read-modify-write",
         "A write reads the whole state, changes it and stores it, and overlapping writes overwrite each other.",
         "Make the change atomic: a lock around all three steps, a queue of writes, or a transaction.";
-    TornBytes = "torn-bytes",
+    CheckThenAct = "check-then-act",
+        "A call tests that something is free or absent and then takes it, and another call passes the same test in \
+         between.",
+        "Test and take in one step: a unique constraint, a conditional update, or a lock around both.";
+    DuplicateId = "duplicate-id",
+        "The next id is worked out from what is stored, and stored only later, so overlapping calls get the same one.",
+        "Let the store choose the id, draw it from an atomic counter, or use a random one.";
+    OverwrittenField = "overwritten-field",
+        "An update stores the whole record as it read it, and so undoes another call's change to a different field.",
+        "Update only the fields that were given, or read and store the record under one lock or version check.";
+    StaleCache = "stale-cache",
+        "A read that overlaps a write puts the old value in a cache after the write has cleared it.",
+        "Fill the cache under the lock that writes hold, or store a value only if no write came since it was read.";
+    SharedTransaction = "shared-transaction",
+        "Calls share one connection's transaction, so one call's rollback undoes another's acknowledged write.",
+        "Give each call its own connection and transaction, or run transactions one at a time.";
+    SharedBetweenSessions = "state-shared-between-sessions",
+        "What one session chooses, such as its project or folder, is kept where all sessions see it.",
+        "Keep the choice with the session that made it, or pass it with each call.";
+SubscriptionsShared = "subscriptions-shared",
+        "Subscriptions are filed under their request id or their URI alone, so one client's replaces or ends another's.",
+        "File each with its own session or stream, and remove only that one.";
+    TokensShared = "routed-by-token",
+        "Progress is routed by its token alone. A token is unique only within one client, and SDKs all count from the \
+         same number.",
+        "Send progress through the context of its own request, or file it under the session and the token.";
+    TasksMixed = "tasks-mixed",
+        "Tasks that are created together get one id, or keep their results in one place.",
+        "Give each task a random id, and keep its state under that id.";
+    TasksUnscoped = "tasks-unscoped",
+        "Tasks are looked up by id alone, so whoever learns an id can read the task.",
+        "Store each task with the session or identity that made it, and answer others as if it did not exist.";
+    MarkedPublic = "marked-public",
+        "An answer that depends on the caller has cacheScope public, so a gateway may hand it to others.",
+        "Mark it private.";
+    ExitsAtEndOfInput = "exits-at-end-of-input",
+        "The process ends as soon as its input does, without finishing the calls that it has accepted.",
+        "At the end of input stop reading, wait for running calls and flush their answers, and then exit.";
+    StreamEndsSession = "stream-ends-session",
+        "Refusing a second GET stream, or losing the first, is treated as the end of the session.",
+        "Keep the session until it is deleted or expires. A stream's error concerns only that stream.";
+    FailureSpreads = "failure-spreads",
+        "One request's HTTP error ends a task or a connection that all of the client's calls share.",
+        "Catch the error within that request, and hand it to its own caller.";
+    RefreshNotShared = "refresh-not-shared",
+        "Each call that meets a 401 refreshes the token itself. Where refresh tokens rotate, all but the first fail, \
+         and the server may revoke the grant.",
+        "Keep one refresh task that all callers await, and skip it if the token has changed since the call was sent.";
+TornBytes = "torn-bytes",
         "Bytes are decoded or parsed one read at a time, so a character or a message that spans two reads is \
          damaged.",
         "Buffer bytes until a message is whole, or use a streaming decoder, with one buffer for each stream.";
     BlockedEventLoop = "blocked-event-loop",
         "A handler blocks the thread that serves everyone, or all requests wait on one lock.",
         "Await non-blocking calls, or move the work to a thread.";
+    SerialDispatch = "serial-dispatch",
+        "The SDK takes a session's next request only once the last is answered, whatever the tools await.",
+        "Upgrade the SDK, or start each request as a task of its own.";
     IdsCoerced = "ids-coerced",
         "Pending requests are filed under the id as text, or tested for truth, so 7 meets \"7\" or 0 is taken for \
          none.",

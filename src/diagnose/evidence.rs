@@ -54,6 +54,13 @@ impl Witness<'_> {
             let exchange = &round.exchanges[index];
             let (request, since) = (&exchange.call.request, |at| start.map_or(0.0, |start| milliseconds(at - start)));
             let symptom = std::iter::once(example).chain(symptoms).find(|symptom| symptom.victim == Some(index));
+            let excerpt = symptom
+                .filter(|_| involved(&index))
+                .and_then(|symptom| super::excerpt::around_difference(oracle, exchange, symptom));
+            let (got, alone) = excerpt.unwrap_or_else(|| {
+                let entry = oracle.probes.get(request.probe).and_then(|probe| probe.profile.entry(request));
+                (outcome(exchange), entry.map(|entry| describe_response(&entry.response)))
+            });
             CallRecord {
                 session: exchange.call.slot + 1,
                 identity: self.scenario.identity_name(request.identity),
@@ -63,11 +70,8 @@ impl Witness<'_> {
                 arguments: json::map_values(&request.arguments, &|text| shorten(text, 200)),
                 sent_ms: since(exchange.sent),
                 ended_ms: since(exchange.ended),
-                outcome: outcome(exchange),
-                alone: oracle
-                    .probes
-                    .get(request.probe)
-                    .and_then(|probe| Some(probe.profile.entry(request)?.shown.clone())),
+                outcome: got,
+                alone,
                 fault: symptom.map(|symptom| symptom.kind),
                 got_from: symptom.and_then(|symptom| place(symptom.owner)),
             }
@@ -103,6 +107,7 @@ impl Witness<'_> {
             field: path(example.victim).or(path(example.owner)),
             partial: example.sign == Sign::Content && example.victim.is_some_and(is_partly_own),
             calls: shown.iter().map(record).collect(),
+            race: None,
         });
         finding
     }

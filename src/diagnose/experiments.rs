@@ -5,6 +5,7 @@ use std::time::Duration;
 
 use tokio::time::Instant;
 
+use super::fates::Fates;
 use super::{Batch, Lead, Member, Observed};
 use crate::diagnose::Cause;
 use crate::discover::Lab;
@@ -28,23 +29,29 @@ pub struct Experiments<'a> {
     observed: &'a Observed,
     lead: &'a Lead,
     rows: Vec<(Setting, Tally)>,
+    fates: Fates,
     /// Every kind that showed in the experiments.
     pub kinds: BTreeSet<Kind>,
 }
 
 /// Runs a batch again with new arguments, and returns the round and what it showed.
-pub async fn attempt(lab: &mut Lab, batch: &Batch) -> (Round, Vec<Symptom>) {
+pub async fn attempt(lab: &mut Lab, batch: &Batch, fates: &mut Fates) -> (Round, Vec<Symptom>) {
     let plan = batch.again(lab).plan(lab, Purpose::Diagnosis).within(batch.short_timeout(lab));
     let round = lab.run(plan).await;
     let judgement = lab.oracle.judge(&round, None);
     let errors = judgement.errors.iter().map(|&index| Symptom::error(Kind::OverlapError, &round, index));
-    let symptoms = judgement.symptoms.iter().cloned().chain(errors).collect();
+    let symptoms: Vec<Symptom> = judgement.symptoms.iter().cloned().chain(errors).collect();
+    fates.count(&round, &judgement);
+    if lab.restarts_after_faults && !symptoms.is_empty() {
+        // If it does not come back, later rounds fail in another way than the one that is looked for.
+        let _ = lab.engine.restart().await;
+    }
     (round, symptoms)
 }
 
 impl<'a> Experiments<'a> {
     pub fn new(observed: &'a Observed, lead: &'a Lead) -> Self {
-        Self { observed, lead, rows: Vec::new(), kinds: BTreeSet::new() }
+        Self { observed, lead, rows: Vec::new(), fates: observed.fates, kinds: BTreeSet::new() }
     }
 
     pub async fn gather(&mut self, lab: &mut Lab) {
@@ -68,7 +75,16 @@ impl<'a> Experiments<'a> {
         let mut others =
             symptom.owner.map(|owner| batch.members[owner].request.probe).into_iter().chain(0..lab.probes().len());
         if let Some(second) = others.find(|&other| !lab.probes()[other].is_same_tool(&lab.probes()[first])) {
-            variants.push((Setting::OneTool, with_tools(lab, &base, [first, first])));
+            // Where the failing round had the tool meet itself, its own arguments are the likeliest to fail again.
+            let own =
+                batch.only(|index| lab.probes()[batch.members[index].request.probe].is_same_tool(&lab.probes()[first]));
+            let has_met_itself = symptom.owner.is_some_and(|owner| batch.members[owner].request.probe == first);
+            let one_tool = if has_met_itself {
+                Batch { release: base.release, ..own }
+            } else {
+                with_tools(lab, &base, [first, first])
+            };
+            variants.push((Setting::OneTool, one_tool));
             variants.push((Setting::TwoTools, with_tools(lab, &base, [first, second])));
         }
         let enough = rounds_to_catch(rate.rate().max(0.01) / 2.0, 0.02).max(12);
@@ -83,13 +99,33 @@ impl<'a> Experiments<'a> {
                 let is_plain = tally.hits >= if hung { 2 } else { 10 };
                 tally.trials < enough && !is_plain && (tally.trials < 2 || started.elapsed() < TIME_FOR_EACH)
             }) {
-                let (_, symptoms) = attempt(lab, &variant).await;
+                let (_, symptoms) = attempt(lab, &variant, &mut self.fates).await;
                 let failed = symptoms.iter().any(|found| is_same_fault(found, symptom, self.observed));
                 hung |= symptoms.iter().any(|found| found.sign == Sign::Hang);
                 tally.add(failed);
                 self.kinds.extend(symptoms.iter().map(|found| found.kind).filter(|_| failed));
             }
             lab.close_sessions().await;
+        }
+    }
+
+    /// The smallest reproduction is an experiment too, in each setting that it is an instance of.
+    pub fn add_reproduction(&mut self, lab: &Lab, batch: &Batch, rate: Tally) {
+        let tools: BTreeSet<String> =
+            batch.members.iter().map(|member| lab.probes()[member.request.probe].operation.title()).collect();
+        let is_apart = batch.sessions != Sessions::Shared && batch.release != Release::Serial;
+        for (setting, tally) in &mut self.rows {
+            let is_instance = match setting {
+                Setting::EqualIds => is_apart && batch.ids == Ids::Equal,
+                Setting::DistinctIds => is_apart && batch.ids == Ids::Distinct,
+                Setting::OneSession => batch.sessions == Sessions::Shared,
+                Setting::NoOverlap => batch.release == Release::Serial,
+                Setting::OneTool => tools.len() == 1,
+                Setting::TwoTools => tools.len() == 2,
+            };
+            if is_instance && tally.hits == 0 {
+                *tally = rate;
+            }
         }
     }
 
@@ -131,7 +167,20 @@ impl<'a> Experiments<'a> {
         !self.fails(setting) && self.tally(setting).trials >= rounds_to_catch(best.min(0.8), 0.1)
     }
 
-    pub fn cause(&self, symptom: &Symptom) -> Option<Cause> {
+    /// One cause if the experiments separate it from the others, and otherwise those that they leave.
+    pub fn causes(&self, symptom: &Symptom) -> Vec<Cause> {
+        match self.cause(symptom) {
+            Some(Cause::SharedHandlerState) if self.fates.is_mostly(self.fates.swapped) => {
+                vec![Cause::SharedConnection]
+            }
+            Some(Cause::SharedHandlerState) if !self.fates.is_mostly(self.fates.copied) => {
+                vec![Cause::SharedHandlerState, Cause::SharedConnection]
+            }
+            cause => cause.into_iter().collect(),
+        }
+    }
+
+    fn cause(&self, symptom: &Symptom) -> Option<Cause> {
         use Setting::*;
         let saw = |sign| self.observed.signs.contains(&sign);
         let needs_no_overlap = self.tally(NoOverlap).rate() >= 0.5;
@@ -145,6 +194,7 @@ impl<'a> Experiments<'a> {
             // The head of one message and the tail of another can make a valid third.
             _ if saw(Sign::Garbled) && self.kinds.contains(&Kind::CorruptFrame) => Cause::InterleavedWrites,
             Sign::Replay => Cause::ReplayIgnoresStream,
+            _ if self.fates.broadcast >= 2 => Cause::RepliesBroadcast,
             Sign::Cached if is_identity => Cause::CacheIgnoresIdentity,
             Sign::Cached => Cause::PoisonedCache,
             Sign::Progress | Sign::ServerRequest | Sign::Log if needs_equal_ids => Cause::SharedServerObject,
@@ -178,7 +228,8 @@ fn is_same_fault(found: &Symptom, lead: &Symptom, observed: &Observed) -> bool {
     let went_astray =
         matches!(found.sign, Sign::ForeignId | Sign::Hang | Sign::Garbled) && observed.signs.contains(&found.sign);
     found.kind == lead.kind
-        || (found.proof == Proof::Certain && (went_astray || !lead.kind.is_crossing()))
+        || ((found.proof == Proof::Certain || found.kind == Kind::LostReply)
+            && (went_astray || !lead.kind.is_crossing()))
         || (lead.sign == Sign::Content && found.kind == Kind::WrongResult)
 }
 

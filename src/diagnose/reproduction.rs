@@ -7,8 +7,8 @@ use crate::discover::Lab;
 use crate::json;
 use crate::judge::{Oracle, Probe, Source};
 use crate::model::{
-    Frame, Ids, Outcome, PLACEHOLDER, Release, Reproduction, ReproductionCall, Request, Round, Sessions, SetupStep,
-    Tally, Time, WireLine, has_placeholder,
+    Frame, Ids, Outcome, PLACEHOLDER, Race, Release, Reproduction, ReproductionCall, Request, Round, Sessions,
+    SetupStep, Tally, Time, WireLine, has_placeholder,
 };
 use crate::protocol::Method;
 use crate::scenario::{NamedCall, Scenario};
@@ -41,6 +41,7 @@ pub fn of_batch(scenario: &Scenario, lab: &Lab, batch: &Batch, rate: Tally, fail
         release: batch.release,
         calls: calls.collect(),
         read_back: None,
+        race: None,
         setup: setup(scenario),
         failed_rounds: rate.hits,
         rounds: rate.trials,
@@ -91,6 +92,29 @@ pub fn of_check(
         release: Release::Barrier,
         calls: probes.into_iter().flat_map(plain).collect(),
         read_back,
+        race: None,
+        setup: setup(scenario),
+        failed_rounds: 1,
+        rounds: 1,
+        transcript: transcript(server, round, |slot| slot + 1),
+    }
+}
+
+pub fn of_race(
+    scenario: &Scenario,
+    server: &ServerInfo,
+    race: &Race,
+    round: &Round,
+    sessions: Sessions,
+) -> Reproduction {
+    Reproduction {
+        protocol: server.revision,
+        sessions,
+        ids: Ids::Distinct,
+        release: Release::Barrier,
+        calls: Vec::new(),
+        read_back: None,
+        race: Some(race.clone()),
         setup: setup(scenario),
         failed_rounds: 1,
         rounds: 1,

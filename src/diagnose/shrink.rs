@@ -55,7 +55,7 @@ async fn try_batch(lab: &mut Lab, lead: &Lead, batch: Batch, smallest: &mut Opti
     let enough = rounds_to_catch(lead.rate.rate().max(0.01) / 4.0, 0.05).max(20);
     let (started, mut rate, mut failed, mut hung) = (Instant::now(), Tally::default(), None, false);
     while rate.trials < enough && !(hung && rate.hits >= 2) && (rate.trials < 2 || started.elapsed() < TIME_FOR_EACH) {
-        let (round, symptoms) = attempt(lab, &batch).await;
+        let (round, symptoms) = attempt(lab, &batch, &mut Default::default()).await;
         let fails = symptoms.iter().any(|symptom| symptom.kind == lead.symptom.kind);
         hung |= symptoms.iter().any(|symptom| symptom.sign == Sign::Hang);
         rate.add(fails);

@@ -7,23 +7,8 @@ use super::safety::Class;
 use super::standing::{Calibrated, Standing};
 use crate::model::{Advice, InconclusiveReason, ReasonKind};
 use crate::protocol::{Generator, Method, Style};
-use crate::scenario::Scenario;
-use crate::text::{shell_line, some_of};
-
-/// The command that asked for this run, with these words added and without `--dry-run`.
-pub fn command_with(scenario: &Scenario, added: &[&str]) -> String {
-    let target = &scenario.target;
-    let command =
-        target.command.iter().flat_map(|command| ["--".to_owned()].into_iter().chain(command.words.iter().cloned()));
-    let plain: Vec<String> = ["run".to_owned()].into_iter().chain(target.urls.iter().cloned()).chain(command).collect();
-    let words = if scenario.invocation.is_empty() { &plain } else { &scenario.invocation };
-    let (flags, command) = words.split_at(words.iter().position(|word| word == "--").unwrap_or(words.len()));
-    let flags = flags.iter().map(String::as_str).filter(|flag| *flag != "--dry-run").chain(added.iter().copied());
-    // Quoting could split a credential, so that it would no longer be recognised.
-    let secrets = scenario.secrets();
-    let words = ["mcp-crosstalk"].into_iter().chain(flags).chain(command.iter().map(String::as_str));
-    shell_line(&words.map(|word| secrets.redact(word)).collect::<Vec<_>>())
-}
+use crate::scenario::{Scenario, command_with};
+use crate::text::some_of;
 
 /// What would let more tools do real work, the most rewarding first.
 pub fn to_reach_more(scenario: &Scenario, all: &[Calibrated<'_>]) -> Vec<Advice> {

@@ -41,6 +41,8 @@ pub struct Answer {
     pub content: Value,
     /// `Real` unless it is an error, says that it is one or that nothing was found, or is empty.
     pub reach: Reach,
+    /// Whether it says so in words, which an answer that is only empty does not.
+    pub says_not_found: bool,
     /// The kinds of value at each place, and the first words of each text.
     shape: BTreeSet<String>,
     arguments: Value,
@@ -57,6 +59,10 @@ impl Answer {
         let content = response.get("result").map_or_else(|| response["error"]["message"].clone(), content_of);
         let answer = Self::new(unwrapped(content), arguments);
         Some(if outcome.success().is_some() { answer } else { Self { reach: Reach::Error, ..answer } })
+    }
+
+    pub fn content_of(result: &Value) -> Value {
+        unwrapped(content_of(result))
     }
 
     fn new(content: Value, arguments: &Value) -> Self {
@@ -81,7 +87,15 @@ impl Answer {
             residue.insert(format!("{place} {text}"));
         }
         let reach = if has_anything { said } else { Reach::Miss };
-        Self { content, reach, shape, arguments: arguments.clone(), has_gap: has_empty && !has_items, residue }
+        Self {
+            content,
+            reach,
+            says_not_found: said == Reach::Miss,
+            shape,
+            arguments: arguments.clone(),
+            has_gap: has_empty && !has_items,
+            residue,
+        }
     }
 
     /// Whether `other` would have had this shape if it had been asked the same. Taking each one's own arguments out is

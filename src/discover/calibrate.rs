@@ -193,6 +193,10 @@ impl<'a> Calibration<'a> {
             }
             how.latency = None;
         }
+        let schemas = attempts.iter().flatten().take(1).filter_map(|probe| probe.output.as_ref());
+        for remark in schemas.flat_map(|schema| &schema.remarks) {
+            self.outcome.note(format!("The outputSchema of {} {remark}.", one.candidate.name));
+        }
         one.is_ready = matches!(one.standing, Standing::Telling(_) | Standing::OneInput)
             || (one.candidate.named && matches!(one.standing, Standing::Alike { .. }));
         let probes = best.into_iter().flat_map(|(_, probes)| probes);

@@ -108,13 +108,25 @@ async fn pages_of(
     let started = Instant::now();
     let (mut entries, mut params, mut bytes) = (Vec::new(), json!({}), 0);
     for page in 1.. {
-        let mut result = Arc::clone(session).request(method, params, timeout).await?;
+        // Some servers end their last page with an empty cursor, and take that for the first page's or for a mistake.
+        let is_after_empty = params["cursor"] == "";
+        let mut result = match Arc::clone(session).request(method, params, timeout).await {
+            Err(outcome) if is_after_empty && outcome.is_error() => break,
+            result => result?,
+        };
         bytes += result.to_string().len();
         if let Some(Value::Array(listed)) = result.get_mut(key).map(Value::take) {
+            if is_after_empty && listed.first() == entries.first() {
+                break;
+            }
             entries.extend(listed);
         }
         // An empty string is a cursor too.
-        let Some(cursor) = result["nextCursor"].as_str().filter(|_| pages > 0) else { break };
+        let Some(cursor) =
+            result["nextCursor"].as_str().filter(|cursor| pages > 0 && !(is_after_empty && cursor.is_empty()))
+        else {
+            break;
+        };
         let too_much = entries.len() > limits::LIST_ENTRIES || bytes > limits::FRAME_BYTES;
         if page >= pages || too_much || started.elapsed() > timeout * 3 {
             return Err(Outcome::OverLimit(format!("{method} was still paging after {page} pages")));

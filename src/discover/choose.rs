@@ -44,7 +44,6 @@ pub enum Unfit {
     NotAllowed(Class),
     NotNamed,
     Skipped,
-    OnlyAsTask,
     BadSchema(String),
 }
 
@@ -55,7 +54,7 @@ impl fmt::Display for Unfit {
             Self::NotAllowed(class) => class.fmt(out),
             Self::NotNamed => out.write_str("not named"),
             Self::Skipped => out.write_str("left out with --skip-tool"),
-            Self::OnlyAsTask => out.write_str("runs only as a task"),
+
             Self::BadSchema(why) => write!(out, "its outputSchema cannot be used: {why}"),
         }
     }
@@ -263,19 +262,21 @@ fn check_arguments(call: &NamedCall, arguments: &Value, schema: &Value) -> Resul
 }
 
 fn operation(method: Method, name: &str) -> Arc<Operation> {
-    Arc::new(Operation { method, name: name.to_owned(), mirrored: BTreeMap::new() })
+    Arc::new(Operation::new(method, name))
 }
 
 fn tool_probe(tool: &Value) -> Result<Probe, Unfit> {
-    if tool["execution"]["taskSupport"] == "required" {
-        return Err(Unfit::OnlyAsTask);
-    }
     let output = tool.get("outputSchema").filter(|schema| !schema.is_null()).map(Schema::new).transpose();
     let output = output.map_err(Unfit::BadSchema)?.map(Arc::new);
     let mut mirrored = BTreeMap::new();
     find_mirrored(&tool["inputSchema"], "", &mut mirrored);
     let name = tool["name"].as_str().unwrap_or_default().to_owned();
-    let operation = Arc::new(Operation { method: Method::CallTool, name, mirrored });
+    let operation = Arc::new(Operation {
+        method: Method::CallTool,
+        name,
+        mirrored,
+        only_as_task: tool["execution"]["taskSupport"] == "required",
+    });
     Ok(Probe { output, ..Probe::new(operation, Source::Template(json!({}))) })
 }
 

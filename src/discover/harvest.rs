@@ -149,6 +149,10 @@ impl Stock {
 
     /// Takes the values that a description, or an error, puts forward.
     pub fn add_hints(&mut self, text: &str, label: &str, arguments: &Value) {
+        // Spares compiling the patterns.
+        if text.trim().is_empty() {
+            return;
+        }
         let mut harvest = self.harvest("", arguments);
         harvest.secrets = secrets_in(text).map(str::to_owned).collect();
         let mut add = |value: &str, form| harvest.add(value.into(), label, "", form);

@@ -9,7 +9,7 @@ use super::catalog::Catalog;
 use crate::engine::Engine;
 use crate::judge::{Oracle, Probe};
 use crate::model::{Call, InconclusiveReason, Marker, Opening, Outcome, Plan, Purpose, Request, Round, Slot, Step};
-use crate::transport::{ServerInfo, Transport, back_off, retry_refused};
+use crate::transport::{ServerInfo, Transport, back_off, retry_refused, wait_after};
 
 pub struct Lab {
     pub engine: Engine,
@@ -26,6 +26,12 @@ pub struct Lab {
     pub untestable_reason: Option<InconclusiveReason>,
     /// Probes that widen `crossing`, and have not been calibrated.
     pub extras: Vec<Probe>,
+    /// The bytes of the largest answer to a call made alone.
+    pub largest_answer: usize,
+    /// The tools that have reported progress when called alone.
+    pub reports_progress: std::collections::BTreeSet<String>,
+    /// Set once a fault is known to damage the server for good, if it can be restarted after each.
+    pub restarts_after_faults: bool,
     last_id: i64,
     marker_round: u64,
     marker_call: usize,
@@ -74,6 +80,9 @@ impl Lab {
             replicas: vec![0],
             baseline: Duration::ZERO,
             untestable_reason: None,
+            largest_answer: 0,
+            reports_progress: Default::default(),
+            restarts_after_faults: false,
             last_id: 0,
             // Each era has its own half of the markers, so that its arguments are new to the server too.
             marker_round: if modern { 30_000_000 } else { 0 },
@@ -99,7 +108,23 @@ impl Lab {
 
     /// The probe that waits longest, which leaves the most time for something to happen meanwhile.
     pub fn slowest_probe(&self) -> usize {
-        (0..self.probes().len()).max_by_key(|&probe| self.probes()[probe].latency).unwrap_or(0)
+        self.slowest_probe_within(Duration::MAX).unwrap_or(0)
+    }
+
+    pub fn slowest_probe_within(&self, limit: Duration) -> Option<usize> {
+        let latency = |probe: &usize| self.probes()[*probe].latency;
+        (0..self.probes().len()).filter(|probe| latency(probe) <= limit).max_by_key(latency)
+    }
+
+    /// False for a tool that may write, which is called only because the user named it.
+    pub fn only_reads(&self, probe: usize) -> bool {
+        let operation = &self.probes()[probe].operation;
+        operation.method != crate::protocol::Method::CallTool
+            || self
+                .catalog
+                .tools
+                .iter()
+                .any(|tool| tool["name"] == operation.name && super::safety::Class::of(tool).reads())
     }
 
     pub fn slowest_latency(&self) -> Duration {
@@ -216,15 +241,28 @@ impl Lab {
             let call = lab.call(opening.slot, Arc::clone(request));
             Plan { purpose, timeout, steps: vec![Step::Open(vec![opening]), Step::fire(vec![call])] }
         };
-        retry_refused(
+        let round = retry_refused(
             self,
             |lab| {
                 let plan = plan(lab);
                 Box::pin(lab.engine.run(plan))
             },
-            Round::refusal,
+            // The engine opens a new session in place of an expired one. In neither case did the call run.
+            |round| {
+                let exchange = &round.exchanges[0];
+                match &exchange.reply.outcome {
+                    Outcome::Status(404, _) if purpose == Purpose::Calibration => Some(Duration::ZERO),
+                    outcome if exchange.session == 0 && purpose == Purpose::Calibration => wait_after(outcome),
+                    outcome => outcome.refusal(),
+                }
+            },
         )
-        .await
+        .await;
+        if round.exchanges[0].reply.side.messages().any(|message| message["method"] == "notifications/progress") {
+            self.reports_progress.insert(request.operation.name.clone());
+        }
+        self.largest_answer = self.largest_answer.max(round.exchanges[0].reply.size);
+        round
     }
 
     /// Opens a session outside any round, waiting out refusals.
@@ -236,20 +274,28 @@ impl Lab {
         retry_refused(
             &mut self.engine,
             |engine| Box::pin(attempt(engine, opening)),
-            |opened| opened.as_ref().err()?.refusal(),
+            |opened| wait_after(opened.as_ref().err()?),
         )
         .await
     }
 
-    /// Whether a call made alone on a new session succeeds, given a few tries.
+    /// Whether a call made alone on a new session succeeds, given long enough for a passing outage to end.
     pub async fn is_healthy(&mut self) -> bool {
-        for nth in 0..3 {
-            let request = self.judgeable(self.slowest_probe(), 0, nth);
-            let exchange = self.alone(&[request], Alone::on_new(0, Purpose::Control)).await.exchanges.remove(0);
-            if self.oracle.read(&exchange).is_some() {
+        self.works(self.slowest_probe(), Alone::on_new(0, Purpose::Control)).await
+    }
+
+    /// The same for one probe.
+    pub async fn works(&mut self, probe: usize, how: Alone) -> bool {
+        for (nth, milliseconds) in [0, 0, 100, 400, 1500].into_iter().enumerate() {
+            tokio::time::sleep(Duration::from_millis(milliseconds)).await;
+            let request = self.judgeable(probe, 0, nth);
+            let exchange = self.alone(&[request], how).await.exchanges.remove(0);
+            if self.oracle.read(&exchange).is_some() || exchange.reply.outcome.refusal().is_some() {
                 return true;
             }
-            if matches!(exchange.reply.outcome, Outcome::TimedOut(_)) {
+            if matches!(exchange.reply.outcome, Outcome::Gone(..))
+                || (nth > 0 && matches!(exchange.reply.outcome, Outcome::TimedOut(_)))
+            {
                 break;
             }
         }

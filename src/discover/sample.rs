@@ -17,6 +17,8 @@ const PASSES: usize = 3;
 /// Sizes of a pool, and how often it is called, from the best to the least that will do.
 const EFFORTS: [(usize, usize); 5] = [(POOL, PASSES), (4, PASSES), (4, 2), (3, 2), (2, 2)];
 const DRAWS: usize = 40;
+/// A tool's answers are all kept until they have been compared.
+const MOST_BYTES: usize = 96 << 20;
 /// Calls that try a tool before its pool is made. The first may be slow or fail only because it is the first.
 const PILOT_CALLS: usize = 3;
 
@@ -62,12 +64,14 @@ impl Sampling {
 
 /// Calibrates the probes in this range, which are all of one tool. Returns the rounds that it made.
 pub async fn sample(lab: &mut Lab, probes: Range<usize>, how: Sampling) -> Result<Vec<Round>, Unusable> {
-    let latency = match how.latency {
-        Some(latency) => latency,
-        None => pilot(lab, probes.start, how.timeout).await?,
+    let (latency, bytes) = match how.latency {
+        Some(latency) => (latency, lab.largest_answer),
+        None => (pilot(lab, probes.start, how.timeout).await?, lab.largest_answer),
     };
     let efforts = &EFFORTS[..if lab.identities > 1 { 2 } else { EFFORTS.len() }];
-    let fits = |(size, times): &&(usize, usize)| latency * (size * times) as u32 <= how.time;
+    let fits = |(size, times): &&(usize, usize)| {
+        latency * (size * times) as u32 <= how.time && bytes * size * times <= MOST_BYTES
+    };
     let &(size, times) = efforts.iter().find(fits).unwrap_or(&efforts[efforts.len() - 1]);
     let mut requests = Vec::new();
     for probe in probes.clone() {
@@ -161,18 +165,20 @@ async fn passes(lab: &mut Lab, mut requests: Vec<Arc<Request>>, times: usize, ho
     if requests.len() == 1 {
         requests.push(Arc::clone(&requests[0]));
     }
-    let mut rounds = Vec::new();
+    let (mut rounds, mut stalls) = (Vec::new(), 0);
     for _ in 0..times {
         requests.shuffle(&mut lab.rng);
         if how.across_processes {
             lab.engine.close_from(0).await;
         }
         let mut round = Round { purpose: Purpose::Calibration, ..Round::default() };
-        // In pieces, so that a server which stops answering costs one deadline and not one for each call.
+        // In pieces, so that a server which stops answering costs two deadlines and not one for each call.
         for identity in 0..lab.identities {
             for request in requests.iter().filter(|request| request.identity == identity) {
                 let mut one = lab.one(lab.opening_as(0, identity), request, Purpose::Calibration).await;
-                let hung = matches!(one.exchanges[0].reply.outcome, Outcome::TimedOut(_) | Outcome::OverLimit(_));
+                // One stall may be a gateway's.
+                stalls += usize::from(matches!(one.exchanges[0].reply.outcome, Outcome::TimedOut(_)));
+                let hung = stalls > 1 || matches!(one.exchanges[0].reply.outcome, Outcome::OverLimit(_));
                 round.exchanges.append(&mut one.exchanges);
                 round.unsolicited.append(&mut one.unsolicited);
                 if hung {
@@ -195,17 +201,16 @@ fn learn(lab: &mut Lab, probes: Range<usize>, rounds: &[Round]) -> Result<(), Un
         let (mut sampled, mut latencies): (Vec<Sampled>, _) = (Vec::new(), Vec::new());
         for exchange in exchanges().filter(|exchange| exchange.call.request.probe == probe && is_usable(lab, exchange))
         {
-            let (request, Outcome::Answered(response)) = (&exchange.call.request, &exchange.reply.outcome) else {
-                continue;
-            };
-            let reading = Reading::of(response, lab.oracle.markers, request.marker, Some(&mut labels));
+            let Some((response, outline)) = exchange.response().zip(exchange.reply.outcome.answer()) else { continue };
+            let request = &exchange.call.request;
+            let reading = Reading::of(&response, lab.oracle.markers, request.marker, Some(&mut labels));
             latencies.push(exchange.latency());
             match sampled.iter_mut().find(|one| Arc::ptr_eq(&one.request, request)) {
                 Some(one) => one.readings.push(reading),
                 None => sampled.push(Sampled {
                     request: Arc::clone(request),
                     readings: vec![reading],
-                    shown: exchange.reply.outcome.describe(),
+                    response: Arc::new(outline.clone()),
                 }),
             }
         }
@@ -224,9 +229,11 @@ fn learn(lab: &mut Lab, probes: Range<usize>, rounds: &[Round]) -> Result<(), Un
         facts.push((median, repeatable));
     }
     let of_tool = &lab.probes()[probes.clone()];
-    let profiles = Profile::learn(all, &labels, lab.identities, |path| of_tool.iter().any(|probe| probe.ignores(path)));
+    let profiles =
+        Profile::learn(all, &Arc::new(labels), lab.identities, |path| of_tool.iter().any(|probe| probe.ignores(path)));
     for ((probe, profile), facts) in lab.probes_mut()[probes].iter_mut().zip(profiles).zip(facts) {
         (probe.profile, (probe.latency, probe.repeatable)) = (profile, facts);
+        probe.size = exchanges().map(|exchange| exchange.reply.size).max().unwrap_or(0);
     }
     Ok(())
 }

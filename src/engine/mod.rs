@@ -13,9 +13,10 @@ use futures_util::future::{BoxFuture, OptionFuture, join_all, ready};
 pub use setup::Setup;
 use tokio::time::sleep;
 use variables::Variables;
+pub use variables::{find_capture, substitute};
 
 use crate::model::{
-    Call, Exchange, InconclusiveReason, Opening, Outcome, Plan, Purpose, Release, Round, Slot, Step,
+    Call, Exchange, InconclusiveReason, Opening, Outcome, Plan, Purpose, Refusals, Release, Round, Slot, Step,
     UnsolicitedMessage, Usage,
 };
 use crate::transport::{Prepared, ServerInfo, Session, Transport};
@@ -28,6 +29,7 @@ const OPENED_AT_ONCE: usize = 32;
 pub struct Engine {
     pub server: ServerInfo,
     pub setup: Setup,
+    pub refusals: Refusals,
     transport: Arc<dyn Transport>,
     slots: Vec<Held>,
     /// Where there are no sessions, what each identity's one setup captured.
@@ -58,6 +60,7 @@ impl Engine {
             transport,
             slots: Vec::new(),
             setup: Setup::default(),
+            refusals: Refusals::default(),
             set_up: Default::default(),
         }
     }
@@ -84,6 +87,40 @@ impl Engine {
                     }
                 }
                 Step::Fire { calls, release, closing } => self.fire(calls, release, closing, &mut running).await,
+                Step::Callers { callers, release: Release::Serial } => {
+                    for calls in callers {
+                        running.round.exchanges.extend(self.in_order(calls, running.timeout).await);
+                    }
+                }
+                Step::Callers { callers, release } if callers.iter().all(|calls| calls.len() == 1) => {
+                    self.fire(callers.concat(), release, None, &mut running).await;
+                }
+                Step::Callers { callers, .. } => {
+                    let made = join_all(callers.into_iter().map(|calls| self.in_order(calls, running.timeout))).await;
+                    running.round.exchanges.extend(made.into_iter().flatten());
+                }
+                Step::Restream { slot, drops_first } => {
+                    OptionFuture::from(self.session(slot).ok().map(|session| session.restream(drops_first))).await;
+                }
+                Step::Subscribe { slot, id, uris } => {
+                    OptionFuture::from(self.session(slot).ok().map(|session| Arc::clone(session).subscribe(id, uris)))
+                        .await;
+                }
+                Step::Unsubscribe { slot, uris } => {
+                    for uri in uris.into_iter().filter(|_| !self.server.revision.is_modern()) {
+                        let ask = |session: &Arc<dyn Session>| {
+                            Arc::clone(session).request(
+                                "resources/unsubscribe",
+                                serde_json::json!({"uri": uri}),
+                                running.timeout,
+                            )
+                        };
+                        OptionFuture::from(self.session(slot).ok().map(ask)).await;
+                    }
+                }
+                Step::Abandon(slots) => {
+                    slots.into_iter().flat_map(|slot| self.session(slot)).for_each(|session| session.abandon())
+                }
                 Step::Close(slots) => self.close(&slots, &mut running.round).await,
             }
         }
@@ -156,7 +193,9 @@ impl Engine {
 
     async fn open(&mut self, mut openings: Vec<Opening>, at_once: usize, running: &mut Running) {
         openings.retain(|wanted| {
-            let fits = |had: Opening| (had.identity, had.replica) == (wanted.identity, wanted.replica);
+            let fits = |had: Opening| {
+                (had.identity, had.replica, had.roots) == (wanted.identity, wanted.replica, wanted.roots)
+            };
             !self.session(wanted.slot).is_ok_and(|session| fits(session.opening()) && session.is_usable())
         });
         if openings.is_empty() {
@@ -187,12 +226,12 @@ impl Engine {
     async fn open_one(&self, opening: Opening, timeout: Duration) -> Result<Held, (Outcome, Vec<UnsolicitedMessage>)> {
         let session = Arc::clone(&self.transport).open(opening, timeout).await?;
         let captured = if self.server.has_sessions {
-            self.setup.run(&session, &self.server).await
+            self.setup.run(&session, self).await
         } else {
             match self.set_up.lock().await.entry(opening.identity) {
                 Entry::Occupied(done) => Ok(done.get().clone()),
                 Entry::Vacant(first) => {
-                    self.setup.run(&session, &self.server).await.map(|captured| first.insert(captured).clone())
+                    self.setup.run(&session, self).await.map(|captured| first.insert(captured).clone())
                 }
             }
         };
@@ -212,6 +251,14 @@ impl Engine {
         }
         let ended = join_all(closing.iter().map(|session| session.close())).await;
         round.left_open += ended.into_iter().filter(|ended| !ended).count();
+    }
+
+    async fn in_order(&self, calls: Vec<Call>, timeout: Duration) -> Vec<Exchange> {
+        let mut own = Running { round: Round::default(), timeout, variables: Variables::default() };
+        for call in calls {
+            self.fire(vec![call], Release::Serial, None, &mut own).await;
+        }
+        own.round.exchanges
     }
 
     // All calls are driven from one task, so that they go out back to back and in the planned order.
@@ -235,8 +282,11 @@ impl Engine {
             sleep(after).await;
             session.close().await;
         }));
-        let (exchanges, _) = tokio::join!(biased; join_all(prepared), closed);
-        exchanges.iter().for_each(|exchange| running.variables.capture(exchange));
+        let (mut exchanges, _) = tokio::join!(biased; join_all(prepared), closed);
+        for exchange in &mut exchanges {
+            self.refusals.recognise(&mut exchange.reply.outcome);
+            running.variables.capture(exchange);
+        }
         running.round.exchanges.extend(exchanges);
     }
 }
@@ -270,8 +320,6 @@ async fn join_mostly_ready<F: Future + Unpin>(futures: Vec<F>) -> Vec<F::Output>
 
 #[cfg(test)]
 mod tests {
-    use std::collections::BTreeMap;
-
     use serde_json::{Value, json};
 
     use super::*;
@@ -280,7 +328,7 @@ mod tests {
     use crate::transport::fake::{FakeServer, answer};
 
     fn call(name: &str, arguments: Value, captures: Value) -> Call {
-        let operation = Arc::new(Operation { method: Method::CallTool, name: name.into(), mirrored: BTreeMap::new() });
+        let operation = Arc::new(Operation::new(Method::CallTool, name));
         let request = Request { operation, arguments, ..Request::clone(&Request::list_tools()) };
         Call { captures: serde_json::from_value(captures).unwrap(), ..Call::new(0, 1, Arc::new(request)) }
     }

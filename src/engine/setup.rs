@@ -3,11 +3,12 @@
 use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, Ordering};
 
+use super::Engine;
 use super::variables::Variables;
 use crate::json;
 use crate::model::{Call, Marker, Outcome, PLACEHOLDER, Request};
 use crate::protocol::Id;
-use crate::transport::{ServerInfo, Session};
+use crate::transport::Session;
 
 /// Above every marker that a round uses.
 const FIRST_NUMBER: u64 = 59_000_000;
@@ -25,8 +26,8 @@ impl Setup {
     }
 
     /// Returns what the calls captured, or how each call meant for this session should end.
-    pub(super) async fn run(&self, session: &Arc<dyn Session>, server: &ServerInfo) -> Result<Variables, Outcome> {
-        let mut variables = Variables::default();
+    pub(super) async fn run(&self, session: &Arc<dyn Session>, engine: &Engine) -> Result<Variables, Outcome> {
+        let (mut variables, server) = (Variables::default(), &engine.server);
         for call in self.calls.get(session.opening().identity).into_iter().flatten() {
             let number = FIRST_NUMBER + self.made.fetch_add(1, Ordering::Relaxed);
             let marker = Marker::new(FIRST_NUMBER + number / 40_000, (number % 40_000) as usize);
@@ -34,12 +35,15 @@ impl Setup {
             let request = Arc::new(Request { arguments, marker, ..Request::clone(&call.request) });
             let mut call = Call { id: Id::Number(1_000_000_000 + number as i64), request, ..call.clone() };
             variables.fill(&mut call)?;
-            let exchange = Arc::clone(session).prepare(call, false, server.timeout).await.await;
+            let mut exchange = Arc::clone(session).prepare(call, false, server.timeout).await.await;
+            engine.refusals.recognise(&mut exchange.reply.outcome);
             variables.capture(&exchange);
             let failed = |how: String| Err(Outcome::SetupFailed(exchange.call.request.operation.name.clone(), how));
             match (&exchange.reply.outcome, variables.first_missing()) {
                 (outcome, _)
-                    if outcome.refusal().is_some() || matches!(outcome, Outcome::Gone(..) | Outcome::Overloaded(_)) =>
+                    if outcome.refusal().is_some()
+                        || outcome.is_transient()
+                        || matches!(outcome, Outcome::Gone(..) | Outcome::Overloaded(_)) =>
                 {
                     return Err(exchange.reply.outcome);
                 }

@@ -18,7 +18,7 @@ pub struct Variables {
 impl Variables {
     pub fn capture(&mut self, exchange: &Exchange) {
         for (name, capture) in exchange.call.captures.iter().flat_map(|captures| captures.iter()) {
-            self.values.insert(name.clone(), exchange.success().and_then(|result| find(capture, result)));
+            self.values.insert(name.clone(), exchange.result().and_then(|result| find_capture(capture, &result)));
         }
     }
 
@@ -47,7 +47,7 @@ impl Variables {
     }
 }
 
-fn find(capture: &Capture, result: &Value) -> Option<Value> {
+pub fn find_capture(capture: &Capture, result: &Value) -> Option<Value> {
     match capture {
         Capture::Pointer(pointer) => structured(result).pointer(pointer).filter(|value| !value.is_null()).cloned(),
         Capture::Regex { regex } => {
@@ -58,7 +58,7 @@ fn find(capture: &Capture, result: &Value) -> Option<Value> {
 }
 
 /// A string that is wholly the placeholder takes the value's JSON type.
-fn substitute(arguments: &mut Value, placeholder: &str, value: &Value) {
+pub fn substitute(arguments: &mut Value, placeholder: &str, value: &Value) {
     match arguments {
         Value::String(text) if text == placeholder => *arguments = value.clone(),
         Value::String(text) => {

@@ -1,6 +1,8 @@
 //! Whose answer is this? A crossed reply usually has the right id and a valid schema, so only its content can tell.
 
-use super::fields::{Field, Key, Reading, value_at};
+use serde_json::Value;
+
+use super::fields::{Field, Key, Mention, Reading, value_at};
 use super::profile::Role;
 use super::{Oracle, Probe, Proof, Sign, Symptom, expectation};
 use crate::model::{Exchange, Kind, PLACEHOLDER, Reach, Request, Round};
@@ -10,6 +12,9 @@ use crate::scenario::NamedCall;
 const STRONG_WEIGHT: u32 = 6;
 /// Shorter values are shared by different inputs too often to be worth a second look.
 const COLLISION_WEIGHT: u32 = 4;
+
+/// Fewer words may go from a text that only reports the load.
+const WORDS_LOST: usize = 3;
 
 struct Case<'a> {
     oracle: &'a Oracle,
@@ -37,14 +42,20 @@ pub fn attribute(oracle: &Oracle, round: &Round, readings: &[Option<Reading>], i
     let case =
         Case { oracle, round, readings, index, request, probe, reading, reference: probe.profile.reference(request) };
 
-    if let Some(found) = case.foreign_marker() {
-        return Err(case.crossing(found));
-    }
+    let quoted = match case.foreign_marker() {
+        Some(found) if found.proof != Proof::Weak => return Err(case.crossing(found)),
+        quoted => quoted,
+    };
     let missed = case.missed_expectation(exchange);
     let changed: Vec<&Field> = case.reference.iter().filter(|field| !reading.has(field)).collect();
     let found = missed.as_ref().and_then(|_| case.meets_peers_expectation());
     let found = found.or_else(|| case.best_peer(&changed)).or_else(|| case.other_identity(&changed));
-    if let Some(found) = found.or_else(|| case.other_shape()).or_else(|| case.collision()) {
+    if let Some(found) = found
+        .or_else(|| case.other_shape())
+        .or_else(|| case.collision())
+        .or_else(|| case.peers_item(&changed))
+        .or(quoted)
+    {
         // What the user expects does not drift, so a miss needs no confirming.
         return Err(
             case.crossing(Match { proof: if missed.is_some() { Proof::Certain } else { found.proof }, ..found })
@@ -58,9 +69,10 @@ pub fn attribute(oracle: &Oracle, round: &Round, readings: &[Option<Reading>], i
             format!("got a wrong result: {how}"),
         ));
     }
-    // A field that is the same for every call may follow the load, as a count of running calls does.
-    let telling = changed.iter().find(|field| probe.profile.role(field.key).is_some());
-    match telling.or(changed.first().filter(|_| changed.len() == case.reference.len() && request.pooled.is_some())) {
+    let telling =
+        changed.iter().find(|field| probe.profile.role(field.key).is_some() && !probe.profile.is_timing(field.key));
+    let has_all_changed = changed.len() == case.reference.len() && request.pooled.is_some();
+    match telling.or_else(|| case.emptied(&changed)).or(changed.first().filter(|_| has_all_changed)) {
         Some(field) => {
             let detail = "got an answer that is neither its own nor another call's";
             let symptom = Symptom::certain(Kind::WrongResult, Sign::Content, Some(index), detail);
@@ -117,24 +129,69 @@ impl Case<'_> {
     /// Another call's marker where this tool, or that call's tool, echoes its caller's.
     fn foreign_marker(&self) -> Option<Match> {
         let profile = &self.probe.profile;
-        let found = self.reading.foreign.iter().filter_map(|&(key, marker)| {
+        let found = self.reading.foreign.iter().filter_map(|&Mention { key, marker, is_beside_own }| {
             let owner = self.round.exchanges.iter().position(|peer| peer.call.request.marker == marker);
             let echoes = |probe: &Probe| probe.profile.role(key) == Some(Role::Echo);
             let is_theirs = owner.is_some_and(|owner| echoes(self.oracle.probe_of(&self.round.exchanges[owner])));
             let lacks_own = || self.reference.iter().any(|field| !self.reading.has(field)) || self.reference.is_empty();
             let is_misplaced = echoes(self.probe) || (is_theirs && !profile.shows_others_at(key) && lacks_own());
             // A search may also find what earlier rounds wrote, beside its own; only a peer's is proof by itself.
-            let is_beside_own = owner.is_none() && self.reading.value(key).is_some();
+            let has_own = self.reading.value(key).is_some();
             // What another tool wrote may be on show by design, which calibrating this one could not reveal.
             let is_same_tool =
                 |owner: usize| self.oracle.probe_of(&self.round.exchanges[owner]).is_same_tool(self.probe);
             let is_sure =
                 owner.map_or(self.oracle.probes.iter().all(|probe| probe.is_same_tool(self.probe)), is_same_tool);
-            let proof = if is_sure && echoes(self.probe) { Proof::Certain } else { Proof::Strong };
-            (is_misplaced && !is_beside_own).then_some(Match { owner, key, weight: 0, proof })
+            let proof = if is_beside_own {
+                Proof::Weak
+            } else if is_sure && echoes(self.probe) && !has_own {
+                Proof::Certain
+            } else {
+                Proof::Strong
+            };
+            (is_misplaced && (owner.is_some() || !has_own)).then_some(Match { owner, key, weight: 0, proof })
         });
         // The first of several, with a peer of this round before a call of an earlier one.
-        found.min_by_key(|found| (found.owner.is_none(), self.is_in_text(found.key)))
+        found.min_by_key(|found| (found.proof == Proof::Weak, found.owner.is_none(), self.is_in_text(found.key)))
+    }
+
+    /// A field that is the same for every call may follow the load, as a count of running calls does. It may not be
+    /// emptied, lose items, or hold them several times.
+    fn emptied<'f>(&self, changed: &'f [&Field]) -> Option<&'f &'f Field> {
+        let is_word = |field: &Field| self.probe.profile.labels.get(&field.key).is_some_and(|label| label.is_word);
+        let is_gone = |field: &Field| self.reading.value(field.key).is_none();
+        let lost_words = changed.iter().filter(|field| is_word(field) && is_gone(field)).count();
+        changed.iter().filter(|was| !was.is_empty()).find(|was| match value_at(&self.reading.fields, was.key) {
+            None => !is_word(was) || lost_words >= WORDS_LOST,
+            Some(now) if now.items > was.items => {
+                was.items > 1 && now.value == was.value.wrapping_mul((now.items / was.items).into())
+            }
+            Some(now) => now.is_empty() || (now.items < was.items && !is_word(was)),
+        })
+    }
+
+    /// One item of a list that is a peer's, in the place where only that peer has it.
+    fn peers_item(&self, changed: &[&Field]) -> Option<Match> {
+        let profile = &self.probe.profile;
+        let mut lists = changed.iter().filter(|field| field.items > 1 && profile.role(field.key) == Some(Role::Unique));
+        lists.find_map(|&&Field { key, .. }| {
+            let values = |response: &Value| Reading::values_in(response, self.oracle.markers, key);
+            let got = values(self.round.exchanges[self.index].reply.outcome.answer()?);
+            let own = values(&profile.entry(self.request)?.response);
+            let pool: Vec<_> = profile.pool.iter().map(|entry| (entry, values(&entry.response))).collect();
+            got.iter().enumerate().filter(|(_, item)| !own.contains(item)).find_map(|(place, item)| {
+                let mut holders = pool.iter().filter(|(_, items)| items.contains(item));
+                let (entry, items) = holders.next().filter(|_| holders.next().is_none())?;
+                let (owner, _) = self.peers().find(|(_, peer)| peer.call.request.same_question(&entry.request))?;
+                let is_sure = items.get(place) == Some(item) && !self.probe.drifts;
+                Some(Match {
+                    owner: Some(owner),
+                    key,
+                    weight: item.len() as u32,
+                    proof: proof(item.len() as u32, is_sure),
+                })
+            })
+        })
     }
 
     fn is_in_text(&self, key: Key) -> bool {
@@ -143,8 +200,8 @@ impl Case<'_> {
 
     fn missed_expectation(&self, asker: &Exchange) -> Option<(String, String)> {
         let expected = self.oracle.probe_of(asker).expectations()?;
-        let result = self.round.exchanges[self.index].success()?;
-        expectation::miss(expected, &self.oracle.markers.text(asker.call.request.marker), result)
+        let result = self.round.exchanges[self.index].result()?;
+        expectation::miss(expected, &self.oracle.markers.text(asker.call.request.marker), &result)
     }
 
     fn meets_peers_expectation(&self) -> Option<Match> {

@@ -7,11 +7,7 @@ use super::{Field, Key, Oracle, Probe, Profile, Proof, Reading, Role, Sign, Symp
 use crate::model::{Kind, Request, Round};
 
 /// A wish for a call to be made alone.
-pub struct Repeat {
-    pub request: Arc<Request>,
-    /// Overlap may have wrecked a shared session for good.
-    pub on_new_session: bool,
-}
+pub struct Repeat(pub Arc<Request>);
 
 #[derive(Default)]
 pub struct Ruling {
@@ -21,11 +17,14 @@ pub struct Ruling {
 }
 
 /// What the repeats showed of a probe's answers.
+#[derive(Debug)]
 pub enum Lesson {
     /// This place shows other calls' markers by design.
     ShowsOthers { probe: usize, key: Key },
     /// These fields changed by themselves.
     Moved { probe: usize, keys: Vec<Key> },
+    /// This timing has changed to a value that is no other call's.
+    Timing { probe: usize, key: Key },
 }
 
 impl Ruling {
@@ -42,27 +41,25 @@ pub fn confirm(
     repeats: &[Option<Reading>],
 ) -> Result<Ruling, Repeat> {
     let mut repeats = repeats.iter().map(Option::as_ref);
-    let mut alone = |request: &Arc<Request>, on_new_session| {
-        repeats.next().ok_or_else(|| Repeat { request: Arc::clone(request), on_new_session })
-    };
+    let mut alone = |request: &Arc<Request>| repeats.next().ok_or_else(|| Repeat(Arc::clone(request)));
     let Some(victim) = symptom.victim.map(|victim| &round.exchanges[victim]) else { return Ok(Ruling::default()) };
     let request = &victim.call.request;
-    if symptom.kind == Kind::OverlapError {
-        let works_alone = alone(request, false)?.is_some() || alone(request, true)?.is_some();
-        return Ok(Ruling::of(works_alone.then(|| symptom.clone())));
+    // One more call says nothing of an error or a hang that may come by chance; the controls do.
+    if matches!(symptom.kind, Kind::OverlapError | Kind::LostReply) {
+        return Ok(Ruling::of(Some(symptom.clone())));
     }
     if !oracle.probe_of(victim).repeatable {
         return Ok(Ruling::of(Some(Symptom { proof: Proof::Weak, ..symptom.clone() })));
     }
     let (Some(key), Some(seen)) = (symptom.key, oracle.read(victim)) else { return Ok(Ruling::default()) };
-    let Some(first) = alone(request, false)? else { return Ok(Ruling::default()) };
+    let Some(first) = alone(request)? else { return Ok(Ruling::default()) };
     let owner = symptom.owner.map(|owner| &round.exchanges[owner].call.request);
     let owner = owner.filter(|owner| request.pooled.is_none() && owner.operation.name == request.operation.name);
-    let theirs = owner.map(|owner| alone(owner, false)).transpose()?;
+    let theirs = owner.map(&mut alone).transpose()?;
     if theirs.is_some_and(|theirs| theirs.is_none()) {
         return Ok(Ruling::default());
     }
-    let Some(second) = alone(request, false)? else { return Ok(Ruling::default()) };
+    let Some(second) = alone(request)? else { return Ok(Ruling::default()) };
     let profile = &oracle.probe_of(victim).profile;
     Ok(Answers { seen: &seen, first, second, theirs: theirs.flatten() }.rule(profile, round, request, symptom, key))
 }
@@ -79,9 +76,8 @@ impl Answers<'_> {
     fn rule(self, profile: &Profile, round: &Round, request: &Request, symptom: &Symptom, key: Key) -> Ruling {
         let (Self { seen, first, second, theirs }, probe) = (self, request.probe);
         let stands_if = |stands: bool| stands.then(|| symptom.clone());
-        let shows_others = |reading: &Reading| reading.foreign.iter().any(|(place, _)| *place == key);
-        if shows_others(seen) {
-            let is_by_design = shows_others(first) || shows_others(second);
+        if seen.shows_others_at(key) {
+            let is_by_design = first.shows_others_at(key) || second.shows_others_at(key);
             return Ruling {
                 symptom: stands_if(!is_by_design),
                 lesson: is_by_design.then_some(Lesson::ShowsOthers { probe, key }),
@@ -91,7 +87,10 @@ impl Answers<'_> {
             let has_moved = |field: &&Field| !first.has(field) || !second.has(field);
             let keys: Vec<Key> = profile.reference(request).iter().filter(has_moved).map(|field| field.key).collect();
             let is_unexplained = profile.reference(request).iter().any(|field| !seen.has(field)) && keys.is_empty();
-            return Ruling { symptom: stands_if(is_unexplained), lesson: Some(Lesson::Moved { probe, keys }) };
+            return Ruling {
+                symptom: stands_if(is_unexplained),
+                lesson: (!keys.is_empty()).then_some(Lesson::Moved { probe, keys }),
+            };
         }
         if first.value(key) != second.value(key) {
             return Ruling { symptom: None, lesson: Some(Lesson::Moved { probe, keys: vec![key] }) };
@@ -114,15 +113,25 @@ impl Answers<'_> {
     }
 }
 
+impl Lesson {
+    pub fn probe(&self) -> usize {
+        let (Self::ShowsOthers { probe, .. } | Self::Moved { probe, .. } | Self::Timing { probe, .. }) = *self;
+        probe
+    }
+}
+
 impl Oracle {
     /// Applies a lesson to every probe of its tool. Returns notes on what is no longer relied on.
     pub fn learn(&mut self, lesson: Lesson) -> Vec<String> {
-        let (Lesson::ShowsOthers { probe, .. } | Lesson::Moved { probe, .. }) = lesson;
+        let probe = lesson.probe();
         let (tool, mut notes) = (Arc::clone(&self.probes[probe].operation), Vec::new());
         let is_of_tool = |probe: &&mut Probe| probe.operation.name == tool.name;
         match lesson {
             Lesson::ShowsOthers { key, .. } => {
                 self.probes.iter_mut().filter(is_of_tool).for_each(|probe| probe.profile.share(key))
+            }
+            Lesson::Timing { key, .. } => {
+                self.probes.iter_mut().filter(is_of_tool).for_each(|probe| probe.profile.forget(key))
             }
             Lesson::Moved { keys, .. } => {
                 for key in keys {

@@ -4,7 +4,7 @@ use std::time::Duration;
 
 use serde_json::Value;
 
-use super::{Judgement, Oracle, Sign, Symptom};
+use super::{Judgement, Oracle, Proof, Sign, Symptom};
 use crate::model::{
     Exchange, InconclusiveReason, Kind, Outcome, ReasonKind, Round, SessionNumber, UnsolicitedMessage, token_owner,
 };
@@ -62,7 +62,7 @@ impl Delivery<'_> {
     fn owner_of(&self, response: &Value, session: SessionNumber) -> Option<(Option<usize>, &Exchange)> {
         let id = Id::of(&response["id"])?;
         let markers = self.oracle.markers.find_in(response);
-        let unanswered = |exchange: &Exchange| !matches!(exchange.reply.outcome, Outcome::Answered(_));
+        let unanswered = |exchange: &Exchange| !exchange.reply.outcome.is_response();
         let candidates = self.exchanges().filter(|(_, exchange)| exchange.call.id == id);
         candidates.max_by_key(|(_, one)| {
             (markers.contains(&one.call.request.marker), one.session == session, unanswered(one))
@@ -86,7 +86,7 @@ impl Delivery<'_> {
             return symptom(Kind::DuplicateReply, Sign::Repeat, detail).filter(|_| !exchange.walked_away());
         }
         let owner = self.owner_of(message, exchange.session);
-        let is_answered = |exchange: &Exchange| matches!(exchange.reply.outcome, Outcome::Answered(_));
+        let is_answered = |exchange: &Exchange| exchange.reply.outcome.is_response();
         if owner
             .is_some_and(|(_, owner)| self.may_carry(exchange, owner) && !is_answered(owner) && !exchange.reply.resumed)
         {
@@ -102,7 +102,7 @@ impl Delivery<'_> {
     /// A stream that is asked for again may repeat its own messages, and no others.
     fn replayed(&self, index: usize, message: &Value) -> Option<Symptom> {
         let exchange = &self.round.exchanges[index];
-        let is_own_answer = matches!(&exchange.reply.outcome, Outcome::Answered(answer) if answer == message);
+        let is_own_answer = exchange.response().is_some_and(|answer| *answer == *message);
         if is_own_answer || exchange.reply.side.messages().any(|own| own == message) {
             return None;
         }
@@ -136,7 +136,7 @@ impl Delivery<'_> {
         Some(match self.owner_of(message, unsolicited.session) {
             Some((_, owner)) if owner.session == unsolicited.session && owner.walked_away() => return None,
             Some((own, owner)) if owner.session == unsolicited.session => match owner.reply.outcome {
-                Outcome::Answered(_) => Symptom::certain(
+                ref outcome if outcome.is_response() => Symptom::certain(
                     Kind::DuplicateReply,
                     Sign::Repeat,
                     own.or(victim),
@@ -221,7 +221,9 @@ impl Delivery<'_> {
             _ => Sign::EmptyStream,
         };
         let what = if exchange.session == 0 { "could not open its session" } else { "was never answered" };
-        Ok(Some(Symptom::certain(Kind::LostReply, sign, Some(index), format!("{what}: {}", outcome.describe()))))
+        let symptom = Symptom::certain(Kind::LostReply, sign, Some(index), format!("{what}: {}", outcome.describe()));
+        // A gateway may stall or cut any request.
+        Ok(Some(Symptom { proof: Proof::Weak, ..symptom }))
     }
 
     /// A server that takes calls in turn is slow, not faulty.
@@ -229,8 +231,9 @@ impl Delivery<'_> {
         let overlapping =
             || self.round.exchanges.iter().filter(|other| other.sent < exchange.ended && other.ended > exchange.sent);
         let answered_late = |other: &Exchange| other.reply.outcome.answer().is_some() && other.latency() > waited / 2;
-        let progressed_late =
-            exchange.reply.side.kept.last().is_some_and(|frame| frame.at > exchange.sent + waited / 2);
+        let progressed_late = exchange.reply.side.kept.last().is_some_and(|frame| frame.at > exchange.sent + waited / 2)
+            // A server that answers polls may yet have lost the call, so that counts only while others get through.
+            || exchange.reply.polled.is_some_and(|_| overlapping().any(|other| other.success().is_some() && other.latency() > waited / 4));
         let in_turn: Duration = overlapping().map(|other| self.oracle.probe_of(other).latency).sum();
         in_turn > waited || progressed_late || overlapping().any(answered_late)
     }

@@ -5,15 +5,25 @@
 
 use std::hash::{BuildHasher, Hash, Hasher};
 
+use std::sync::LazyLock;
+
 use foldhash::HashMap;
 use foldhash::quality::FixedState;
 use serde_json::Value;
 
+use crate::limits;
 use crate::model::{MARKER_LENGTH, Marker, Markers};
+use crate::text::{is_one_of, word_among};
 
-const MOST_FIELDS: usize = 4000;
-/// Words of one text that get a field each; the rest share one.
-const MOST_WORDS: usize = 300;
+/// The words at each end of a text that get a field each. Those between share one with their neighbours.
+const WORDS_AT_EACH_END: usize = 2000;
+const WORDS_IN_A_BLOCK: usize = 100;
+/// Other calls' markers that are kept, of one answer.
+const MOST_MENTIONS: usize = 4000;
+/// The items of lists are added up whenever there are this many fields, so that they take no room.
+const UNMERGED: usize = 4096;
+const TIMINGS: &str = "elapsed took latency duration runtime ms millis milliseconds seconds secs";
+const UNITS_OF_TIME: &str = "ns us µs ms s sec secs second seconds millisecond milliseconds";
 /// JSON inside text inside JSON is unpacked this many times.
 const MOST_UNPACKING: usize = 3;
 
@@ -27,14 +37,26 @@ pub struct Field {
     pub value: u64,
     /// The value's length: roughly, how unlikely a match by chance is.
     pub weight: u32,
+    /// How many items of a list share it.
+    pub items: u32,
+}
+
+/// Another call's marker in an answer.
+#[derive(Clone, Copy, Debug)]
+pub struct Mention {
+    pub key: Key,
+    pub marker: Marker,
+    /// Whether the same text also holds the call's own, as one that quotes recent queries does.
+    pub is_beside_own: bool,
 }
 
 #[derive(Debug, Default)]
 pub struct Reading {
     /// Sorted by key. A text that holds the call's own marker has one more field, under the key of its mentions.
     pub fields: Vec<Field>,
-    /// Markers other than the call's own, with the text that each stands in.
-    pub foreign: Vec<(Key, Marker)>,
+    pub foreign: Vec<Mention>,
+    /// Whether it has more places than are read.
+    pub is_cut: bool,
 }
 
 #[derive(Clone, Debug, Default)]
@@ -44,6 +66,8 @@ pub struct Label {
     pub is_word: bool,
     pub is_mention: bool,
     pub looks_like_time: bool,
+    /// By its name or its unit it says how long something took, which grows under load by right.
+    pub is_timing: bool,
 }
 
 pub type Labels = HashMap<Key, Label>;
@@ -56,6 +80,17 @@ struct Reader<'a> {
     labels: Option<&'a mut Labels>,
     path: String,
     unpacking: usize,
+    merge_at: usize,
+    /// A field, and the values found in it.
+    watched: Option<(Key, Vec<String>)>,
+}
+
+impl Field {
+    pub fn is_empty(&self) -> bool {
+        static EMPTY: LazyLock<[u64; 4]> =
+            LazyLock::new(|| ["", "null", "[]", "{}"].map(|text| FixedState::default().hash_one(text)));
+        EMPTY.iter().any(|empty| empty.wrapping_mul(self.items.into()) == self.value)
+    }
 }
 
 pub fn value_at(fields: &[Field], key: Key) -> Option<&Field> {
@@ -65,28 +100,21 @@ pub fn value_at(fields: &[Field], key: Key) -> Option<&Field> {
 impl Reading {
     /// Reads a whole response, so that an error can be told from another too.
     pub fn of(response: &Value, markers: Markers, own: Marker, labels: Option<&mut Labels>) -> Self {
-        let reading = Self { fields: Vec::with_capacity(8), foreign: Vec::new() };
-        let mut reader = Reader { markers, own, reading, labels, path: String::new(), unpacking: 0 };
-        let body = response.get("result").unwrap_or(&response["error"]);
-        for (name, part) in body.as_object().into_iter().flatten() {
-            match (name.as_str(), part) {
-                ("isError" | "resultType" | "ttlMs" | "cacheScope" | "nextCursor", _) => {}
-                ("structuredContent", _) => reader.read(part, 0),
-                ("content", Value::Array(blocks)) => reader.read_blocks(blocks),
-                _ => reader.within(hash(1, name), format_args!("{name}:"), |reader, key| reader.read(part, key)),
-            }
-        }
-        let mut reading = reader.reading;
-        reading.fields.sort_unstable_by_key(|field| field.key);
-        reading.fields.dedup_by(|next, kept| {
-            let same_place = next.key == kept.key;
-            if same_place {
-                (kept.value, kept.weight) =
-                    (kept.value.wrapping_add(next.value), kept.weight.saturating_add(next.weight));
-            }
-            same_place
-        });
-        reading
+        let mut reader = Reader::new(markers, own, labels);
+        reader.read_response(response);
+        reader.merge();
+        reader.reading
+    }
+
+    /// The values in one field of a response, as text and in their order.
+    pub fn values_in(response: &Value, markers: Markers, key: Key) -> Vec<String> {
+        let mut reader = Reader { watched: Some((key, Vec::new())), ..Reader::new(markers, Marker::new(0, 0), None) };
+        reader.read_response(response);
+        reader.watched.unwrap_or_default().1
+    }
+
+    pub fn shows_others_at(&self, key: Key) -> bool {
+        self.foreign.iter().any(|mention| mention.key == key)
     }
 
     pub fn value(&self, key: Key) -> Option<u64> {
@@ -98,7 +126,45 @@ impl Reading {
     }
 }
 
-impl Reader<'_> {
+impl<'a> Reader<'a> {
+    fn new(markers: Markers, own: Marker, labels: Option<&'a mut Labels>) -> Self {
+        let reading = Reading { fields: Vec::with_capacity(8), ..Reading::default() };
+        Self { markers, own, reading, labels, path: String::new(), unpacking: 0, merge_at: UNMERGED, watched: None }
+    }
+
+    fn read_response(&mut self, response: &Value) {
+        let body = response.get("result").unwrap_or_else(|| &response["error"]);
+        for (name, part) in body.as_object().into_iter().flatten() {
+            match (name.as_str(), part) {
+                ("isError" | "resultType" | "ttlMs" | "cacheScope" | "nextCursor", _) => {}
+                ("structuredContent", _) => self.read(part, 0),
+                ("content", Value::Array(blocks)) => self.read_blocks(blocks),
+                _ => self.within(hash(1, name), format_args!("{name}:"), |reader, key| reader.read(part, key)),
+            }
+        }
+    }
+
+    fn add(&mut self, key: Key, value: u64, weight: u32) {
+        self.reading.fields.push(Field { key, value, weight, items: 1 });
+        if self.reading.fields.len() >= self.merge_at {
+            self.merge();
+            self.merge_at = 2 * self.reading.fields.len() + UNMERGED;
+            self.reading.is_cut = self.reading.fields.len() > limits::FIELDS;
+        }
+    }
+
+    fn merge(&mut self) {
+        self.reading.fields.sort_unstable_by_key(|field| field.key);
+        self.reading.fields.dedup_by(|next, kept| {
+            let is_same_place = next.key == kept.key;
+            if is_same_place {
+                kept.value = kept.value.wrapping_add(next.value);
+                kept.weight = kept.weight.saturating_add(next.weight);
+                kept.items += next.items;
+            }
+            is_same_place
+        });
+    }
     fn within(&mut self, key: Key, step: std::fmt::Arguments<'_>, read: impl FnOnce(&mut Self, Key)) {
         let length = self.path.len();
         if self.labels.is_some() {
@@ -118,7 +184,7 @@ impl Reader<'_> {
 
     fn read(&mut self, value: &Value, key: Key) {
         match value {
-            _ if self.reading.fields.len() + self.reading.foreign.len() > MOST_FIELDS => {}
+            _ if self.reading.is_cut => {}
             Value::Object(members) if !members.is_empty() => {
                 for (name, member) in members {
                     self.read_member(name, member, key);
@@ -130,17 +196,17 @@ impl Reader<'_> {
                 })
             }
             Value::String(text) => self.read_text(text, key),
-            other => self.add_value(&other.to_string(), key, false),
+            other => {
+                self.add_value(&other.to_string(), key, false);
+                self.label(key, |label| {
+                    let name = label.path.rsplit('/').next().unwrap_or_default();
+                    label.is_timing = other.is_number() && word_among(name, TIMINGS).is_some();
+                });
+            }
         }
     }
 
     fn read_member(&mut self, name: &str, member: &Value, key: Key) {
-        // How long a call took grows under load, by right.
-        let times_itself =
-            |hint: &str| name.as_bytes().windows(hint.len()).any(|part| part.eq_ignore_ascii_case(hint.as_bytes()));
-        if member.is_number() && ["elapsed", "took", "latency"].into_iter().any(times_itself) {
-            return;
-        }
         if name.len() < MARKER_LENGTH || self.markers.find(name).next().is_none() {
             return self.within(hash(key, name), format_args!("/{name}"), |reader, key| reader.read(member, key));
         }
@@ -166,16 +232,25 @@ impl Reader<'_> {
         if !text.bytes().any(|byte| ends_word(byte.into())) {
             return self.add_value(text, key, self.path.ends_with(':'));
         }
-        for (index, word) in text.split(ends_word).filter(|word| !word.is_empty()).enumerate() {
-            let index = index.min(MOST_WORDS) + 1;
-            self.within(hash(key, index), format_args!(" word {index}"), |reader, key| {
-                reader.add_value(word, key, true)
-            });
+        let words = || text.split(ends_word).filter(|word| !word.is_empty());
+        let count = if text.len() > 2 * WORDS_AT_EACH_END { words().count() } else { 0 };
+        let mut before = None;
+        for (index, word) in (1..).zip(words()) {
+            let (side, place) = match count.saturating_sub(index) {
+                _ if index <= WORDS_AT_EACH_END => ("", index),
+                from_end @ ..WORDS_AT_EACH_END => ("-", from_end + 1),
+                _ => ("~", index / WORDS_IN_A_BLOCK * WORDS_IN_A_BLOCK),
+            };
+            let own = hash(key, 2 * place + usize::from(side == "-"));
+            self.within(own, format_args!(" word {side}{place}"), |reader, key| reader.add_value(word, key, true));
+            if let Some(number) = before.replace(own).filter(|_| self.labels.is_some() && is_unit_of_time(word)) {
+                self.label(number, |label| label.is_timing = true);
+            }
         }
     }
 
     fn read_mentions(&mut self, text: &str, key: Key) {
-        let mut found = self.markers.find(text).take(MOST_FIELDS);
+        let mut found = self.markers.find(text);
         let Some(first) = found.next() else { return };
         let rest: Vec<_> = found.collect();
         let gap_after =
@@ -191,18 +266,24 @@ impl Reader<'_> {
                 _ => None,
             },
         };
-        self.add_mentions(hash(key, "mentions"), std::iter::once(first.1).chain(rest.iter().map(|found| found.1)));
-        self.add_mentions(hash(key, "apart"), apart);
+        let all = || std::iter::once(first.1).chain(rest.iter().map(|found| found.1));
+        let is_beside_own = all().any(|marker| marker == self.own);
+        self.add_mentions(hash(key, "mentions"), all(), is_beside_own);
+        self.add_mentions(hash(key, "apart"), apart, is_beside_own);
     }
 
-    fn add_mentions(&mut self, key: Key, markers: impl IntoIterator<Item = Marker>) {
+    fn add_mentions(&mut self, key: Key, markers: impl IntoIterator<Item = Marker>, is_beside_own: bool) {
         let mut has_own = false;
         for marker in markers {
             has_own |= marker == self.own;
-            self.reading.foreign.extend((marker != self.own).then_some((key, marker)));
+            if marker != self.own && self.reading.foreign.len() < MOST_MENTIONS {
+                self.reading.foreign.push(Mention { key, marker, is_beside_own });
+            }
         }
         // Zero, so that it stays the same however many items of an array hold the marker.
-        self.reading.fields.extend(has_own.then_some(Field { key, value: 0, weight: 0 }));
+        if has_own {
+            self.reading.fields.push(Field { key, value: 0, weight: 0, items: 0 });
+        }
         self.label(key, |label| label.is_mention = true);
     }
 
@@ -215,8 +296,18 @@ impl Reader<'_> {
             }
         }
         text[from..].hash(&mut hasher);
-        self.reading.fields.push(Field { key, value: hasher.finish(), weight: weight.min(1000) as u32 });
-        self.label(key, |label| (label.is_word, label.looks_like_time) = (is_word, looks_like_time(text)));
+        self.add(key, hasher.finish(), weight.min(1000) as u32);
+        if let Some((_, values)) = self.watched.as_mut().filter(|(watched, _)| *watched == key) {
+            values.push(text.to_owned());
+        }
+        self.label(key, |label| {
+            (label.is_word, label.looks_like_time) = (is_word, looks_like_time(text));
+            label.is_timing |=
+                text.rsplit_once(|character: char| character.is_ascii_digit()).is_some_and(|(number, unit)| {
+                    is_unit_of_time(unit)
+                        && !number.rsplit(['=', ':']).next().unwrap_or_default().contains(char::is_alphabetic)
+                });
+        });
     }
 
     fn label(&mut self, key: Key, describe: impl FnOnce(&mut Label)) {
@@ -229,6 +320,10 @@ impl Reader<'_> {
 /// A signed URL or a packed record has steady parts beside changing ones. A comma can come and go within a number.
 fn ends_word(character: char) -> bool {
     matches!(character, ' ' | '\t' | '\n' | '\r' | '?' | '&' | '|' | ';')
+}
+
+fn is_unit_of_time(word: &str) -> bool {
+    is_one_of(word.trim_end_matches(|character: char| character.is_ascii_punctuation()), UNITS_OF_TIME)
 }
 
 fn hash(parent: Key, step: impl Hash) -> Key {
@@ -269,11 +364,35 @@ mod tests {
             paths.sort();
             paths
         };
-        assert_eq!(paths(text(r#"{"a": [{"b": 1}, {"b": 2}], "elapsedMs": 3}"#)), ["text:/a/*/b"]);
+        assert_eq!(paths(text(r#"{"a": [{"b": 1}, {"b": 2}]}"#)), ["text:/a/*/b"]);
         for words in ["depot 12", "depot=12|at=1700", "/depot/12?signed=4f"] {
             assert_eq!(paths(text(words)), ["text: word 1", "text: word 2"]);
         }
         assert_eq!(paths(json!({"_meta": {"tenant": 1}, "isError": false})), ["_meta:/tenant"]);
+    }
+
+    #[test]
+    fn what_follows_a_long_list_or_text_is_read_and_an_endless_object_is_said_to_be_cut() {
+        let (reading, _) =
+            read(json!({"structuredContent": {"rows": vec![json!({"a": 1, "b": 2}); 9000], "z": "<B>"}}));
+        assert!(!reading.foreign.is_empty() && !reading.is_cut && reading.fields.len() == 3);
+        let differing = |last| {
+            let [a, b] = ["a", last].map(|word| read(text(&format!("{} {word} 1", "row ".repeat(9000)))).0);
+            a.fields.iter().filter(|field| !b.has(field) && field.items == 1).count()
+        };
+        assert_eq!((differing("a"), differing("b")), (0, 1));
+        let wide: Value = (0..3 * limits::FIELDS).map(|name| (name.to_string(), 1)).collect();
+        assert!(
+            Reading::of(&json!({"result": {"structuredContent": wide}}), Markers::new(1), Marker::new(0, 0), None)
+                .is_cut
+        );
+    }
+
+    #[test]
+    fn timings_are_known_by_their_name_or_their_unit() {
+        let timings = |result| read(result).1.into_values().filter(|label| label.is_timing).count();
+        assert_eq!(timings(json!({"structuredContent": {"elapsedMs": 3, "items": 3, "took": "a nap"}})), 1);
+        assert_eq!(timings(text("12 rows (0.02 sec) in 4ms at 9f3s")), 2);
     }
 
     #[test]
@@ -287,7 +406,7 @@ mod tests {
     fn an_echo_is_told_from_a_list_of_others_in_the_same_text() {
         let has_clean_echo = |answer| {
             let (reading, labels) = read(text(answer));
-            let is_clean = |field: &Field| reading.foreign.iter().all(|(key, _)| *key != field.key);
+            let is_clean = |field: &Field| !reading.shows_others_at(field.key);
             reading.fields.iter().any(|field| labels[&field.key].is_mention && is_clean(field))
         };
         assert!(has_clean_echo("Results for <A>. Recent: <B>, <C>, <A>"));

@@ -3,22 +3,27 @@
 mod attribute;
 mod confirm;
 mod delivery;
+mod evidence;
 mod expectation;
 mod fields;
 mod probe;
 mod profile;
+pub mod races;
 #[cfg(test)]
 mod tests;
 
-pub use confirm::{Repeat, Ruling, confirm};
+pub use confirm::{Lesson, Repeat, Ruling, confirm};
+pub use evidence::{Contrast, Odds, Standing, TRIALS_AFTER_A_FLUKE};
 pub use fields::{Field, Key, Labels, Reading};
 pub use probe::{Probe, Source, pointer_in};
 pub use profile::{Profile, Role, Sampled};
+use serde_json::Value;
 
 use crate::model::{
-    Exchange, InconclusiveReason, Kind, Markers, Outcome, Reach, ReasonKind, Round, sounds_like_a_refusal,
+    Exchange, InconclusiveReason, Kind, Markers, Outcome, Reach, ReasonKind, Round, asks_for_a_retry,
+    sounds_like_a_refusal,
 };
-use crate::protocol::{Problem, Revision};
+use crate::protocol::{Problem, Revision, describe_response};
 
 /// All that is known about what a server should answer.
 #[derive(Clone)]
@@ -39,7 +44,13 @@ pub struct Judgement {
     pub judged: u64,
     /// Those of them that got a real answer.
     pub answered: Vec<usize>,
-    pub refused: u64,
+    /// Calls that were turned away, and how many of them for a conflict.
+    pub refused: Vec<usize>,
+    pub conflicts: usize,
+    /// How many calls got an answer that could be read, and whether two of those overlapped.
+    pub served: usize,
+    pub has_overlap: bool,
+    pub lessons: Vec<Lesson>,
     /// Why some calls prove nothing either way.
     pub reasons: Vec<InconclusiveReason>,
     pub notes: Vec<String>,
@@ -109,6 +120,12 @@ impl Symptom {
         Self { owner, ..self }
     }
 
+    /// Of two never-seen calls with one answer, either could be its owner until one is confirmed.
+    pub fn names_its_victim(&self, round: &Round) -> bool {
+        self.proof == Proof::Certain
+            || self.victim.is_some_and(|victim| round.exchanges[victim].call.request.pooled.is_some())
+    }
+
     pub fn error(kind: Kind, round: &Round, index: usize) -> Self {
         let outcome = &round.exchanges[index].reply.outcome;
         let sign = if matches!(outcome, Outcome::Status(404, _)) { Sign::SessionGone } else { Sign::Error };
@@ -118,7 +135,7 @@ impl Symptom {
 
 impl Judgement {
     pub fn is_clean(&self) -> bool {
-        self.symptoms.is_empty() && self.errors.is_empty() && self.refused == 0 && self.judged > 0
+        self.symptoms.is_empty() && self.errors.is_empty() && self.refused.is_empty() && self.judged > 0
     }
 
     pub fn certain(&self) -> impl Iterator<Item = &Symptom> {
@@ -131,15 +148,19 @@ impl Oracle {
     pub fn judge(&self, round: &Round, previous: Option<&Round>) -> Judgement {
         let mut judgement = Judgement { answered: Vec::with_capacity(round.exchanges.len()), ..Judgement::default() };
         delivery::judge(self, round, previous, &mut judgement);
-        let readings: Vec<Option<Reading>> = round.exchanges.iter().map(|exchange| self.read(exchange)).collect();
-        for (index, exchange) in round.exchanges.iter().enumerate() {
+        // One pass, since a large answer is parsed anew each time that it is looked at.
+        let (readings, validities): (Vec<_>, Vec<_>) =
+            round.exchanges.iter().map(|one| self.read_and_validate(one)).unzip();
+        for ((index, exchange), validity) in round.exchanges.iter().enumerate().zip(validities) {
             let attributed = readings[index].as_ref().map(|_| attribute::attribute(self, round, &readings, index));
             if matches!(&attributed, Some(Err(symptom)) if self.is_polite_refusal(exchange, symptom)) {
-                judgement.refused += 1;
+                judgement.refused.push(index);
                 continue;
             }
+            judgement.served += usize::from(attributed.is_some());
+            self.note_unjudged(&readings, exchange, index, &mut judgement);
             let is_crossed = matches!(&attributed, Some(Err(symptom)) if symptom.kind.is_crossing());
-            let violated = !is_crossed && self.validate(exchange, index, &mut judgement);
+            let violated = !is_crossed && self.weigh_validity(exchange, index, validity, &mut judgement);
             match (attributed, &exchange.reply.outcome) {
                 (Some(Ok(told_apart)), _) => {
                     judgement.judged += u64::from(told_apart || violated);
@@ -151,9 +172,12 @@ impl Oracle {
                     judgement.symptoms.extend((!violated).then_some(symptom));
                 }
                 _ if exchange.walked_away() => {}
-                (None, outcome) if outcome.refusal().is_some() => judgement.refused += 1,
+                (None, outcome) if outcome.refusal().is_some() => {
+                    judgement.refused.push(index);
+                    judgement.conflicts += usize::from(matches!(outcome, Outcome::Conflict(_)));
+                }
                 (None, Outcome::OverLimit(what)) => {
-                    let next = "fix the server, which sent more than any real one does";
+                    let next = "lower --batch, or fix the server if it sends more than it should";
                     judgement.reasons.push(ReasonKind::OverLimit.because(what, next));
                 }
                 (None, Outcome::Overloaded(what)) => {
@@ -164,16 +188,68 @@ impl Oracle {
                 (None, _) => judgement.errors.push(index),
             }
         }
+        judgement.has_overlap =
+            round.has_overlap(|index, _| readings[index].is_some() && !judgement.refused.contains(&index));
         judgement.symptoms.sort_by_key(|symptom| (symptom.kind, symptom.owner.is_none()));
         judgement
     }
 
     /// The fields of a call's answer, if it got one that can be judged.
     pub fn read(&self, exchange: &Exchange) -> Option<Reading> {
-        let Outcome::Answered(response) = &exchange.reply.outcome else { return None };
-        let is_usable = exchange.success().is_some()
-            || (self.probe_of(exchange).only_errors && exchange.reply.outcome.refusal().is_none());
-        is_usable.then(|| Reading::of(response, self.markers, exchange.call.request.marker, None))
+        let response = self.usable_response(exchange)?;
+        Some(Reading::of(&response, self.markers, exchange.call.request.marker, None))
+    }
+
+    fn usable_response<'a>(&self, exchange: &'a Exchange) -> Option<std::borrow::Cow<'a, Value>> {
+        exchange.reply.outcome.answer()?;
+        (exchange.success().is_some() || self.probe_of(exchange).only_errors).then(|| exchange.response())?
+    }
+
+    /// Its fields, and how it stands to the `outputSchema` of the tool that was called.
+    fn read_and_validate(&self, exchange: &Exchange) -> (Option<Reading>, Result<(), Problem>) {
+        let Some(response) = self.usable_response(exchange) else { return (None, Ok(())) };
+        let schema = self.probe_of(exchange).output.as_ref().filter(|_| exchange.success().is_some());
+        let validity = schema.map_or(Ok(()), |schema| self.validate(schema, &response["result"]));
+        (Some(Reading::of(&response, self.markers, exchange.call.request.marker, None)), validity)
+    }
+
+    pub fn validate(&self, schema: &crate::protocol::Schema, result: &Value) -> Result<(), Problem> {
+        match result.get("structuredContent") {
+            Some(content) => schema.check(content),
+            None if self.revision < Revision::Jun2025 => Ok(()),
+            None => Err(Problem::Invalid("it has no structuredContent".into())),
+        }
+    }
+
+    /// Says what was not read, and stops relying on a timing that has changed to no other call's.
+    fn note_unjudged(
+        &self,
+        readings: &[Option<Reading>],
+        exchange: &Exchange,
+        index: usize,
+        judgement: &mut Judgement,
+    ) {
+        let (Some(reading), request) = (&readings[index], &exchange.call.request) else { return };
+        let profile = &self.probe_of(exchange).profile;
+        if reading.is_cut {
+            let what = format!(
+                "an answer of {} has over {} distinct fields, and the rest were not judged",
+                request.operation.name,
+                crate::limits::FIELDS
+            );
+            judgement
+                .reasons
+                .push(ReasonKind::OverLimit.because(what, "give it arguments that get a smaller answer, with --call"));
+        }
+        let changed = profile.reference(request).iter().filter(|field| !reading.has(field));
+        for &Field { key, .. } in changed.filter(|field| profile.is_timing(field.key)) {
+            let is_a_peers =
+                |entry: &profile::Entry| fields::value_at(&entry.fields, key).is_some_and(|field| reading.has(field));
+            let holders = readings.iter().flatten().filter(|other| other.value(key) == reading.value(key));
+            if profile.role(key).is_none() || !(profile.pool.iter().any(is_a_peers) || holders.count() > 1) {
+                judgement.lessons.push(Lesson::Timing { probe: request.probe, key });
+            }
+        }
     }
 
     pub fn probe_of(&self, exchange: &Exchange) -> &Probe {
@@ -183,21 +259,25 @@ impl Oracle {
     /// Some servers shed load with a result that is no error, and that the tool never gives alone.
     fn is_polite_refusal(&self, exchange: &Exchange, symptom: &Symptom) -> bool {
         let mut lone_answers = self.probes.iter().flat_map(|probe| &probe.profile.pool);
+        let refuses = |said: &str| sounds_like_a_refusal(said) || asks_for_a_retry(said);
         (symptom.proof != Proof::Certain || symptom.kind == Kind::WrongResult)
-            && sounds_like_a_refusal(&exchange.reply.outcome.describe())
-            && !lone_answers.any(|entry| sounds_like_a_refusal(&entry.shown))
+            && refuses(&exchange.reply.outcome.describe())
+            && !lone_answers.any(|entry| refuses(&describe_response(&entry.response)))
     }
 
-    /// Checks a result against the `outputSchema` of the tool that was called. True if it breaks it.
-    fn validate(&self, exchange: &Exchange, index: usize, judgement: &mut Judgement) -> bool {
-        let probe = self.probe_of(exchange);
-        let (Some(schema), Some(result)) = (&probe.output, exchange.success()) else { return false };
-        let detail = match result.get("structuredContent").map(|content| schema.check(content)) {
-            Some(Ok(())) => return false,
-            None if self.revision < Revision::Jun2025 => return false,
-            None => "got a result with no structuredContent, though the tool has an outputSchema".to_owned(),
-            Some(Err(Problem::Invalid(why))) => format!("got a result that breaks the tool's outputSchema: {why}"),
-            Some(Err(Problem::TooCostly)) => {
+    /// True if the result breaks its schema.
+    fn weigh_validity(
+        &self,
+        exchange: &Exchange,
+        index: usize,
+        validity: Result<(), Problem>,
+        judgement: &mut Judgement,
+    ) -> bool {
+        let detail = match validity {
+            Ok(()) => return false,
+            Err(Problem::Invalid(why)) => format!("got a result that breaks the tool's outputSchema: {why}"),
+            Err(Problem::TooCostly) => {
+                let probe = self.probe_of(exchange);
                 let reason = format!("the outputSchema of {} costs too much to check", probe.operation.name);
                 judgement.reasons.push(
                     ReasonKind::OverLimit.because(reason, "simplify its references or patterns, or name other tools"),

@@ -22,6 +22,8 @@ pub struct Probe {
     pub profile: Profile,
     /// The usual duration of a call made alone.
     pub latency: Duration,
+    /// The bytes of its largest answer alone.
+    pub size: usize,
     /// Whether there is no end of arguments that the server has never seen.
     pub renewable: bool,
     /// False when a call fails if it is made twice, as creating something does.
@@ -70,6 +72,7 @@ impl Probe {
             output: None,
             profile: Profile::default(),
             latency: Duration::ZERO,
+            size: 0,
             renewable: false,
             repeatable: true,
             reach: Reach::Real,

@@ -5,6 +5,8 @@ use std::sync::Arc;
 
 use foldhash::{HashMap, HashSet};
 
+use serde_json::Value;
+
 use super::fields::{Field, Key, Labels, Reading, value_at};
 use super::pointer_in;
 use crate::model::Request;
@@ -13,8 +15,8 @@ use crate::model::Request;
 pub struct Sampled {
     pub request: Arc<Request>,
     pub readings: Vec<Reading>,
-    /// Its answer, for a person.
-    pub shown: String,
+    /// Its first response, or the outline of a large one.
+    pub response: Arc<Value>,
 }
 
 #[derive(Clone, Default)]
@@ -26,11 +28,13 @@ pub struct Profile {
     roles: HashMap<Key, Role>,
     /// Places that showed other calls' markers even alone.
     shared: HashSet<Key>,
+    /// Fields that have turned out to change by themselves.
+    forgotten: HashSet<Key>,
     /// The JSON fields that every answer has.
     pub shape: Vec<Key>,
     /// The keys whose role is `Unique`.
     pub unique: Vec<Key>,
-    pub labels: Labels,
+    pub labels: Arc<Labels>,
     /// The JSON fields that vary even alone, in which no crossing can be seen.
     pub unjudged: BTreeSet<String>,
 }
@@ -40,7 +44,7 @@ pub struct Entry {
     pub request: Arc<Request>,
     /// Its steady fields, sorted by key.
     pub fields: Vec<Field>,
-    pub shown: String,
+    pub response: Arc<Value>,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq)]
@@ -60,13 +64,13 @@ impl Profile {
     /// and one that differs between any two is telling. `ignored` says which paths the user wants left alone.
     pub fn learn(
         probes: Vec<Vec<Sampled>>,
-        labels: &Labels,
+        labels: &Arc<Labels>,
         identities: usize,
         ignored: impl Fn(&str) -> bool,
     ) -> Vec<Self> {
         let sampled = || probes.iter().flatten();
         let shared: HashSet<Key> =
-            sampled().flat_map(|one| &one.readings).flat_map(|r| &r.foreign).map(|m| m.0).collect();
+            sampled().flat_map(|one| &one.readings).flat_map(|r| &r.foreign).map(|m| m.key).collect();
         let mut unsteady = shared.clone();
         unsteady.extend(labels.iter().filter(|(_, label)| ignored(&label.path)).map(|(key, _)| key));
         for Sampled { readings, .. } in sampled() {
@@ -78,7 +82,7 @@ impl Profile {
             let is_proven = |field: &Field| one.readings.len() > 1 || labels[&field.key].is_mention;
             let fields = one.readings.iter().take(1).flat_map(|reading| reading.fields.iter().copied());
             let fields = fields.filter(|field| !unsteady.contains(&field.key) && is_proven(field)).collect();
-            Entry { request: Arc::clone(&one.request), fields, shown: one.shown.clone() }
+            Entry { request: Arc::clone(&one.request), fields, response: Arc::clone(&one.response) }
         };
         let pools: Vec<Vec<Entry>> = probes.iter().map(|probe| probe.iter().map(entry).collect()).collect();
         let roles = roles(&pools.iter().flatten().collect::<Vec<_>>(), labels);
@@ -91,14 +95,16 @@ impl Profile {
             let is_json = |key: &Key| !labels[key].is_word && !labels[key].is_mention;
             let keys = readings().take(1).flat_map(|reading| reading.fields.iter().map(|field| field.key));
             let of_identity = |identity| common(pool.iter().filter(move |entry| entry.request.identity == identity));
-            let is_unique = |key: &Key| roles[key] == Role::Unique && !labels[key].looks_like_time;
+            let is_unique =
+                |key: &Key| roles[key] == Role::Unique && !labels[key].looks_like_time && !labels[key].is_timing;
             Self {
                 constants: (0..identities).map(of_identity).collect(),
                 shape: keys.filter(is_json).filter(always).collect(),
                 unique: roles.keys().copied().filter(is_unique).collect(),
                 roles: roles.clone(),
                 shared: shared.clone(),
-                labels: labels.clone(),
+                forgotten: HashSet::default(),
+                labels: Arc::clone(labels),
                 unjudged: unjudged.clone(),
                 pool,
             }
@@ -127,6 +133,14 @@ impl Profile {
 
     pub fn role(&self, key: Key) -> Option<Role> {
         self.roles.get(&key).copied()
+    }
+
+    pub fn is_timing(&self, key: Key) -> bool {
+        self.labels.get(&key).is_some_and(|label| label.is_timing)
+    }
+
+    pub fn has_forgotten(&self, key: Key) -> bool {
+        self.forgotten.contains(&key)
     }
 
     pub fn has_role(&self, role: Role) -> bool {
@@ -171,6 +185,7 @@ impl Profile {
     /// Stops using a field whose value has moved by itself.
     pub fn forget(&mut self, key: Key) {
         self.roles.remove(&key);
+        self.forgotten.insert(key);
         self.unique.retain(|&known| known != key);
         let all = self.pool.iter_mut().map(|entry| &mut entry.fields).chain(&mut self.constants);
         all.for_each(|fields| fields.retain(|field| field.key != key));
@@ -185,15 +200,16 @@ fn common<'a>(mut entries: impl Iterator<Item = &'a Entry>) -> Vec<Field> {
 
 fn roles(entries: &[&Entry], labels: &Labels) -> HashMap<Key, Role> {
     let keys: HashSet<Key> = entries.iter().flat_map(|entry| &entry.fields).map(|field| field.key).collect();
+    let identities: HashSet<usize> = entries.iter().map(|entry| entry.request.identity).collect();
+    let questions: HashSet<String> = entries.iter().map(|entry| entry.request.arguments.to_string()).collect();
     let role = |key: Key| {
         let value = |entry: &Entry| value_at(&entry.fields, key).map(|field| field.value);
         let values: HashSet<Option<u64>> = entries.iter().map(|entry| value(entry)).collect();
         let by_identity: HashSet<_> = entries.iter().map(|entry| (entry.request.identity, value(entry))).collect();
-        let identities: HashSet<usize> = entries.iter().map(|entry| entry.request.identity).collect();
-        let questions: HashSet<String> = entries.iter().map(|entry| entry.request.arguments.to_string()).collect();
         if labels[&key].is_mention {
             Some(Role::Echo)
-        } else if values.len() == 1 {
+        } else if values.len() == 1 || (labels[&key].is_timing && values.len() < questions.len().max(4)) {
+            // Timings that calls share even alone would match a peer's by chance.
             None
         } else if by_identity.len() == identities.len() {
             Some(Role::Identity)

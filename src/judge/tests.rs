@@ -34,6 +34,7 @@ fn answer(tools: &[Tool], probe: usize, n: usize, served: usize) -> Value {
 fn calibrated(tools: &[Tool]) -> Oracle {
     let probe = |index: usize| {
         let operation = Arc::new(Operation {
+            only_as_task: false,
             method: Method::CallTool,
             name: format!("tool{index}"),
             mirrored: Default::default(),
@@ -57,12 +58,16 @@ fn calibrated(tools: &[Tool]) -> Oracle {
                     Some(&mut labels),
                 )
             };
-            Sampled { readings: (0..3).map(read).collect(), request: Arc::new(request), shown: String::new() }
+            Sampled {
+                readings: (0..3).map(read).collect(),
+                request: Arc::new(request),
+                response: Arc::new(response(0, answer(tools, index, n, 0))),
+            }
         };
         let sampled = (0..POOL).map(&mut sample).collect();
         let required: Vec<String> = answer(tools, index, 0, 0).as_object().unwrap().keys().cloned().collect();
         Probe {
-            profile: Profile::learn(vec![sampled], &labels, 1, |_| false).remove(0),
+            profile: Profile::learn(vec![sampled], &Arc::new(labels), 1, |_| false).remove(0),
             output: Some(Arc::new(Schema::new(&json!({"required": required})).unwrap())),
             ..Probe::new(operation, Source::Template(Value::Null))
         }
@@ -133,6 +138,60 @@ fn nobodys_answer_is_weak_evidence_and_a_broken_schema_is_certain() {
     );
 }
 
+/// What is made of call 0's answer once it is changed like this, beside call 1's own.
+fn judged_after(tool: Tool, change: impl Fn(&mut Value, &Value)) -> Judgement {
+    let (oracle, mut answers) = (calibrated(&[tool]), [0, 1].map(|n| answer(&[tool], 0, n, 99)));
+    let [own, peers] = &mut answers;
+    change(own, peers);
+    let exchanges = [0, 1].map(|n| exchange(&oracle, 0, n, Outcome::Answered(response(n, answers[n].clone()))));
+    oracle.judge(&Round { exchanges: exchanges.into(), ..Round::default() }, None)
+}
+
+fn symptom_after(tool: Tool, change: impl Fn(&mut Value, &Value)) -> Option<(Kind, Proof)> {
+    judged_after(tool, change).symptoms.first().map(|symptom| (symptom.kind, symptom.proof))
+}
+
+#[test]
+fn a_peers_item_in_a_list_is_a_crossing() {
+    let hits: Tool = |n, _, _| json!({"hits": (0..20).map(|rank| format!("hit-{n}-{rank}")).collect::<Vec<_>>()});
+    let crossed = symptom_after(hits, |own, peers| own["hits"][19] = peers["hits"][19].clone());
+    assert_eq!(crossed, Some((Kind::CrossedReply, Proof::Strong)));
+    assert_eq!(
+        symptom_after(hits, |own, _| own["hits"][19] = json!("nobody's")),
+        Some((Kind::WrongResult, Proof::Weak))
+    );
+}
+
+#[test]
+fn a_constant_may_follow_the_load_but_not_be_emptied_or_doubled() {
+    let search: Tool = |_, marker, _| json!({"query": marker, "rows": ["a", "b"], "running": 1, "queue": []});
+    for rows in [json!([]), json!(["a"]), json!(null), json!(["a", "b", "a", "b"])] {
+        assert_eq!(
+            symptom_after(search, |own, _| own["rows"] = rows.clone()),
+            Some((Kind::WrongResult, Proof::Weak)),
+            "{rows}"
+        );
+    }
+    assert_eq!(symptom_after(search, |own, _| (own["running"], own["queue"]) = (json!(8), json!([1, 2]))), None);
+}
+
+#[test]
+fn a_name_excuses_a_timing_that_changes_but_never_a_peers() {
+    let ping: Tool = |n, marker, _| json!({"host": marker, "latencyMs": 1_000_000 + n * 977});
+    let crossed = symptom_after(ping, |own, peers| own["latencyMs"] = peers["latencyMs"].clone());
+    assert_eq!(crossed, Some((Kind::CrossedReply, Proof::Strong)));
+    let slower = judged_after(ping, |own, _| own["latencyMs"] = json!(5));
+    assert!(slower.symptoms.is_empty() && matches!(slower.lessons[..], [Lesson::Timing { .. }, ..]));
+}
+
+#[test]
+fn a_peers_marker_beside_a_calls_own_may_be_a_quotation() {
+    let with =
+        |text: fn(&Value, &Value) -> String| symptom_after(ECHO, |own, peers| own["said"] = text(own, peers).into());
+    assert_eq!(with(|own, peers| format!("{}. Others asked: {}", own["said"], peers["said"])).unwrap().1, Proof::Weak);
+    assert_eq!(with(|_, peers| peers["said"].to_string()), Some((Kind::CrossedReply, Proof::Certain)));
+}
+
 #[test]
 fn a_missing_answer_is_lost_or_corrupt_unless_the_server_was_only_queueing() {
     let oracle = calibrated(&[POSITION]);
@@ -189,7 +248,7 @@ fn ruling(oracle: &Oracle, alone: [usize; 2]) -> Ruling {
     let (symptom, mut repeats) = (oracle.judge(&round, None).symptoms.remove(0), Vec::new());
     for n in alone {
         let wish = confirm(oracle, &round, &symptom, &repeats).err().expect("it wants the call made alone");
-        assert_eq!(wish.request.arguments, json!({"n": 0}));
+        assert_eq!(wish.0.arguments, json!({"n": 0}));
         repeats.push(oracle.read(&exchange(oracle, 0, 0, Outcome::Answered(position(n)))));
     }
     confirm(oracle, &round, &symptom, &repeats).ok().expect("two repeats are enough")

@@ -1,5 +1,7 @@
 //! One kind of fault that one check found, with its evidence and its likely cause.
 
+use std::collections::BTreeSet;
+
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
@@ -23,6 +25,15 @@ pub struct Finding {
     /// One sentence on the example in `evidence`.
     #[serde(default)]
     pub(crate) summary: String,
+    /// The tools whose calls were wronged, where the check can tell.
+    #[serde(default)]
+    pub(crate) tools: BTreeSet<String>,
+    /// The name of the race that showed it, for `write-race`.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub(crate) race: Option<String>,
+    /// True when the server stayed damaged afterwards. Any rate is then of fresh processes.
+    #[serde(default)]
+    pub(crate) lasting: bool,
     /// The rounds of its check that showed it.
     #[serde(default)]
     pub(crate) failed_rounds: u64,
@@ -70,6 +81,9 @@ pub(crate) struct Evidence {
     pub partial: bool,
     /// The round's calls in the order sent; of a large round, the ones involved and the first few others.
     pub calls: Vec<CallRecord>,
+    /// For `write-race`, what these calls give in turn.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub race: Option<super::RaceEvidence>,
 }
 
 #[derive(Clone, Debug, Serialize, Deserialize, JsonSchema)]
@@ -101,6 +115,9 @@ pub(crate) struct CallRecord {
 pub(crate) struct Diagnosis {
     pub explanation: String,
     pub fix: String,
+    /// Where the cause is null, those that the experiments could not tell apart.
+    #[serde(default)]
+    pub candidates: Vec<String>,
     /// The specification's rule that is broken; null where the specification is silent.
     pub rule: Option<Rule>,
     /// Rounds that vary one thing at a time. They are not counted in any rate.
@@ -146,6 +163,9 @@ impl Finding {
             accepted: false,
             check: check.to_owned(),
             summary: summary.into(),
+            tools: BTreeSet::new(),
+            race: None,
+            lasting: false,
             failed_rounds: 0,
             rounds: 0,
             rate: None,
@@ -157,6 +177,11 @@ impl Finding {
             output: Vec::new(),
             span: Some(Default::default()),
         }
+    }
+
+    /// Whether both stand for one thing, in two eras or two runs.
+    pub(crate) fn is_same(&self, other: &Self) -> bool {
+        (self.kind, &self.check, &self.race) == (other.kind, &other.check, &other.race)
     }
 
     pub(crate) fn is_fault(&self) -> bool {

@@ -1,14 +1,16 @@
 //! What happened on the wire in one round. Where a message arrived is kept apart from the id that it claims.
 
+use std::borrow::Cow;
 use std::collections::BTreeMap;
 use std::time::Duration;
 
+use bytes::Bytes;
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
 
-use super::{Call, CallerBehaviour, Purpose, Slot, sounds_like_a_refusal};
+use super::{Call, CallerBehaviour, Purpose, Slot};
 use crate::limits;
-use crate::protocol::{Id, TooDeep, describe_response};
+use crate::protocol::{Id, TooDeep, describe_response, parse, texts};
 use crate::text::duration;
 
 /// The wait after a refusal that names none.
@@ -49,6 +51,17 @@ pub struct Exchange {
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct Reply {
     pub outcome: Outcome,
+    /// The bytes of an answer so large that `outcome` holds only its outline.
+    pub whole: Option<Bytes>,
+    /// The size of the answer on the wire.
+    pub size: usize,
+    /// When the server last said that the call is still under way, by a poll or a deferral.
+    pub polled: Option<Time>,
+    /// The id of the task that it ran as.
+    #[serde(default)]
+    pub task: Option<Box<str>>,
+    /// Whether a poll for it was refused as too many.
+    pub throttled: bool,
     /// All else that came on the request's own HTTP stream.
     pub side: Frames,
     /// What the server sent when asked for that stream again.
@@ -68,11 +81,17 @@ pub enum Outcome {
     Status(u16, String),
     /// 429, 503 or the like, with the wait that the server asked for.
     Refused(Option<Duration>),
+    /// An error that refuses the call as too many, in these words.
+    Shed(String),
+    /// An error that says, in these words, that another call is in the way.
+    Conflict(String),
     /// The stream ended properly, without an answer.
     Empty,
     TimedOut(Duration),
     /// The connection broke.
     Broken(String),
+    /// A connection that had been used before closed with no reply, as a proxy may close an idle one.
+    Stale(String),
     /// Nothing listens any more, or the process has ended.
     Gone(Absence, String),
     /// A success status with a web page for a body.
@@ -157,7 +176,8 @@ impl Frames {
 
 impl From<Outcome> for Reply {
     fn from(outcome: Outcome) -> Self {
-        Self { outcome, side: Frames::default(), replayed: Frames::default(), streamed: false, resumed: false }
+        let (whole, size, polled, throttled, side, replayed, streamed, resumed) = Default::default();
+        Self { outcome, task: None, whole, size, polled, throttled, side, replayed, streamed, resumed }
     }
 }
 
@@ -168,21 +188,42 @@ impl Outcome {
         message.get("result").filter(|result| result.get("isError") != Some(&Value::Bool(true)))
     }
 
-    /// The wait that the server asks for, if it refused the call as too many: by its status, or in an error's words.
+    /// Whether a response with the request's id came, whatever it said.
+    pub fn is_response(&self) -> bool {
+        matches!(self, Self::Answered(_) | Self::Shed(_) | Self::Conflict(_))
+    }
+
+    /// Whether the server said that the call failed, in a response or by a status.
+    pub fn is_error(&self) -> bool {
+        matches!(self, Self::Answered(_) | Self::Status(..)) && self.success().is_none()
+    }
+
+    /// An error as it is shown, and each of its texts by itself.
+    pub fn error_texts(&self) -> impl Iterator<Item = Cow<'_, str>> {
+        let message = self.answer().and_then(|response| response["error"]["message"].as_str());
+        let blocks = self.answer().into_iter().flat_map(|response| texts(&response["result"]));
+        message.into_iter().chain(blocks).map(Cow::from).chain([self.describe().into()])
+    }
+
+    /// How long to wait before the next try, if the server refused the call.
     pub fn refusal(&self) -> Option<Duration> {
         match self {
-            Self::Refused(wait) => Some(wait.unwrap_or(USUAL_BACKOFF)),
-            Self::Answered(_) if self.success().is_none() && sounds_like_a_refusal(&self.describe()) => {
-                Some(USUAL_BACKOFF)
-            }
+            Self::Refused(Some(wait)) => Some(*wait),
+            Self::Refused(None) | Self::Shed(_) => Some(USUAL_BACKOFF),
+            Self::Conflict(_) => Some(USUAL_BACKOFF / 25),
             _ => None,
         }
     }
 
-    /// The response, unless it is a refusal.
+    /// Whether something on the way to the server failed, so that a request which only reads is worth another try.
+    pub fn is_transient(&self) -> bool {
+        matches!(self, Self::Broken(_) | Self::Stale(_) | Self::Status(408 | 502 | 504, _))
+    }
+
+    /// The response, or its outline if it is large.
     pub fn answer(&self) -> Option<&Value> {
         let Self::Answered(message) = self else { return None };
-        self.refusal().is_none().then_some(message)
+        Some(message)
     }
 
     pub fn effect(&self) -> Effect {
@@ -190,7 +231,7 @@ impl Outcome {
             Self::Answered(_) if self.success().is_some() => Effect::Succeeded,
             // A gateway's error does not say whether the request got through.
             Self::Status(500.., _) | Self::Gone(Absence::Ended, _) => Effect::MayHaveHappened,
-            Self::Empty | Self::TimedOut(_) | Self::Broken(_) | Self::OverLimit(_) | Self::Left => {
+            Self::Empty | Self::TimedOut(_) | Self::Broken(_) | Self::Stale(_) | Self::OverLimit(_) | Self::Left => {
                 Effect::MayHaveHappened
             }
             _ => Effect::Failed,
@@ -206,7 +247,8 @@ impl Outcome {
             Self::Refused(_) => "refused as too many requests, or unavailable".to_owned(),
             Self::Empty => "its stream ended without an answer".to_owned(),
             Self::TimedOut(waited) => format!("no answer within {}", duration(*waited)),
-            Self::Broken(problem) => format!("the connection broke: {problem}"),
+            Self::Broken(problem) | Self::Stale(problem) => format!("the connection broke: {problem}"),
+            Self::Shed(said) | Self::Conflict(said) => said.clone(),
             Self::SetupFailed(tool, how) => format!("the setup call {tool} failed: {how}"),
             Self::WebPage => "a web page".to_owned(),
             Self::NotSent(name) => format!("not sent, since nothing was captured for {{{{{name}}}}}"),
@@ -230,6 +272,22 @@ impl Exchange {
         self.reply.outcome.success()
     }
 
+    /// The whole response. A large one is parsed anew each time, so that only one is in memory.
+    pub fn response(&self) -> Option<Cow<'_, Value>> {
+        let outline = self.reply.outcome.answer()?;
+        let whole = self.reply.whole.as_ref().and_then(|bytes| parse(str::from_utf8(bytes).ok()?).ok());
+        Some(whole.map_or(Cow::Borrowed(outline), Cow::Owned))
+    }
+
+    /// The whole result, unless it is an error in any form.
+    pub fn result(&self) -> Option<Cow<'_, Value>> {
+        let outline = self.success()?;
+        Some(match self.response()? {
+            Cow::Borrowed(_) => Cow::Borrowed(outline),
+            Cow::Owned(mut response) => Cow::Owned(response["result"].take()),
+        })
+    }
+
     /// A caller that cancels or drops its call has no claim to any particular ending.
     pub fn walked_away(&self) -> bool {
         matches!(self.call.behaviour, CallerBehaviour::CancelAfter(_) | CallerBehaviour::DropAfter(_))
@@ -245,7 +303,7 @@ impl Round {
     pub fn forget_answers(&mut self) {
         for exchange in &mut self.exchanges {
             if let Outcome::Answered(answer) = &mut exchange.reply.outcome {
-                *answer = Value::Null;
+                (*answer, exchange.reply.whole) = (Value::Null, None);
             }
         }
     }
@@ -255,12 +313,22 @@ impl Round {
         self.exchanges.iter().filter_map(|exchange| exchange.reply.outcome.refusal()).max()
     }
 
+    /// Whether any two of these calls were in flight at the same moment.
+    pub fn has_overlap(&self, counts: impl Fn(usize, &Exchange) -> bool) -> bool {
+        let calls = || self.exchanges.iter().enumerate().filter(|(index, one)| counts(*index, one));
+        calls().any(|(own, one)| {
+            calls().any(|(index, other)| index > own && other.sent <= one.ended && one.sent <= other.ended)
+        })
+    }
+
     /// The answered calls that were in flight at some moment together with this one.
     pub fn overlapping(&self, index: usize) -> impl Iterator<Item = &Exchange> {
         let own = &self.exchanges[index];
         let overlaps =
             move |other: &&Exchange| other.sent < own.ended && own.sent < other.ended && !std::ptr::eq(*other, own);
-        self.exchanges.iter().filter(overlaps).filter(|other| other.reply.outcome.answer().is_some())
+        let reached_the_tool =
+            |other: &&Exchange| matches!(other.reply.outcome, Outcome::Answered(_) | Outcome::Conflict(_));
+        self.exchanges.iter().filter(overlaps).filter(reached_the_tool)
     }
 
     /// From when its first call was sent until its last ended.
@@ -268,6 +336,11 @@ impl Round {
         let start = self.exchanges.iter().map(|exchange| exchange.sent).min()?;
         Some([start, self.exchanges.iter().map(|exchange| exchange.ended).fold(start, Time::max)])
     }
+}
+
+/// The last part of the root that a session gives. No such folder exists.
+pub fn root_name(session: SessionNumber) -> String {
+    format!("crosstalk-root-{session}-of-{}", std::process::id())
 }
 
 /// The session and the call that one of our progress tokens names.

@@ -14,6 +14,9 @@ use crate::protocol::{Method, Revision};
 pub struct Rate {
     pub rounds: u64,
     pub crossed_rounds: u64,
+    /// Rounds with a wrong answer that was neither proven nor explained. They raise the interval's upper end.
+    #[serde(default)]
+    pub suspect_rounds: u64,
     #[serde(default)]
     pub rate: Option<f64>,
     /// The exact two-sided 95% interval.
@@ -110,7 +113,19 @@ pub struct Growth {
 impl Rate {
     pub fn new(crossed_rounds: u64, rounds: u64) -> Self {
         let rate = (rounds > 0).then(|| crossed_rounds as f64 / rounds as f64);
-        Self { rounds, crossed_rounds, rate, interval: stats::interval(crossed_rounds, rounds) }
+        Self { rounds, crossed_rounds, suspect_rounds: 0, rate, interval: stats::interval(crossed_rounds, rounds) }
+    }
+
+    /// The rounds that do not count as clean in a bound.
+    pub fn unclean_rounds(self) -> u64 {
+        self.crossed_rounds.saturating_add(self.suspect_rounds).min(self.rounds)
+    }
+
+    /// The same counts, with their rate and interval.
+    pub fn computed(self) -> Self {
+        let sure = Self::new(self.crossed_rounds, self.rounds);
+        let ends = sure.interval.zip(stats::interval(self.unclean_rounds(), self.rounds));
+        Self { suspect_rounds: self.suspect_rounds, interval: ends.map(|([low, _], [_, high])| [low, high]), ..sure }
     }
 
     /// Counts one round. `rate` and `interval` wait for the report, since they are slow to compute.

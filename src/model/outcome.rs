@@ -3,7 +3,10 @@
 use std::collections::BTreeSet;
 use std::sync::Arc;
 
-use super::{Advice, Finding, Growth, InconclusiveReason, Latencies, Layout, MatrixCell, Round, ToolUse};
+use super::{
+    Advice, Exchange, Finding, Growth, InconclusiveReason, Latencies, Layout, MatrixCell, Outcome, Round, Tally,
+    ToolUse,
+};
 use crate::model::{Kind, Status};
 
 /// Notes beyond this many are dropped, since a server's text can make each one new.
@@ -14,13 +17,16 @@ pub struct CheckOutcome {
     pub check: &'static str,
     /// None while it runs, and for work that has no line among the report's checks.
     pub ending: Option<Ending>,
-    /// One for each kind.
+    /// One for each kind and race.
     pub findings: Vec<Finding>,
     /// What it could not judge on the way; one for each kind.
     pub reasons: Vec<InconclusiveReason>,
     pub notes: Vec<String>,
     pub calls: u64,
     pub refused: u64,
+    pub shedding: Shedding,
+    /// Whether two calls that the server took have overlapped in some round.
+    pub has_overlap: bool,
     pub layouts: Vec<Layout>,
     pub matrix: Vec<MatrixCell>,
     pub tools: Vec<ToolUse>,
@@ -32,6 +38,28 @@ pub struct CheckOutcome {
     pub advice: Vec<Advice>,
     pub growth: Vec<Growth>,
     pub latencies: Latencies,
+    pub races: Vec<super::RaceRun>,
+    pub writes: super::Writes,
+    /// A `[[race]]` for each tool that was left out for safety.
+    pub suggested_races: Vec<String>,
+}
+
+/// The rounds in which the server refused calls or reported conflicts, and what it said first.
+#[derive(Clone, Debug, Default)]
+pub struct Shedding {
+    pub rounds: Tally,
+    pub example: Option<String>,
+}
+
+impl Shedding {
+    /// Counts a round, with one of its calls that was refused.
+    pub fn count(&mut self, refused: Option<&Exchange>) {
+        self.rounds.add(refused.is_some());
+        if let Some(Exchange { call, reply, .. }) = refused.filter(|_| self.example.is_none()) {
+            self.example =
+                Some(format!("{} was turned away: {}", call.request.operation.title(), reply.outcome.describe()));
+        }
+    }
 }
 
 #[derive(Clone, Debug, PartialEq)]
@@ -68,7 +96,7 @@ impl CheckOutcome {
     }
 
     pub fn add_finding(&mut self, finding: Finding) {
-        if self.finding_mut(finding.kind).is_none() {
+        if self.findings.iter().all(|known| (known.kind, &known.race) != (finding.kind, &finding.race)) {
             self.findings.push(finding);
         }
     }
@@ -78,7 +106,12 @@ impl CheckOutcome {
     }
 
     pub fn count_calls(&mut self, round: &Round) {
-        let refused = round.exchanges.iter().filter(|exchange| exchange.reply.outcome.refusal().is_some()).count();
+        let is_refused = |exchange: &&Exchange| exchange.reply.outcome.refusal().is_some();
+        let is_taken =
+            |exchange: &Exchange| !is_refused(&exchange) || matches!(exchange.reply.outcome, Outcome::Conflict(_));
+        let refused = round.exchanges.iter().filter(is_refused).count();
+        self.shedding.count(round.exchanges.iter().find(is_refused));
+        self.has_overlap |= round.has_overlap(|_, exchange| is_taken(exchange));
         self.calls += (round.exchanges.len() - refused) as u64;
         self.refused += refused as u64;
         self.count_overlap(
@@ -114,9 +147,10 @@ impl CheckOutcome {
     }
 
     pub fn status(&self) -> Status {
-        if !self.findings.is_empty() {
+        let is_unproven = self.all_reasons().next().is_some();
+        if self.findings.iter().any(|finding| finding.kind != Kind::LoadShedding || !is_unproven) {
             Status::Found
-        } else if self.all_reasons().next().is_some() {
+        } else if is_unproven {
             Status::Inconclusive
         } else if matches!(self.ending, Some(Ending::Completed { .. })) {
             Status::Passed

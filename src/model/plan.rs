@@ -69,6 +69,29 @@ pub enum Step {
         release: Release,
         closing: Option<(Slot, Duration)>,
     },
+    /// Callers that each make their calls in order, with their own captures. `Release::Serial` runs one after another.
+    Callers {
+        callers: Vec<Vec<Call>>,
+        release: Release,
+    },
+    /// Opens a session's GET stream, and then another: beside it, or once it has been dropped.
+    Restream {
+        slot: Slot,
+        drops_first: bool,
+    },
+    /// Asks to hear of changes to the lists and to these resources. In the modern era `id` names the subscription.
+    Subscribe {
+        slot: Slot,
+        id: i64,
+        uris: Vec<String>,
+    },
+    /// Takes that back, where there is a request for it. In the modern era closing does.
+    Unsubscribe {
+        slot: Slot,
+        uris: Vec<String>,
+    },
+    /// Drops these sessions' connections without a word, as real clients leave. They can still be closed later.
+    Abandon(Vec<Slot>),
     Close(Vec<Slot>),
 }
 
@@ -81,6 +104,9 @@ pub struct Opening {
     pub id: i64,
     /// Also read the stream on which the server speaks unasked.
     pub listen: bool,
+    /// Declare roots, and give one that is this session's own.
+    #[serde(default)]
+    pub roots: bool,
 }
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
@@ -105,6 +131,10 @@ pub enum CallerBehaviour {
     ResumeMidway,
     /// Reads the whole stream, then asks for it again from its first event.
     ResumeAfterwards,
+    /// Lets the server run it as a task, and collects the task's result.
+    AsTask,
+    /// Uses its request id as its progress token, as SDKs do.
+    IdAsToken,
 }
 
 /// What a call asks for, apart from when and where it is sent.
@@ -126,6 +156,9 @@ pub struct Operation {
     pub name: String,
     /// Arguments that the modern era repeats in headers: each header's suffix, and a JSON Pointer.
     pub mirrored: BTreeMap<String, String>,
+    /// A tool that refuses plain calls.
+    #[serde(default)]
+    pub only_as_task: bool,
 }
 
 impl Plan {
@@ -165,6 +198,10 @@ impl Call {
 }
 
 impl Operation {
+    pub fn new(method: Method, name: &str) -> Self {
+        Self { method, name: name.to_owned(), mirrored: BTreeMap::new(), only_as_task: false }
+    }
+
     /// A tool's name, or what else it is and its name.
     pub fn title(&self) -> String {
         match self.method {
@@ -175,7 +212,7 @@ impl Operation {
     }
 
     pub fn list_tools() -> Arc<Self> {
-        Arc::new(Self { method: Method::ListTools, name: Method::ListTools.to_string(), mirrored: BTreeMap::new() })
+        Arc::new(Self::new(Method::ListTools, Method::ListTools.as_str()))
     }
 }
 

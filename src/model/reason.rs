@@ -49,6 +49,8 @@ pub enum ReasonKind {
     DriverContract,
     /// A gate asks for more than the run covered.
     Unassured,
+    /// A scenario of a folder holds a mistake, and was not run.
+    Mistake,
     Interrupted,
     DryRun,
     /// A saved report does not say.

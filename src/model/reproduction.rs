@@ -22,6 +22,9 @@ pub(crate) struct Reproduction {
     /// The call that reads writes back, for `lost-update`.
     #[serde(default)]
     pub read_back: Option<ReproductionCall>,
+    /// The race to run, for `writes`.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub race: Option<super::Race>,
     /// The calls to make on each new session first.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub setup: Vec<SetupStep>,

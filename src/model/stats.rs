@@ -1,7 +1,6 @@
 //! Exact statistics over rounds. Calls within a round are correlated, so they are never the unit.
 
 use statrs::function::beta::beta_reg;
-use statrs::function::factorial::ln_binomial;
 
 /// The exact (Clopper-Pearson) two-sided 95% interval of a rate.
 pub fn interval(hits: u64, rounds: u64) -> Option<[f64; 2]> {
@@ -50,46 +49,6 @@ impl Tally {
     pub fn rate(self) -> f64 {
         self.hits as f64 / self.trials.max(1) as f64
     }
-
-    /// Whether this goes wrong clearly more often than `control`: at least twice as often, and with
-    /// at most this `chance` of being luck (Fisher's exact test, one-sided).
-    pub fn exceeds(self, control: Self, chance: f64) -> bool {
-        if self.hits == 0 || control.trials == 0 || self.rate() < 2.0 * control.rate() {
-            return false;
-        }
-        let hits = self.hits + control.hits;
-        let all = ln_binomial(self.trials + control.trials, hits);
-        let as_uneven = (0..=control.hits).filter(|theirs| hits - theirs <= self.trials);
-        let ways = |theirs| ln_binomial(control.trials, theirs) + ln_binomial(self.trials, hits - theirs);
-        as_uneven.map(|theirs| (ways(theirs) - all).exp()).sum::<f64>() <= chance
-    }
-}
-
-/// Trials with and without the one thing that is suspected, made in pairs until they settle the matter.
-#[derive(Clone, Copy, Debug, Default)]
-pub struct Contrast {
-    pub suspect: Tally,
-    pub control: Tally,
-}
-
-impl Contrast {
-    const MOST_PAIRS: u64 = 24;
-
-    pub fn is_proven(self) -> bool {
-        self.suspect.exceeds(self.control, 1e-3)
-    }
-
-    /// Not proven, yet too uneven to call clean.
-    pub fn is_suggestive(self) -> bool {
-        self.control.hits == 0 && self.suspect.exceeds(self.control, 0.05)
-    }
-
-    pub fn wants_more(self) -> bool {
-        let Self { suspect, control } = self;
-        let is_background = control.hits >= 2 && suspect.rate() < 2.0 * control.rate();
-        let was_a_fluke = control.trials >= 8 && suspect.hits <= 1;
-        suspect.hits > 0 && control.trials < Self::MOST_PAIRS && !(self.is_proven() || is_background || was_a_fluke)
-    }
 }
 
 #[cfg(test)]
@@ -127,14 +86,5 @@ mod tests {
             assert!(upper_bound(0, rounds) <= rate * 1.000_001, "{rate}");
             assert!(upper_bound(0, rounds * 99 / 100) > rate, "{rate}");
         }
-    }
-
-    #[test]
-    fn only_a_clear_excess_over_the_control_counts() {
-        let tally = |hits, trials| Tally { hits, trials };
-        assert!(tally(10, 10).exceeds(tally(0, 10), 1e-5));
-        assert!(!tally(9, 9).exceeds(tally(0, 9), 1e-5));
-        assert!(!tally(3400, 10_000).exceeds(tally(2800, 10_000), 1e-5));
-        assert!(!tally(5, 5).exceeds(tally(0, 0), 1.0));
     }
 }

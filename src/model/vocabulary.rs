@@ -59,6 +59,18 @@ names! {
         ListStampede = "list-stampede",
         /// Warning: a session or a call works on only some of a server's replicas.
         ReplicaBound = "replica-bound",
+        /// Warning: under overlap the server refuses calls, or reports conflicts.
+        LoadShedding = "load-shedding",
+/// Calls made together left what no serial order of them would.
+WriteRace = "write-race",
+/// A client spent one refresh token more than once.
+RefreshRace = "refresh-race",
+/// Warning: one session can list or read another's task.
+TaskExposed = "task-exposed",
+/// Warning: an answer that depends on the identity is marked for shared caches.
+PublicCache = "public-cache",
+/// Warning: running calls get no answer once standard input closes.
+DroppedAtExit = "dropped-at-exit",
     }
 }
 
@@ -85,7 +97,7 @@ names! {
 }
 
 names! {
-    /// A check of a server, in the order in which checks run.
+    /// A check that can be asked for by name.
     Check, "a check" {
         /// Concurrent calls get their own answers and side traffic.
         Crossing = "crossing",
@@ -105,6 +117,12 @@ names! {
         ColdStart = "cold-start",
         /// Finished sessions leave nothing behind.
         Leak = "leak",
+        /// Calls that write together leave what one of their serial orders would.
+        Writes = "writes",
+        /// Of a client: when one call fails, the others that are running survive.
+        Failures = "failures",
+        /// Of a client: calls that meet an expired token together refresh it once.
+        Refresh = "refresh",
     }
 }
 
@@ -161,6 +179,10 @@ names! {
     Allow, "a level of --allow" {
         /// Those that, by name and description, only read.
         Reads = "reads",
+        /// Also those that write, kept to what the run itself creates.
+        Writes = "writes",
+        /// Also on what was there before. For a throwaway server.
+        All = "all",
     }
 }
 
@@ -175,12 +197,19 @@ impl Verdict {
     }
 }
 
+impl Check {
+    pub(crate) fn is_of_client(self) -> bool {
+        matches!(self, Self::Failures | Self::Refresh)
+    }
+}
+
 impl Kind {
     /// Whether this kind is a fault or a warning.
     pub fn severity(self) -> Severity {
         use Kind::*;
         match self {
-            StaleIdentity | Blocking | IdConfusion | RepeatedId | ListStampede | ReplicaBound => Severity::Warning,
+            StaleIdentity | Blocking | IdConfusion | RepeatedId | ListStampede | ReplicaBound | LoadShedding
+            | TaskExposed | PublicCache | DroppedAtExit => Severity::Warning,
             _ => Severity::Fault,
         }
     }

@@ -1,11 +1,17 @@
 //! JSON-RPC messages as they are read.
 
 use std::borrow::Cow;
+use std::sync::LazyLock;
 
+use regex::{Captures, Regex};
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
 
+use super::outline::outline;
 use crate::text::shorten;
+
+/// A response of this size is kept as bytes.
+const LARGE: usize = 64 * 1024;
 
 #[derive(Clone, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
 #[serde(untagged)]
@@ -39,11 +45,33 @@ impl Id {
     }
 }
 
+/// JSON allows half a surrogate pair and a Rust string does not, so each becomes U+FFFD.
+pub fn parse(text: &str) -> serde_json::Result<Value> {
+    static ESCAPE: LazyLock<Regex> = LazyLock::new(|| {
+        Regex::new(r"(?i-u)\\ud[89ab][0-9a-f]{2}\\ud[c-f][0-9a-f]{2}|(\\ud[89a-f][0-9a-f]{2})|\\\\").unwrap()
+    });
+    serde_json::from_str(text).or_else(|problem| {
+        let mend = |escape: &Captures<'_>| if escape.get(1).is_some() { r"\ufffd" } else { &escape[0] }.to_owned();
+        if text.contains(r"\u") { serde_json::from_str(&ESCAPE.replace_all(text, mend)) } else { Err(problem) }
+    })
+}
+
+/// About how much memory an answer of this size takes until it has been judged.
+pub fn memory_for(size: usize) -> usize {
+    size + 12 * size.min(LARGE)
+}
+
+/// The outline of a frame that is one large response, if that leaves anything out.
+pub fn outline_of_large(bytes: &[u8]) -> Option<Value> {
+    let text = str::from_utf8(Some(bytes).filter(|bytes| bytes.len() >= LARGE)?).ok()?;
+    outline(text).ok().filter(|(message, is_cut)| *is_cut && is_response(message)).map(|(message, _)| message)
+}
+
 /// The messages in one frame (several in a batch array), or the start of its text if it holds none.
 pub fn decode(bytes: &[u8]) -> Result<impl Iterator<Item = Result<Value, String>> + use<>, TooDeep> {
     let is_message = |value: &Value| ["result", "method", "error"].iter().any(|key| value.get(key).is_some());
     let start = |bytes: &[u8]| shorten(String::from_utf8_lossy(&bytes[..bytes.len().min(1200)]).trim(), 200);
-    let (one, batch) = match str::from_utf8(bytes).map(serde_json::from_str) {
+    let (one, batch) = match str::from_utf8(bytes).map(parse) {
         Ok(Ok(Value::Array(batch))) if !batch.is_empty() && batch.iter().all(is_message) => (None, batch),
         Ok(Ok(message)) if is_message(&message) => (Some(Ok(message)), Vec::new()),
         Ok(Err(problem)) if problem.to_string().starts_with("recursion limit") => {
@@ -61,22 +89,26 @@ pub fn is_response(message: &Value) -> bool {
 }
 
 pub fn describe_response(message: &Value) -> String {
+    shorten(&response_text(message), 400)
+}
+
+/// What a response says, without its envelope.
+pub fn response_text(message: &Value) -> String {
     let result = &message["result"];
     let texts = || result["content"].as_array().into_iter().flatten().filter_map(|block| block["text"].as_str());
-    let text = match message.get("error") {
+    match message.get("error") {
         Some(error) => format!("error {}: {}", error["code"], error["message"].as_str().unwrap_or_default()),
         None if result["isError"] == true => format!("error: {}", texts().collect::<Vec<_>>().join(" ")),
         None if result.get("structuredContent").is_some() => result["structuredContent"].to_string(),
         None if texts().next().is_some() => texts().collect::<Vec<_>>().join(" "),
         None => result.to_string(),
-    };
-    shorten(&text, 400)
+    }
 }
 
 /// A result's structured content or, failing that, the JSON in its first text block.
 pub fn structured(result: &Value) -> Cow<'_, Value> {
     // Before 2025-06-18 there was no structured content, and many tools still put their JSON in text.
-    let in_text = || serde_json::from_str(texts(result).next()?).ok();
+    let in_text = || parse(texts(result).next()?).ok();
     result.get("structuredContent").map_or_else(|| Cow::Owned(in_text().unwrap_or_default()), Cow::Borrowed)
 }
 
@@ -89,6 +121,11 @@ pub fn texts(result: &Value) -> impl Iterator<Item = &str> {
 #[cfg(test)]
 mod tests {
     use super::*;
+
+    #[test]
+    fn half_a_surrogate_pair_is_read_and_a_whole_one_kept() {
+        assert_eq!(parse(r#""\uD83D \ud83d\ude00 \\ud83d \ude00""#).unwrap(), "\u{fffd} 😀 \\ud83d \u{fffd}");
+    }
 
     #[test]
     fn deep_nesting_is_a_limit_and_not_a_crash() {

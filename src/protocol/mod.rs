@@ -2,11 +2,15 @@
 
 mod jsonrpc;
 mod lines;
+mod outline;
 mod revision;
 mod schema;
 mod sse;
 
-pub use jsonrpc::{Id, TooDeep, decode, describe_response, is_response, structured, texts};
+pub use jsonrpc::{
+    Id, TooDeep, decode, describe_response, is_response, memory_for, outline_of_large, parse, response_text,
+    structured, texts,
+};
 pub use lines::{Endings, Lines};
 pub use revision::{Method, Revision, TransportKind};
 pub use schema::{Generator, Problem, Schema, Style, fill_form};

@@ -12,7 +12,7 @@ use super::{markup, wording};
 use crate::model::{Check, Ids, Kind, Release, Reproduction, ReproductionCall, Sessions, rounds_to_catch};
 use crate::protocol::{Method, Revision, TransportKind};
 use crate::report::Report;
-use crate::secrets::REDACTED;
+use crate::secrets::{REDACTED, REDACTED_VARIABLE};
 use crate::text::{printable, shell_word, shorten};
 
 const MARKER: &str = "{{marker}}";
@@ -26,6 +26,8 @@ struct Script {
     protocol: Revision,
     url: String,
     rounds: u64,
+    /// The quoted key of the field that crossed, or an empty word.
+    field: String,
     /// Each header's quoted name, and the variable that holds its value.
     headers: Vec<(String, String)>,
     /// Each session's number, and the variable that holds its identity.
@@ -61,6 +63,10 @@ pub fn render(report: &Report) -> Result<String, String> {
     if !reproduction.setup.is_empty() {
         return Err("a curl script makes no setup calls; use `replay`".into());
     }
+    if reproduction.calls.iter().any(|call| call.arguments.to_string().contains(REDACTED_VARIABLE)) {
+        return Err("the calls' arguments held a credential, which a curl script cannot take; use `replay`".into());
+    }
+    let field = finding.evidence.as_ref().and_then(|evidence| evidence.field.as_ref()?.rsplit_once('/'));
     let modern = reproduction.protocol.is_modern();
     let rate = reproduction.failed_rounds.max(1) as f64 / reproduction.rounds.max(1) as f64;
     let header = |name: &String| (shell_word(name), export::header_variable(name));
@@ -69,6 +75,7 @@ pub fn render(report: &Report) -> Result<String, String> {
         kind: finding.kind,
         protocol: reproduction.protocol,
         url: shell_word(&printable(if url.contains(REDACTED) { "" } else { url })),
+        field: shell_word(&field.map(|(_, name)| printable(name)).unwrap_or_default()),
         rounds: rounds_to_catch(rate, 0.01).clamp(10, 200),
         headers: report.target.headers.iter().filter(|name| is_token(name)).map(header).collect(),
         sessions: reproduction.calls.iter().map(session).collect(),

@@ -1,8 +1,10 @@
 //! JUnit XML: a suite for each scenario and a case for each check. It is green only when the verdict is a pass.
 
+use std::sync::LazyLock;
 use std::time::Duration;
 
 use quick_junit::{NonSuccessKind, TestCase, TestCaseStatus, TestSuite};
+use regex::Regex;
 
 use super::screen::without_colour;
 use super::{terminal, wording};
@@ -20,8 +22,14 @@ fn time(report: &Report) -> Duration {
     Duration::try_from_secs_f64(report.seconds).unwrap_or_default()
 }
 
+/// CI shows a test's history by its name, so that leaves out the port, which is often a free one.
+fn steady_name(report: &Report) -> String {
+    static PORT: LazyLock<Regex> = LazyLock::new(|| Regex::new(r"(://[^/\s]*):\d+").unwrap());
+    printable(&PORT.replace_all(&wording::title(report), "$1"))
+}
+
 fn suite(report: &Report) -> TestSuite {
-    let mut suite = TestSuite::new(printable(&wording::title(report)));
+    let mut suite = TestSuite::new(steady_name(report));
     let mut names: Vec<&str> = report.checks.iter().map(|check| check.name.as_str()).collect();
     for finding in &report.findings {
         if !names.contains(&finding.check.as_str()) {
@@ -31,7 +39,7 @@ fn suite(report: &Report) -> TestSuite {
     let cases = names.into_iter().map(|name| (name, check_status(report, name)));
     for (name, status) in cases.chain([("verdict", verdict_status(report))]) {
         let mut case = TestCase::new(printable(name), status);
-        case.set_classname(format!("mcp-crosstalk.{}", printable(&wording::title(report))));
+        case.set_classname(format!("mcp-crosstalk.{}", steady_name(report)));
         suite.add_test_case(case);
     }
     suite.set_time(time(report)).set_system_out(report.to_string());

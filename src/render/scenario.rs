@@ -1,5 +1,7 @@
 //! A reproduction as a TOML scenario, to keep as a regression test.
 
+use std::path::Path;
+
 use serde_json::Value;
 
 use super::export::{self, Export};
@@ -7,11 +9,11 @@ use crate::model::{Check, ReproductionCall, SetupStep, rounds_to_catch};
 use crate::protocol::Method;
 use crate::report::{Report, Subject};
 use crate::scenario::writer::{array, inline, key, string, table_or_json};
-use crate::secrets::REDACTED;
 
-pub fn render(report: &Report) -> Result<String, String> {
+/// `folder` is the one that the file goes in, if it goes in any.
+pub fn render(report: &Report, folder: Option<&Path>) -> Result<String, String> {
     let Export { report, finding, reproduction } = export::candidates(report)?.remove(0);
-    let check: Check = finding.check.parse().map_err(|_| "the finding's check cannot be named in a scenario")?;
+    let check: Check = finding.check.parse().unwrap_or(Check::Crossing);
     // A scenario varies the schedule, and perhaps only one round in ten repeats the one that failed.
     let rate = reproduction.failed_rounds.max(1) as f64 / reproduction.rounds.max(1) as f64 / 10.0;
     let mut lines = vec![
@@ -21,13 +23,15 @@ pub fn render(report: &Report) -> Result<String, String> {
         format!("protocol = \"{}\"", reproduction.protocol),
     ];
     // Other checks' reproductions list the calls to choose from, not one round.
-    let batch = if check == Check::Crossing { reproduction.calls.len() } else { report.batch };
-    lines.push(format!("batch = {}", batch.max(report.target.identities.len()).max(2)));
+    let batch = if finding.check == Check::Crossing.as_str() { reproduction.calls.len() } else { report.batch };
+    if reproduction.race.is_none() {
+        lines.push(format!("batch = {}", batch.max(report.target.identities.len()).max(2)));
+    }
     if check == Check::Crossing {
         lines.push(format!("rounds = {}", rounds_to_catch(rate, 0.001).clamp(100, 5000)));
     }
     lines.extend(setup(&reproduction.setup, None));
-    lines.extend(server(&report.target, &reproduction.setup));
+    lines.extend(server(&report.target, &reproduction.setup, folder));
     let mut calls: Vec<Vec<String>> = Vec::new();
     // Tool lists need no entry: identities compare them anyway.
     for call in reproduction.calls.iter().filter(|call| call.method != Method::ListTools).map(call) {
@@ -40,6 +44,7 @@ pub fn render(report: &Report) -> Result<String, String> {
         lines.push(format!("\n[read_back]\ntool = {}", string(&read_back.name)));
         lines.push(format!("arguments = {}", table_or_json(&read_back.arguments)));
     }
+    lines.extend(reproduction.race.iter().map(|race| format!("\n{}", crate::scenario::writer::race(race))));
     Ok(lines.join("\n") + "\n")
 }
 
@@ -49,32 +54,28 @@ fn setup(steps: &[SetupStep], identity: Option<&String>) -> Option<String> {
     (!steps.is_empty()).then(|| format!("setup = {}", array(steps)))
 }
 
-fn server(target: &Subject, steps: &[SetupStep]) -> Vec<String> {
-    let mut lines = vec!["\n[server]".to_owned()];
-    let mut secrets = 0;
-    // Variables are expanded here, so text that looks like one is escaped, and a hidden credential becomes one.
-    let mut unexpanded = |text: &String| {
-        let mut text = text.replace("${", "$${");
-        while text.contains(REDACTED) {
-            secrets += 1;
-            text = text.replacen(REDACTED, &format!("${{MCP_SECRET_{secrets}}}"), 1);
-        }
-        string(&text)
-    };
-    match target.urls.as_slice() {
+fn server(target: &Subject, steps: &[SetupStep], folder: Option<&Path>) -> Vec<String> {
+    let (mut lines, rerun) = (vec!["\n[server]".to_owned()], target.rerun());
+    let unexpanded = |text: &str| string(&text.replace("${", "$${"));
+    if rerun.urls.iter().chain(&rerun.command).any(|text| text.contains("${MCP_SECRET_")) {
+        lines
+            .push("# Set each MCP_SECRET variable to what stood in its place, which may hold a credential.".to_owned());
+    }
+    match rerun.urls.as_slice() {
         [] => {}
-        [url] => lines.push(format!("url = {}", unexpanded(url))),
-        urls => lines.push(format!("url = {}", array(urls.iter().map(&mut unexpanded)))),
+        [url] => lines.push(format!("url = {}", string(url))),
+        urls => lines.push(format!("url = {}", array(urls.iter().map(|url| string(url))))),
     }
-    if !target.command.is_empty() {
-        lines.push(format!("command = {}", array(target.command.iter().map(&mut unexpanded))));
+    if !rerun.command.is_empty() {
+        lines.push(format!("command = {}", array(rerun.command.iter().map(|word| string(word)))));
     }
-    lines.extend(target.cwd.iter().map(|folder| {
-        format!(
-            "# It ran in this folder; `cwd` is relative to this file.\n# cwd = {}",
-            string(&folder.to_string_lossy())
-        )
-    }));
+    if let Some(ran_in) = &rerun.folder {
+        let real = |path: &Path| Path::new(".").join(path).canonicalize().ok();
+        let relative = folder.and_then(|folder| pathdiff::diff_paths(real(ran_in)?, real(folder)?));
+        let cwd = relative.map_or_else(|| ran_in.clone(), |relative| Path::new(".").join(relative));
+        lines.push(format!("cwd = {}", unexpanded(&cwd.to_string_lossy())));
+    }
+    lines.extend(rerun.env.iter().map(|(name, value)| format!("env.{} = {}", key(name), string(value))));
     if !target.headers.is_empty() {
         let names: std::collections::BTreeSet<&String> = target.headers.iter().collect();
         let header = |name: &String| format!("{} = \"${{{}}}\"", key(name), export::header_variable(name));
@@ -83,7 +84,8 @@ fn server(target: &Subject, steps: &[SetupStep]) -> Vec<String> {
     for name in &target.identities {
         lines.push(format!("\n[[identity]]\nname = {}", unexpanded(name)));
         lines.extend(setup(steps, Some(name)));
-        if target.identities_without_headers.contains(name) {
+        lines.extend(target.logins.contains(name).then(|| "login = true".to_owned()));
+        if target.identities_without_headers.contains(name) || target.logins.contains(name) {
             continue;
         }
         lines.push("# A report does not say which header carries an identity: correct it if it is another.".to_owned());

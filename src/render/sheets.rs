@@ -34,7 +34,7 @@ impl Comparison {
 impl Trend {
     pub fn sheet(&self) -> Sheet {
         let rows = self.runs.iter().map(|(file, run)| {
-            let Rate { crossed_rounds, rounds, rate, interval } = run.crossing;
+            let Rate { crossed_rounds, rounds, rate, interval, .. } = run.crossing;
             let started = run.started.chars().take(16).collect::<String>().replace('T', " ");
             let mut cells = vec![started, file.clone(), run.verdict.to_string()];
             cells.extend([wording::share(crossed_rounds, rounds), wording::rate(rate), wording::interval(interval)]);

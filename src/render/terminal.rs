@@ -100,8 +100,13 @@ fn finding_in_full(screen: &mut Screen, finding: &Finding) {
     if let Some(evidence) = &finding.evidence {
         screen.field("  in", &wording::setting(evidence));
         for (label, text) in wording::exchange(evidence) {
-            let style = if label == "got" { finding_style(finding) } else { PLAIN };
-            screen.styled(&format!("  {label}"), DIM, &shorten(&text, 170), style);
+            let style = if matches!(label, "got" | "difference") { finding_style(finding) } else { PLAIN };
+            screen.styled(
+                &format!("  {label}"),
+                DIM,
+                &shorten(&text, if evidence.race.is_some() { 340 } else { 170 }),
+                style,
+            );
         }
     }
     output(screen, &finding.output);
@@ -143,6 +148,7 @@ fn checks(screen: &mut Screen, report: &Report) {
         };
         screen.field(if index == 0 { "checks" } else { "" }, &line);
     }
+    screen.list("races", wording::races(report));
     screen.list("not run", wording::checks_not_run(report));
     screen.list("latency", wording::latency(report));
     screen.list("refused", wording::refusals(report));
@@ -153,6 +159,16 @@ fn remarks(screen: &mut Screen, report: &Report) {
     for (index, advice) in report.to_reach_more.iter().enumerate() {
         screen.field(if index == 0 { "reach more" } else { "" }, &advice.what);
         advice.command.iter().for_each(|command| screen.unbroken(command));
+    }
+    if let Some(race) = report.suggested_races.first() {
+        let all = crate::text::count(report.suggested_races.len(), "tool");
+        screen.field(
+            "left out",
+            &format!(
+                "{all}, for safety. The JSON report has a race for each, to put in a scenario if it is safe here:"
+            ),
+        );
+        race.lines().for_each(|line| screen.verbatim("", line));
     }
     for note in &report.notes {
         screen.field("note", note);

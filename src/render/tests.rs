@@ -87,10 +87,10 @@ fn hostile_text_drives_no_terminal_and_opens_no_markup() {
         let colours = ["\u{1b}[0m", "\u{1b}[1m", "\u{1b}[2m", "\u{1b}[31m", "\u{1b}[32m", "\u{1b}[33m"];
         assert_printable(&colours.iter().fold(terminal(&report), |text, colour| text.replace(colour, "")));
         for format in [Format::Json, Format::Markdown, Format::Curl, Format::Scenario] {
-            assert_printable(&format.render(&report).unwrap());
+            assert_printable(&format.render(&report, None).unwrap());
         }
         for format in [Format::Html, Format::Junit, Format::Badge] {
-            let text = format.render(&report).unwrap();
+            let text = format.render(&report, None).unwrap();
             assert_printable(&text);
             let tags = || text.split('<').map(|rest| rest.split('>').next().unwrap_or_default());
             let outside_values = |tag: &str| tag.split('"').step_by(2).collect::<String>();
@@ -99,7 +99,7 @@ fn hostile_text_drives_no_terminal_and_opens_no_markup() {
             assert!(!text.contains("&evil;"), "seed {seed}");
         }
         let mut fence = None;
-        let markdown = Format::Markdown.render(&report).unwrap();
+        let markdown = Format::Markdown.render(&report, None).unwrap();
         for line in markdown.lines() {
             match fence {
                 Some(open) => fence = fence.filter(|_| !line.trim_start().starts_with(open)),
@@ -120,9 +120,9 @@ fn hostile_text_drives_no_terminal_and_opens_no_markup() {
 #[test]
 fn hostile_text_survives_json_and_toml_unchanged() {
     for report in (0..60).map(hostile) {
-        let json: Value = serde_json::from_str(&Format::Json.render(&report).unwrap()).unwrap();
+        let json: Value = serde_json::from_str(&Format::Json.render(&report, None).unwrap()).unwrap();
         assert_eq!(json["notes"], json!(report.notes));
-        let scenario: Value = toml::from_str(&Format::Scenario.render(&report).unwrap()).unwrap();
+        let scenario: Value = toml::from_str(&Format::Scenario.render(&report, None).unwrap()).unwrap();
         let call = &report.findings[0].reproduction.as_ref().unwrap().calls[0];
         let escaped = crate::json::map_values(&call.arguments, &|text| text.replace("${", "$${"));
         assert_eq!(scenario["call"][0]["arguments"], escaped);
@@ -140,7 +140,7 @@ sleep() { :; }
     for report in (0..24).map(hostile) {
         let folder = tempfile::tempdir().unwrap();
         let call = &report.findings[0].reproduction.as_ref().unwrap().calls[0];
-        let script = STAND_IN.to_owned() + &Format::Curl.render(&report).unwrap();
+        let script = STAND_IN.to_owned() + &Format::Curl.render(&report, None).unwrap();
         let mut shell = std::process::Command::new("sh");
         shell.args(["-c", &script]).current_dir(&folder).env("ROUNDS", "1");
         shell.env(super::export::identity_variable(call.identity.as_ref().unwrap()), "Bearer x");
@@ -163,9 +163,13 @@ fn an_inconclusive_run_is_green_in_no_format() {
         ..ReasonKind::Unreachable.because("it exited", "start it by hand")
     });
     report.conclude();
-    assert!(Format::Junit.render(&report).unwrap().contains(r#"errors="1""#));
-    assert!(Format::Badge.render(&report).unwrap().contains(">inconclusive<"));
-    for text in [report.to_string(), Format::Markdown.render(&report).unwrap(), Format::Html.render(&report).unwrap()] {
+    assert!(Format::Junit.render(&report, None).unwrap().contains(r#"errors="1""#));
+    assert!(Format::Badge.render(&report, None).unwrap().contains(">inconclusive<"));
+    for text in [
+        report.to_string(),
+        Format::Markdown.render(&report, None).unwrap(),
+        Format::Html.render(&report, None).unwrap(),
+    ] {
         assert!(["it exited", "no such module", "start it by hand"].iter().all(|part| text.contains(part)), "{text}");
     }
     assert!(report.to_string().lines().last().unwrap().starts_with("INCONCLUSIVE"));
@@ -178,8 +182,8 @@ fn a_clean_run_states_the_bound_that_its_table_shows() {
     report.conclude();
     let screen = without_colour(&terminal(&report));
     assert!(screen.contains("0% to 3.6%") && screen.contains("below 3.6%"), "{screen}");
-    assert!(Format::Junit.render(&report).unwrap().contains(r#"failures="0" errors="0""#));
-    assert!(Format::Curl.render(&report).unwrap_err().contains("nothing was found"));
+    assert!(Format::Junit.render(&report, None).unwrap().contains(r#"failures="0" errors="0""#));
+    assert!(Format::Curl.render(&report, None).unwrap_err().contains("nothing was found"));
 }
 
 #[test]
@@ -188,8 +192,8 @@ fn a_stdio_fault_exports_as_a_scenario_but_not_for_curl() {
     let command = ["serve", "--token=[redacted]"].map(String::from).to_vec();
     report.target = Subject { command, transport: Some(TransportKind::Stdio), ..Subject::default() };
     report.findings[0].reproduction.as_mut().unwrap().calls[0].arguments = json!({"cursor": null});
-    assert!(Format::Curl.render(&report).unwrap_err().contains("stdio"));
-    let scenario: Value = toml::from_str(&Format::Scenario.render(&report).unwrap()).unwrap();
+    assert!(Format::Curl.render(&report, None).unwrap_err().contains("stdio"));
+    let scenario: Value = toml::from_str(&Format::Scenario.render(&report, None).unwrap()).unwrap();
     assert_eq!(scenario["server"], json!({"command": ["serve", "--token=${MCP_SECRET_1}"]}));
     assert_eq!(scenario["call"][0]["arguments"], r#"{"cursor":null}"#);
 }

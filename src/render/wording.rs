@@ -133,7 +133,11 @@ pub fn bound(report: &Report) -> Option<String> {
     let assured =
         report.gates.assure.map(|limit| format!(" Every schedule meets --assure {} (one-sided).", percent(limit)));
     let (high, assured) = (percent(high), assured.unwrap_or_default());
-    Some(format!("No round crossed: with 95% confidence the rate is below {high} in each layout.{assured}"))
+    let opening = match report.layouts.iter().map(|layout| layout.crossing.suspect_rounds).sum::<u64>() {
+        0 => "No round crossed:".to_owned(),
+        suspect => format!("Counting {} as crossed,", count(suspect, "unexplained round")),
+    };
+    Some(format!("{opening} with 95% confidence the rate is below {high} in each layout.{assured}"))
 }
 
 /// `fault`, `warning`, or `accepted` when a gate allows it.
@@ -192,6 +196,11 @@ pub fn request(method: Method, name: &str, arguments: &serde_json::Value) -> Str
 
 /// The wronged call and then, if it is known, the call whose answer it got, as labelled lines.
 pub fn exchange(evidence: &Evidence) -> Vec<(&'static str, String)> {
+    if let Some(race) = &evidence.race {
+        let in_turn = race.in_turn.iter().map(|order| ("in turn", order.clone()));
+        let outcome = [("together", race.together.clone()), ("difference", race.difference.clone())];
+        return timeline(&evidence.calls).into_iter().chain(in_turn).chain(outcome).collect();
+    }
     let call = |index: Option<usize>| evidence.calls.get(index?);
     let asked = |call: &CallRecord| format!("{}: {}", caller(call), request(call.method, &call.name, &call.arguments));
     let wronged = call(evidence.victim).or_else(|| evidence.calls.iter().find(|call| call.fault.is_some()));
@@ -208,6 +217,20 @@ pub fn exchange(evidence: &Evidence) -> Vec<(&'static str, String)> {
     lines
 }
 
+/// When each call ran, as a bar and in milliseconds.
+fn timeline(calls: &[CallRecord]) -> Vec<(&'static str, String)> {
+    const WIDTH: usize = 16;
+    let end = calls.iter().map(|call| call.ended_ms).fold(f64::MIN_POSITIVE, f64::max);
+    let column = |at: f64| ((at / end * WIDTH as f64) as usize).min(WIDTH - 1);
+    let line = |call: &CallRecord| {
+        let runs = column(call.sent_ms)..=column(call.ended_ms);
+        let bar: String = (0..WIDTH).map(|place| if runs.contains(&place) { '=' } else { '.' }).collect();
+        let asked = request(call.method, &call.name, &call.arguments);
+        ("call", format!("{bar} {:.0}-{:.0} ms, session {}: {asked}", call.sent_ms, call.ended_ms, call.session))
+    };
+    calls.iter().map(line).collect()
+}
+
 pub fn reproduction(check: &str, reproduction: &Reproduction) -> String {
     let mut sessions: Vec<usize> = reproduction.calls.iter().map(|call| call.session).collect();
     sessions.sort_unstable();
@@ -216,6 +239,7 @@ pub fn reproduction(check: &str, reproduction: &Reproduction) -> String {
     let calls = format!("{} ({})", count(names.len(), "call"), some_of(&names, 4));
     let ids = if reproduction.ids == Ids::Equal && sessions.len() > 1 { " with equal ids" } else { "" };
     let plan = match check.parse() {
+        _ if let Some(race) = &reproduction.race => format!("the race \"{}\"", race.name),
         Ok(Check::Crossing) => {
             format!("{calls} on {}{ids}, {}", count(sessions.len(), "session"), release_words(reproduction.release))
         }
@@ -257,6 +281,24 @@ pub fn tools(report: &Report, used: bool, limit: usize) -> Vec<String> {
     lines
 }
 
+/// The races by how they ended, and what they did to the server's data.
+pub fn races(report: &Report) -> Vec<String> {
+    let ending = |race: &crate::model::RaceRun| match race.status {
+        Status::Found => "failed".to_owned(),
+        Status::Passed => "passed".to_owned(),
+        _ => race.detail.clone(),
+    };
+    let endings: Vec<String> = report.races.iter().map(ending).collect();
+    let mut lines =
+        by_reason(report.races.iter().zip(&endings).map(|(race, ending)| (race.name.as_str(), ending.as_str())), 6);
+    let crate::model::Writes { made, left_behind } = report.writes;
+    lines.extend(
+        (made > 0 && !report.races.is_empty())
+            .then(|| format!("{} made; {} left behind", count(made, "write"), count(left_behind, "new thing"))),
+    );
+    lines
+}
+
 pub fn checks_run(report: &Report) -> impl Iterator<Item = &CheckRun> {
     report.checks.iter().filter(|check| check.status != Status::NotRun)
 }
@@ -288,7 +330,7 @@ pub fn latency(report: &Report) -> Option<String> {
 }
 
 pub fn refusals(report: &Report) -> Option<String> {
-    (report.refused > 0).then(|| format!("{} (429, 503 or the like), not judged", count(report.refused, "call")))
+    (report.refused > 0).then(|| format!("{} (a limit or a conflict), not judged", count(report.refused, "call")))
 }
 
 /// The size of a run, and what repeats its input.
@@ -305,6 +347,8 @@ pub fn facts(report: &Report, tool_limit: usize) -> Vec<(&'static str, String)> 
         ("identities", Vec::from_iter((!identities.is_empty()).then(|| identities.join(", ")))),
         ("tools", tools(report, true, tool_limit)),
         ("not tested", tools(report, false, tool_limit)),
+        ("races", races(report)),
+        ("to race it", report.suggested_races.clone()),
         ("latency", Vec::from_iter(latency(report))),
         ("refused", Vec::from_iter(refusals(report))),
         ("run", vec![effort(report)]),

@@ -3,7 +3,7 @@
 use std::collections::BTreeSet;
 
 use super::{CheckRun, Report};
-use crate::model::{Check, CheckOutcome, Ending, Finding, Latencies, Reach, Status, count_crossing};
+use crate::model::{Check, CheckOutcome, Ending, Finding, Kind, Latencies, Reach, Status, count_crossing};
 
 impl Report {
     /// Adds the outcomes to a report that so far says only what was run, and gives the verdict.
@@ -28,6 +28,7 @@ impl Report {
                     self.to_reach_more.push(advice.clone());
                 }
             }
+            self.add_races(&outcome.races, outcome.writes, &outcome.suggested_races);
             overlapped.extend(&outcome.overlapped);
             called.extend(&outcome.called);
             latencies.merge(&outcome.latencies);
@@ -42,18 +43,15 @@ impl Report {
         }
         // A crossing could have shown in any round of any layout and era.
         let rounds: u64 = self.layouts.iter().map(|layout| layout.crossing.rounds).sum();
-        for finding in self.findings.iter_mut().filter(|finding| finding.check == Check::Crossing.as_str()) {
+        for finding in self.findings.iter_mut().filter(|finding| {
+            finding.check == Check::Crossing.as_str() && !(finding.lasting && finding.failed_rounds == 0)
+        }) {
             finding.rounds = finding.rounds.max(rounds);
         }
         for check in &mut self.checks {
-            if self.findings.iter().any(|finding| finding.check == check.name) {
+            if self.findings.iter().any(|finding| finding.check == check.name && finding.kind != Kind::LoadShedding) {
                 check.status = Status::Found;
             }
-        }
-        if self.refused > 0 {
-            self.note(
-                "Refused calls were waited out and not judged; a rate limit lowers the overlap that a run can reach.",
-            );
         }
         self.conclude();
         self
@@ -61,10 +59,11 @@ impl Report {
 
     /// The first example of a kind stands for the later ones.
     fn add_finding(&mut self, finding: &Finding) {
-        match self.finding_mut(&finding.check, finding.kind) {
+        match self.finding_like(finding) {
             Some(first) => {
                 first.failed_rounds += finding.failed_rounds;
                 first.rounds += finding.rounds;
+                first.tools.extend(finding.tools.iter().cloned());
             }
             None => self.findings.push(finding.clone()),
         }

@@ -2,7 +2,7 @@
 
 use super::Report;
 use super::merge::same_target;
-use crate::model::{Finding, Layout, Rate, Status, Verdict, interval};
+use crate::model::{Finding, Layout, Rate, Verdict, interval};
 use crate::text::count;
 
 pub struct Comparison {
@@ -132,16 +132,16 @@ impl Comparison {
             });
         }
 
-        let has = |report: &Report, finding: &Finding| {
-            report.findings.iter().any(|other| other.kind == finding.kind && other.check == finding.check)
+        let has = |report: &Report, finding: &Finding| report.findings.iter().any(|other| other.is_same(finding));
+        let name = |finding: &Finding| match &finding.race {
+            Some(race) => format!("{prefix}{} in \"{race}\"", finding.kind),
+            None => format!("{prefix}{} in the {} check", finding.kind, finding.check),
         };
-        let name = |finding: &Finding| format!("{prefix}{} in the {} check", finding.kind, finding.check);
         for finding in &new.findings {
             self.findings.push((if has(old, finding) { Fate::Remains } else { Fate::Appeared }, name(finding)));
         }
         for finding in old.findings.iter().filter(|finding| !has(new, finding)) {
-            let status = new.checks.iter().find(|check| check.name == finding.check).map(|check| check.status);
-            let tested = matches!(status, Some(Status::Passed | Status::Found));
+            let tested = new.rounds_of(&finding.check, finding.race.as_ref()).is_some();
             self.findings.push((if tested { Fate::Gone } else { Fate::Untested }, name(finding)));
         }
     }

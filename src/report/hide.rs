@@ -30,6 +30,8 @@ impl Report {
         {
             check.detail.clear();
         }
+        self.races.iter_mut().for_each(|race| race.detail.clear());
+        self.suggested_races.clear();
         let left_out = self.notes.len() + self.to_reach_more.len();
         self.to_reach_more.clear();
         self.notes = vec![format!(
@@ -47,7 +49,7 @@ fn hide_finding(finding: &mut Finding) {
     finding.reproduction = None;
     finding.output.clear();
     let Some(evidence) = &mut finding.evidence else { return };
-    evidence.field = None;
+    (evidence.field, evidence.race) = (None, None);
     for call in &mut evidence.calls {
         (call.arguments, call.outcome, call.alone) = (HIDDEN.into(), HIDDEN.into(), None);
     }

@@ -91,7 +91,8 @@ fn refuse_unlike(a: &Report, b: &Report) -> Result<()> {
 }
 
 fn add(mut all: Report, run: Report) -> Report {
-    add_findings(&mut all, run.findings, &run.checks);
+    add_findings(&mut all, &run);
+    all.add_races(&run.races, run.writes, &run.suggested_races);
     run.layouts.into_iter().for_each(|layout| add_layout(&mut all.layouts, layout));
     run.checks.into_iter().for_each(|check| add_check(&mut all.checks, check));
     run.matrix.iter().for_each(|cell| count_crossing(&mut all.matrix, &cell.caller, &cell.owner, cell.count));
@@ -103,6 +104,7 @@ fn add(mut all: Report, run: Report) -> Report {
     }
     all.latency = all.latency.or(run.latency);
     all.target.software = all.target.software.or(run.target.software);
+    all.target.rerun = all.target.rerun.or(run.target.rerun);
     all.target.transport = all.target.transport.or(run.target.transport);
     all.gates = run.gates.overridden_by(&all.gates);
     all.calls += run.calls;
@@ -113,22 +115,24 @@ fn add(mut all: Report, run: Report) -> Report {
 }
 
 /// A run that checked for a finding and did not see it still adds its rounds, or the rate would be overstated.
-fn add_findings(all: &mut Report, findings: Vec<Finding>, checks: &[CheckRun]) {
+fn add_findings(all: &mut Report, run: &Report) {
     let rounds =
-        |checks: &[CheckRun], name: &str| checks.iter().find(|run| run.name == name).map_or(0, |run| run.rounds);
+        |report: &Report, finding: &Finding| report.rounds_of(&finding.check, finding.race.as_ref()).unwrap_or(0);
     for known in &mut all.findings {
-        if !findings.iter().any(|found| found.kind == known.kind && found.check == known.check) {
-            known.rounds += rounds(checks, &known.check);
+        if !run.findings.iter().any(|found| found.is_same(known)) {
+            known.rounds += rounds(run, known);
         }
     }
-    for mut found in findings {
-        let Some(known) = all.finding_mut(&found.check, found.kind) else {
-            found.rounds += rounds(&all.checks, &found.check);
+    for mut found in run.findings.iter().cloned() {
+        let Some(known) = all.finding_like(&found) else {
+            found.rounds += rounds(all, &found);
             all.findings.push(found);
             continue;
         };
         let (failed_rounds, rounds) = (known.failed_rounds + found.failed_rounds, known.rounds + found.rounds);
         let worth = |finding: &Finding| (finding.reproduction.is_some(), finding.cause.is_some());
+        known.tools.extend(found.tools.iter().cloned());
+        found.tools.clone_from(&known.tools);
         if worth(&found) > worth(known) {
             *known = found;
         }
@@ -142,6 +146,7 @@ fn add_layout(layouts: &mut Vec<Layout>, layout: Layout) {
     let add = |sum: &mut Rate, more: Rate| {
         sum.rounds += more.rounds;
         sum.crossed_rounds += more.crossed_rounds;
+        sum.suspect_rounds = sum.suspect_rounds.saturating_add(more.suspect_rounds);
     };
     add(&mut known.crossing, layout.crossing);
     known.failed_rounds += layout.failed_rounds;

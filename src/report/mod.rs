@@ -8,6 +8,7 @@ mod hide;
 mod load;
 mod merge;
 mod redact;
+mod rerun;
 mod trend;
 mod verdict;
 
@@ -16,13 +17,14 @@ use std::time::SystemTime;
 pub(crate) use compare::{Change, Comparison, compare};
 pub(crate) use load::{load, report_schema};
 pub(crate) use merge::merge;
+pub(crate) use rerun::Rerun;
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 pub(crate) use trend::{Trend, trend};
 
 use crate::model::{
-    Advice, Finding, Growth, InconclusiveReason, Kind, Latency, Layout, MOST_NOTES, MatrixCell, Rate, Reach, Status,
-    ToolUse, Verdict,
+    Advice, Finding, Growth, InconclusiveReason, Latency, Layout, MOST_NOTES, MatrixCell, RaceRun, Rate, Reach, Status,
+    ToolUse, Verdict, Writes,
 };
 use crate::protocol::{Method, TransportKind};
 use crate::scenario::{Gates, Scenario};
@@ -41,7 +43,7 @@ pub struct Report {
     /// The crossing rate of the worst layout.
     pub(crate) crossing: Rate,
     pub(crate) layouts: Vec<Layout>,
-    /// The gravest first; one for each check and kind.
+    /// The gravest first; one for each check, kind and race.
     pub(crate) findings: Vec<Finding>,
     /// Why nothing was proven. With no fault, any of these makes the verdict inconclusive.
     #[serde(default, rename = "doubts")]
@@ -53,6 +55,14 @@ pub struct Report {
     pub(crate) checks: Vec<CheckRun>,
     #[serde(default)]
     pub(crate) tools: Vec<ToolUse>,
+    /// Each race of the `writes` check.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub(crate) races: Vec<RaceRun>,
+    #[serde(default)]
+    pub(crate) writes: Writes,
+    /// A `[[race]]` to start from, for each tool that was left out for safety.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub(crate) suggested_races: Vec<String>,
     /// What would let more tools do real work.
     #[serde(default)]
     pub(crate) to_reach_more: Vec<Advice>,
@@ -130,6 +140,12 @@ pub(crate) struct Subject {
     /// Those that differ only by their setup.
     #[serde(skip_serializing_if = "Vec::is_empty")]
     pub identities_without_headers: Vec<String>,
+    /// Those that used a saved login.
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub logins: Vec<String>,
+    /// How to reach or start it again. Only a report with a finding has it.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub rerun: Option<Rerun>,
 }
 
 impl Subject {
@@ -142,10 +158,17 @@ impl Subject {
             cwd: command.and_then(|command| Some(command.cwd.as_ref()?.to_string_lossy().as_ref().into())),
             transport: target.client,
             software: None,
+            rerun: None,
             identities_without_headers: scenario
                 .identities
                 .iter()
-                .filter(|identity| identity.headers.is_empty())
+                .filter(|identity| !identity.has_credentials())
+                .map(|identity| identity.name.clone())
+                .collect(),
+            logins: scenario
+                .identities
+                .iter()
+                .filter(|identity| identity.login)
                 .map(|identity| identity.name.clone())
                 .collect(),
             headers: target.headers.iter().map(|header| header.name.clone()).collect(),
@@ -206,6 +229,9 @@ impl Report {
             failed_gates: Vec::new(),
             checks: Vec::new(),
             tools: Vec::new(),
+            races: Vec::new(),
+            writes: Writes::default(),
+            suggested_races: Vec::new(),
             to_reach_more: Vec::new(),
             notes: Vec::new(),
             refused: 0,
@@ -222,6 +248,12 @@ impl Report {
             version: env!("CARGO_PKG_VERSION").to_owned(),
             scenarios: Vec::new(),
         }
+    }
+
+    /// Stands for a scenario of a folder that could not be run.
+    pub(crate) fn of_mistake(name: &str, mistake: &crate::error::Error) -> Self {
+        let reason = crate::model::ReasonKind::Mistake.because(mistake.in_one_line(), "correct the scenario");
+        Self { scenario: Some(name.to_owned()), reasons: vec![reason], ..Self::new(Subject::default()) }
     }
 
     /// One report for a folder: it fails if any scenario does, and passes only if all do.
@@ -290,19 +322,44 @@ impl Report {
         }
     }
 
-    pub(crate) fn finding_mut(&mut self, check: &str, kind: Kind) -> Option<&mut Finding> {
-        self.findings.iter_mut().find(|finding| finding.kind == kind && finding.check == check)
+    pub(crate) fn finding_like(&mut self, other: &Finding) -> Option<&mut Finding> {
+        self.findings.iter_mut().find(|finding| finding.is_same(other))
+    }
+
+    /// How often a check, or one race of it, was put to the test. None if that proved nothing.
+    pub(crate) fn rounds_of(&self, check: &str, race: Option<&String>) -> Option<u64> {
+        let (status, rounds) = match race {
+            Some(name) => self.races.iter().find(|run| run.name == *name).map(|run| (run.status, run.rounds))?,
+            None => self.checks.iter().find(|run| run.name == check).map(|run| (run.status, run.rounds))?,
+        };
+        matches!(status, Status::Passed | Status::Found).then_some(rounds)
+    }
+
+    fn add_races(&mut self, races: &[RaceRun], writes: Writes, suggested: &[String]) {
+        for run in races {
+            match self.races.iter_mut().find(|known| known.name == run.name) {
+                Some(known) if run.status > known.status => {
+                    *known = RaceRun { rounds: known.rounds + run.rounds, ..run.clone() }
+                }
+                Some(known) => known.rounds += run.rounds,
+                None => self.races.push(run.clone()),
+            }
+        }
+        self.writes.made += writes.made;
+        self.writes.left_behind += writes.left_behind;
+        let new: Vec<String> = suggested.iter().filter(|race| !self.suggested_races.contains(race)).cloned().collect();
+        self.suggested_races.extend(new);
     }
 
     /// Computes the rates from the counts, applies `self.gates` and gives the verdict. It can be run again.
     pub(crate) fn conclude(&mut self) {
-        self.findings.sort_by_key(|finding| finding.kind);
+        self.findings.sort_by_key(|finding| (!finding.is_fault(), finding.kind));
         self.compute_rates();
         verdict::give_verdict(self);
     }
 
     fn compute_rates(&mut self) {
-        let compute = |rate: &mut Rate| *rate = Rate::new(rate.crossed_rounds, rate.rounds);
+        let compute = |rate: &mut Rate| *rate = rate.computed();
         for layout in &mut self.layouts {
             compute(&mut layout.crossing);
             layout.schedules.iter_mut().for_each(|schedule| compute(&mut schedule.crossing));

@@ -3,9 +3,12 @@
 use serde_json::Value;
 
 use super::Report;
+use crate::json;
+use crate::model::{Race, RaceStep};
 use crate::secrets::Secrets;
 
-const FIXED_NAMES: [&str; 17] = [
+const FIXED_NAMES: [&str; 18] = [
+    "rerun",
     "reach",
     "verdict",
     "kind",
@@ -29,7 +32,32 @@ impl Report {
     pub(crate) fn redacted(&self, secrets: &Secrets) -> Self {
         let mut json = self.to_json();
         redact(&mut json, secrets);
-        serde_json::from_value(json).expect("redaction changes only free text")
+        let mut redacted: Self = serde_json::from_value(json).expect("redaction changes only free text");
+        // What has to run again keeps its ordinary words, and says where each credential comes from.
+        let sure = |texts: &[String]| texts.iter().map(|text| secrets.redact_sure(text)).collect();
+        (redacted.target.urls, redacted.target.command) = (sure(&self.target.urls), sure(&self.target.command));
+        let hide = |value: &Value| {
+            json::map(value, &|text| secrets.redact_to_variables(text), &|key| secrets.redact_sure(key))
+        };
+        for (shown, whole) in redacted.findings.iter_mut().zip(&self.findings) {
+            let Some((shown, whole)) = shown.reproduction.as_mut().zip(whole.reproduction.as_ref()) else { continue };
+            for (shown, whole) in
+                shown.calls.iter_mut().chain(&mut shown.read_back).zip(whole.calls.iter().chain(&whole.read_back))
+            {
+                shown.arguments = hide(&whole.arguments);
+            }
+            for (shown, whole) in
+                shown.race.iter_mut().flat_map(Race::steps_mut).zip(whole.race.iter().flat_map(Race::steps))
+            {
+                *shown = RaceStep { arguments: hide(&whole.arguments), ..whole.clone() };
+            }
+            shown
+                .setup
+                .iter_mut()
+                .zip(&whole.setup)
+                .for_each(|(shown, whole)| shown.arguments = hide(&whole.arguments));
+        }
+        redacted
     }
 }
 

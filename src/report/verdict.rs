@@ -1,7 +1,7 @@
 //! Gates turn findings and rates into the verdict.
 
 use super::{Report, ToolCounts};
-use crate::model::{Advice, Finding, InconclusiveReason, Reach, ReasonKind, Status, ToolUse, Verdict, upper_bound};
+use crate::model::{Advice, Finding, InconclusiveReason, Kind, Reach, ReasonKind, ToolUse, Verdict, upper_bound};
 use crate::protocol::Method;
 use crate::scenario::{Baseline, Known, RequiredTools};
 use crate::text::{count, percent, some_of};
@@ -15,10 +15,14 @@ impl Baseline {
             scenario: part.scenario.clone(),
             check: finding.check.clone(),
             kind: finding.kind,
+            tools: finding.tools.clone(),
+            race: finding.race.clone(),
         };
         let findings =
             report.parts().iter().flat_map(|part| part.findings.iter().map(move |finding| known(part, finding)));
-        Self { format: Self::FORMAT, findings: findings.collect() }
+        let findings: Vec<Known> = findings.collect();
+        // A version that reads only format 1 would pass over the tools, and allow too much.
+        Self { format: if findings.iter().all(|known| known.tools.is_empty()) { 1 } else { Self::FORMAT }, findings }
     }
 }
 
@@ -31,6 +35,19 @@ pub(super) fn give_verdict(report: &mut Report) {
         // A crossing that showed only outside the counted rounds has no rate to be allowed by.
         let rate = if report.crossing.crossed_rounds > 0 { rate } else { f64::INFINITY };
         finding.accepted = gates.accept(finding, &report.scenario, rate);
+        let listed =
+            gates.known(&report.scenario).filter(|known| known.is_about(finding)).flat_map(|known| &known.tools);
+        let listed: Vec<&str> = listed.map(String::as_str).collect();
+        if !finding.accepted && !listed.is_empty() && finding.is_fault() {
+            let new: Vec<&str> =
+                finding.tools.iter().map(String::as_str).filter(|tool| !listed.contains(tool)).collect();
+            failed.push(format!(
+                "--baseline: {} is known in {}, and now shows in {}",
+                finding.kind,
+                some_of(&listed, 4),
+                some_of(&new, 4)
+            ));
+        }
         if gates.strict && !finding.is_fault() && !finding.accepted {
             failed.push(format!("--strict: the warning {} fails the run", finding.kind));
         }
@@ -45,12 +62,11 @@ pub(super) fn give_verdict(report: &mut Report) {
         for kind in gates.expected.iter().filter(|&&kind| report.findings.iter().all(|found| found.kind != kind)) {
             failed.push(format!("the expected finding {kind} is gone; if it was fixed, stop expecting it"));
         }
-        let ran = |name: &str| {
-            report.checks.iter().any(|run| run.name == name && matches!(run.status, Status::Passed | Status::Found))
-        };
-        for stale in gates.known(&report.scenario).filter(|known| ran(&known.check)) {
-            if !report.findings.iter().any(|finding| stale.lists(finding)) {
-                let (kind, check) = (stale.kind, &stale.check);
+        let ran = |known: &&Known| report.rounds_of(&known.check, known.race.as_ref()).is_some();
+        // Whether a limit is met depends on the machine's speed.
+        for stale in gates.known(&report.scenario).filter(ran).filter(|known| known.kind != Kind::LoadShedding) {
+            if !report.findings.iter().any(|finding| stale.is_about(finding)) {
+                let (kind, check) = (stale.kind, stale.race.as_ref().unwrap_or(&stale.check));
                 failed.push(format!("--baseline: {kind} in {check} no longer shows; remove its entry"));
             }
         }
@@ -87,7 +103,7 @@ fn too_few_tools(report: &Report, required: RequiredTools) -> Option<Inconclusiv
 
 fn unassured(report: &Report, limit: f64) -> Option<InconclusiveReason> {
     let schedules = report.layouts.iter().flat_map(|layout| &layout.schedules);
-    let bounds = schedules.map(|schedule| upper_bound(schedule.crossing.crossed_rounds, schedule.crossing.rounds));
+    let bounds = schedules.map(|schedule| upper_bound(schedule.crossing.unclean_rounds(), schedule.crossing.rounds));
     let loosest = bounds.reduce(f64::max).unwrap_or(1.0);
     let reason = format!("the rounds bound the rate at {}, not at {}", percent(loosest), percent(limit));
     // The margin absorbs rounding in the bound of a run sized exactly for it.
@@ -97,7 +113,7 @@ fn unassured(report: &Report, limit: f64) -> Option<InconclusiveReason> {
 #[cfg(test)]
 mod tests {
     use super::*;
-    use crate::model::{Ids, Kind, Layout, Rate, Release, Sessions};
+    use crate::model::{Ids, Kind, Layout, Rate, Release, Sessions, Status};
     use crate::protocol::Revision;
     use crate::report::{CheckRun, Subject};
     use crate::scenario::Gates;

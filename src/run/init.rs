@@ -11,7 +11,7 @@ use crate::judge::Source;
 use crate::model::{InconclusiveReason, Marker, PLACEHOLDER, Reach, has_placeholder};
 use crate::protocol::{Generator, Method, Style};
 use crate::scenario::{Scenario, writer};
-use crate::secrets::REDACTED;
+
 use crate::text::{printable, shorten};
 use crate::transport::interrupted;
 
@@ -27,16 +27,18 @@ format = 1
 
 /// The scenario's text, and how many of its calls are switched on. `server` is its `[server]` table.
 pub async fn init(scenario: &Scenario, server: &str, surroundings: &Surroundings) -> Result<(String, usize), Stop> {
+    let scenario = &*scenario.with_logins()?;
     let mut run = Run::new(scenario, surroundings)?;
     let written = until(interrupted(), Box::pin(write(&mut run, server))).await;
     run.clean_up().await;
     let hide = |text: &String| run.secrets.redact(text);
     match written {
-        Ok((text, used)) => Ok((hide(&text).replace(REDACTED, "${MCP_SECRET}"), used)),
+        Ok((text, used)) => Ok((run.secrets.template(&text, str::to_owned), used)),
         Err(Stop::Inconclusive(reason)) => Err(InconclusiveReason {
             what: hide(&reason.what),
             next: hide(&reason.next),
             output: reason.output.iter().map(hide).collect(),
+            command: reason.command.as_ref().map(hide),
             ..reason
         }
         .into()),

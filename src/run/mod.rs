@@ -1,6 +1,8 @@
 //! One run from start to finish: reach the server, run the checks, clean up, and derive the report.
 
 mod init;
+#[cfg(test)]
+mod simulation;
 mod test_target;
 
 use std::sync::Arc;
@@ -19,6 +21,9 @@ use crate::secrets::Secrets;
 use crate::text::milliseconds;
 use crate::transport::{LogFiles, Recorder, Transport, Wire, detect, raise_descriptor_limit};
 
+/// An interrupted run gives a trial that has written this long to end and delete what it made.
+const TIME_TO_CLEAN_UP: std::time::Duration = std::time::Duration::from_secs(10);
+
 /// Tests a scenario's target and reports what was found.
 ///
 /// It needs a tokio runtime with I/O and time, such as `#[tokio::test]` gives. Sessions are closed and started
@@ -35,7 +40,6 @@ pub async fn run(scenario: &Scenario) -> Result<Report> {
 const _: fn(&'static Scenario) -> Box<dyn Send> = |scenario| Box::new(run(scenario));
 
 #[derive(Clone, Copy, PartialEq)]
-
 pub(crate) enum Mode {
     Test,
     /// List what would be called, and call nothing.
@@ -71,7 +75,13 @@ pub(crate) async fn execute(
     surroundings: &Surroundings,
     interrupted: impl Future<Output = ()>,
 ) -> Result<Report> {
+    let scenario = &*scenario.with_logins()?;
     let (mut run, head) = (Run::new(scenario, surroundings)?, Report::new(Subject::of(scenario)));
+    let writing = Arc::clone(&run.context.writing);
+    let interrupted = async {
+        interrupted.await;
+        drop(tokio::time::timeout(TIME_TO_CLEAN_UP, writing.lock()).await);
+    };
     let worked = until(interrupted, Box::pin(run.work(mode))).await;
     run.clean_up().await;
     match worked {
@@ -127,6 +137,7 @@ impl<'a> Run<'a> {
         if mode == Mode::DryRun {
             let (mut lab, candidates) = self.context.survey(eras.remove(0), false).await?;
             self.context.current.tools = candidates.iter().map(|candidate| candidate.preview(&mut lab)).collect();
+            Box::pin(crate::checks::preview_races(&mut self.context, &mut lab)).await;
             return Err(dry_run());
         }
         test_server(&mut self.context, eras).await
@@ -168,7 +179,10 @@ impl<'a> Run<'a> {
         (head.scenario, head.gates, head.batch, head.seed) =
             (scenario.name.clone(), scenario.gates.clone(), scenario.batch, seed);
         head.seconds = milliseconds(self.context.recorder.now()).round() / 1e3;
-        let report = head.with_outcomes(self.context.outcomes()).redacted(&self.secrets);
+        let mut report = head.with_outcomes(self.context.outcomes());
+        report.target.rerun =
+            (!report.findings.is_empty()).then(|| crate::report::Rerun::of(&scenario.target, &self.secrets));
+        let report = report.redacted(&self.secrets);
         if scenario.hides_data { report.without_data() } else { report }
     }
 }

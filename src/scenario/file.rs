@@ -37,7 +37,8 @@ impl Scenario {
         let mut reader = Reader { path, text: &text, variables: Variables::default() };
         let file = reader.parse()?;
         let mut scenario = reader.scenario(file, given)?;
-        scenario.target.hidden.append(&mut reader.variables.hidden);
+        reader.variables.sources.files.push(path.to_owned());
+        scenario.target.sources.append(reader.variables.sources);
         Ok(scenario)
     }
 }
@@ -58,8 +59,11 @@ impl Given {
         }
         if will_start {
             // The shell has had its turn at these words, so only a port that the harness chose is filled in.
-            let port = variables.expand("${PORT}").unwrap_or_else(|_| "${PORT}".into());
-            let words = self.command.iter().map(|word| word.replace("${PORT}", &port)).collect();
+            let mut with_port = |word: &String| match word.contains("${PORT}").then(|| variables.expand("${PORT}")) {
+                Some(Ok(port)) => word.replace("${PORT}", &port),
+                _ => word.clone(),
+            };
+            let words = self.command.iter().map(&mut with_port).collect();
             target.command = Some(Command { words, cwd: None, ..target.command.take().unwrap_or_default() });
         }
         Ok(())
@@ -107,7 +111,7 @@ impl Reader<'_> {
         scenario.gates.expected = self.maybe(&file.expect_findings, Self::names)?.unwrap_or_default();
         scenario.gates.max_rate = self.maybe(&file.max_rate, |reader, value| parse_rate(&reader.scalar(value)?))?;
         scenario.gates.assure = self.maybe(&file.assure, |reader, value| parse_rate(&reader.scalar(value)?))?;
-        scenario.gates.baseline = self.maybe(&file.baseline, |reader, path| Baseline::load(&reader.path_of(path)?))?;
+        scenario.gates.baseline = self.maybe(&file.baseline, |reader, path| Baseline::load(&reader.input(path)?))?;
 
         scenario.trace = self.maybe(&file.trace, |reader, path| reader.path_of(path))?;
         scenario.server_log = self.maybe(&file.server_log, |reader, path| reader.path_of(path))?;
@@ -116,6 +120,7 @@ impl Reader<'_> {
         scenario.skipped_tools = self.maybe(&file.skip_tool, Self::list)?.unwrap_or_default();
         scenario.gates.require_tools =
             self.maybe(&file.require_tools, |reader, value| RequiredTools::parse(&reader.scalar(value)?))?;
+        scenario.refusal = self.maybe(&file.refusal, |_, pattern| super::parse_refusal(pattern))?;
         scenario.setup = self.steps(&file.setup, &[])?;
         scenario.ignore = self.maybe(&file.ignore, Self::fields)?.unwrap_or_default();
         let name_place = file.tool.as_ref().map(|tools| self.place(tools.span()));
@@ -128,10 +133,14 @@ impl Reader<'_> {
         }
         scenario.read_back =
             file.read_back.as_ref().map(|read| self.tool_call(&read.tool, &read.arguments)).transpose()?;
+        scenario.max_writes = file.max_writes.unwrap_or(scenario.max_writes);
+        for race in &file.race {
+            scenario.races.push(self.race(race, (&scenario.races, &scenario.setup))?);
+        }
         for identity in &file.identity {
             let name = self.at(&identity.name, |reader, name| reader.variables.expand(name))?;
             let (headers, setup) = (self.headers(&identity.headers)?, self.steps(&identity.setup, &scenario.setup)?);
-            scenario.identities.push(super::Identity { name, headers, setup });
+            scenario.identities.push(super::Identity { name, headers, login: identity.login, setup });
         }
         Ok(scenario)
     }
@@ -139,7 +148,7 @@ impl Reader<'_> {
     fn server(&mut self, server: &format::Server, given: &Given) -> Result<Target> {
         let name = server.name.as_deref();
         let mut target =
-            self.maybe(&server.config, |reader, path| from_config(&reader.path_of(path)?, name))?.unwrap_or_default();
+            self.maybe(&server.config, |reader, path| from_config(&reader.input(path)?, name))?.unwrap_or_default();
         if server.command.is_some() || !given.command.is_empty() {
             self.variables.choose_port();
         }
@@ -159,18 +168,21 @@ impl Reader<'_> {
             }
         }
         let from_file =
-            |reader: &mut Self, path: &String| read_header_file(&reader.path_of(path)?, &mut reader.variables);
+            |reader: &mut Self, path: &String| read_header_file(&reader.input(path)?, &mut reader.variables);
         target.headers.extend(self.maybe(&server.header_file, from_file)?.into_iter().flatten());
         target.headers.extend(self.headers(&server.headers)?);
-        target.ca = self.maybe(&server.ca, |reader, path| reader.path_of(path))?;
+        target.ca = self.maybe(&server.ca, |reader, path| reader.input(path))?;
         target.pid = self.maybe(&server.pid, |reader, pid| {
             reader.scalar(pid)?.parse().map_err(|_| Error::new("this is not a process id"))
         })?;
         if let Some(oauth) = &server.oauth {
             let mut text = |value| self.at(value, |reader, text: &String| reader.variables.expand(text));
-            let (token_url, client_id, client_secret) =
-                (text(&oauth.token_url)?, text(&oauth.client_id)?, text(&oauth.client_secret)?);
-            target.oauth = Some(OAuth { token_url, client_id, client_secret, scopes: oauth.scopes.clone() });
+            let (client_id, client_secret) = (text(&oauth.client_id)?, text(&oauth.client_secret)?);
+            let (token_url, resource) = (
+                oauth.token_url.as_ref().map(&mut text).transpose()?,
+                oauth.resource.as_ref().map(&mut text).transpose()?,
+            );
+            target.oauth = Some(OAuth { token_url, client_id, client_secret, scopes: oauth.scopes.clone(), resource });
         }
         Ok(target)
     }

@@ -79,9 +79,12 @@ pub struct File {
     #[serde(alias = "tools")]
     #[schemars(with = "OneOrMore<String>")]
     pub tool: Option<Loose>,
-    /// "reads" also calls tools without `readOnlyHint` that, by name and description, only read.
+    /// "reads" also calls tools that seem only to read; "writes" races writes on what the run creates; "all" on anything.
     #[schemars(with = "Option<Allow>")]
     pub allow: Option<Loose>,
+    /// The most calls of writing tools that races may make; 5000 by default.
+    #[serde(alias = "max-writes")]
+    pub max_writes: Option<u64>,
     /// Tools that are never called.
     #[serde(alias = "skip-tool", alias = "skip_tools")]
     #[schemars(with = "OneOrMore<String>")]
@@ -99,6 +102,9 @@ pub struct File {
     /// JSON Pointers to fields of any answer that must not be relied on; "text" for all text blocks.
     #[schemars(with = "OneOrMore<String>")]
     pub ignore: Option<Loose>,
+    /// A regular expression. Errors that match it are deliberate load shedding.
+    #[schemars(with = "Option<String>")]
+    pub refusal: Option<Text>,
     /// Findings that must show. The scenario passes with them, and fails once one is gone.
     #[serde(alias = "expect_finding")]
     #[schemars(with = "OneOrMore<Kind>")]
@@ -132,6 +138,10 @@ pub struct File {
     pub call: Vec<Spanned<Call>>,
     #[serde(alias = "read-back")]
     pub read_back: Option<ReadBack>,
+    /// Calls to make together, judged by what they give in turn.
+    #[serde(default)]
+    #[schemars(with = "Vec<Race>")]
+    pub race: Vec<Spanned<Race>>,
     /// Two or more turn on the identity checks.
     #[serde(default)]
     pub identity: Vec<Identity>,
@@ -180,8 +190,12 @@ pub struct Server {
 #[derive(Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields)]
 pub struct OAuth {
-    #[schemars(with = "String")]
-    pub token_url: Text,
+    /// Without it, it is discovered from the server.
+    #[schemars(with = "Option<String>")]
+    pub token_url: Option<Text>,
+    /// What tokens are asked for: a URI, or "none". Without it, it is discovered.
+    #[schemars(with = "Option<String>")]
+    pub resource: Option<Text>,
     #[schemars(with = "String")]
     pub client_id: Text,
     /// Best written as "${VAR}".
@@ -257,8 +271,44 @@ pub struct ReadBack {
     pub arguments: Option<Loose>,
 }
 
-/// One call of several that are made in order.
+/// Each trial runs `setup`, the callers of `together`, `observe` and `cleanup`. `{{trial}}` is new in each trial.
 #[derive(Deserialize, JsonSchema)]
+#[serde(deny_unknown_fields)]
+pub struct Race {
+    pub name: Option<String>,
+    /// Calls that give each trial a known start.
+    #[serde(default)]
+    pub setup: Vec<Step>,
+    /// Two to four callers.
+    #[schemars(with = "Vec<Caller>")]
+    pub together: Vec<Spanned<Caller>>,
+    /// Reads that show what the callers did.
+    #[serde(default)]
+    pub observe: Vec<Step>,
+    /// Calls that delete what a trial made.
+    #[serde(default)]
+    pub cleanup: Vec<Step>,
+}
+
+/// One call, or `steps` that are made in order on the caller's own session.
+#[derive(Deserialize, JsonSchema)]
+#[serde(deny_unknown_fields)]
+pub struct Caller {
+    #[schemars(with = "Option<String>")]
+    pub tool: Option<Text>,
+    #[schemars(with = "Option<Either<Json, String>>")]
+    pub arguments: Option<Loose>,
+    #[serde(default)]
+    #[schemars(with = "BTreeMap<String, Either<String, BTreeMap<String, String>>>")]
+    pub capture: Texts,
+    #[serde(default)]
+    pub steps: Vec<Step>,
+    /// How many such callers there are. Repeats stop at three callers in all.
+    pub times: Option<usize>,
+}
+
+/// One call of several that are made in order.
+#[derive(Clone, Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields)]
 pub struct Step {
     #[schemars(with = "String")]
@@ -281,6 +331,9 @@ pub struct Identity {
     #[serde(default)]
     #[schemars(with = "Scalars")]
     pub headers: Texts,
+    /// Use the login that `mcp-crosstalk login` saved under this name.
+    #[serde(default)]
+    pub login: bool,
     /// Calls to make on each of its sessions, after those of the top-level `setup`.
     #[serde(default)]
     pub setup: Vec<Step>,

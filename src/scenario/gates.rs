@@ -1,5 +1,6 @@
 //! The gates that a verdict is given under, and baselines of known findings.
 
+use std::collections::BTreeSet;
 use std::path::Path;
 
 use schemars::JsonSchema;
@@ -59,20 +60,28 @@ pub(crate) struct Known {
     pub scenario: Option<String>,
     pub check: String,
     pub kind: Kind,
+    /// The tools that it is known in. Without any, as in format 1, it holds for all.
+    #[serde(default, skip_serializing_if = "BTreeSet::is_empty")]
+    pub tools: BTreeSet<String>,
+    /// The race that it is known in, for `write-race`.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub race: Option<String>,
 }
 
 impl Known {
-    pub fn lists(&self, finding: &Finding) -> bool {
-        self.kind == finding.kind && self.check == finding.check
+    pub fn is_about(&self, finding: &Finding) -> bool {
+        self.kind == finding.kind && self.check == finding.check && (self.race.is_none() || self.race == finding.race)
     }
 }
 
 impl Gates {
     /// Whether a gate allows this finding of this scenario, at this crossing rate.
     pub fn accept(&self, finding: &Finding, scenario: &Option<String>, rate: f64) -> bool {
-        let is_rated = finding.kind.is_crossing() && finding.check == Check::Crossing.as_str();
+        let is_rated = finding.kind.is_crossing() && finding.check == Check::Crossing.as_str() && !finding.lasting;
+        let entries = || self.known(scenario).filter(|known| known.is_about(finding));
+        let is_listed = |tool| entries().any(|known| known.tools.is_empty() || known.tools.contains(tool));
         self.expected.contains(&finding.kind)
-            || self.known(scenario).any(|known| known.lists(finding))
+            || (entries().next().is_some() && finding.tools.iter().all(is_listed))
             || (is_rated && self.max_rate.is_some_and(|limit| rate <= limit))
     }
 
@@ -95,7 +104,7 @@ impl Gates {
 }
 
 impl Baseline {
-    pub const FORMAT: u32 = 1;
+    pub const FORMAT: u32 = 2;
 
     pub fn load(path: &Path) -> Result<Self> {
         let help = "write one with --write-baseline FILE";

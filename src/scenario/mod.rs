@@ -6,6 +6,9 @@ mod file;
 mod folder;
 mod format;
 mod gates;
+mod invocation;
+mod logins;
+mod races;
 mod reader;
 mod saved;
 mod steps;
@@ -24,15 +27,17 @@ pub(crate) use file::{Given, is_skipped};
 pub(crate) use folder::scenario_files;
 pub(crate) use format::scenario_schema;
 pub(crate) use gates::{Baseline, Gates, Known, RequiredTools};
+pub(crate) use invocation::command_with;
+pub(crate) use logins::{DEFAULT_LOGIN, Grant, Login, Logins, OAuthClient, login_command, server_of};
 pub(crate) use saved::read_saved;
 use serde_json::Value;
 pub use target::Target;
 pub(crate) use target::{Command, Header, OAuth, parse_url};
-pub(crate) use values::{parse_call, parse_duration, parse_field, parse_rate, parse_transport};
+pub(crate) use values::{parse_call, parse_duration, parse_field, parse_rate, parse_refusal, parse_transport};
 pub(crate) use variables::Variables;
 
 use crate::error::{Error, Place, Result};
-use crate::model::{Allow, Captures, Check, Reproduction, Sessions};
+use crate::model::{Allow, Captures, Check, Race, Reproduction, Sessions};
 use crate::protocol::{Method, Revision};
 
 /// Three base-36 digits of a marker number the calls of a round.
@@ -59,7 +64,12 @@ pub struct Scenario {
     pub(crate) setup: Vec<NamedCall>,
     /// Fields of any answer that must not be relied on.
     pub(crate) ignore: Vec<String>,
+    /// Errors that are deliberate load shedding.
+    pub(crate) refusal: Option<regex::Regex>,
     pub(crate) read_back: Option<NamedCall>,
+    pub(crate) races: Vec<Race>,
+    /// Some things cannot be deleted again, so races make only this many calls of writing tools.
+    pub(crate) max_writes: u64,
     pub(crate) identities: Vec<Identity>,
     pub(crate) checks: Checks,
     pub(crate) protocol: Option<Revision>,
@@ -104,12 +114,24 @@ pub(crate) struct NamedCall {
 }
 
 /// One caller's credentials.
-#[derive(Clone)]
+#[derive(Clone, Default)]
 pub(crate) struct Identity {
     pub name: String,
     pub headers: Vec<Header>,
+    /// Whether it sends the token of the saved login of this name.
+    pub login: bool,
     /// Runs after the scenario's.
     pub setup: Vec<NamedCall>,
+}
+
+impl Identity {
+    pub fn of_login(name: &str) -> Self {
+        Self { name: name.to_owned(), login: true, ..Self::default() }
+    }
+
+    pub fn has_credentials(&self) -> bool {
+        self.login || !self.headers.is_empty()
+    }
 }
 
 impl NamedCall {
@@ -167,7 +189,10 @@ impl Scenario {
             skipped_tools: Vec::new(),
             setup: Vec::new(),
             ignore: Vec::new(),
+            refusal: None,
             read_back: None,
+            races: Vec::new(),
+            max_writes: 5000,
             identities: Vec::new(),
             checks: Checks::Default,
             protocol: None,
@@ -225,6 +250,18 @@ impl Scenario {
         self
     }
 
+    /// Also races the tools that write, on things that the run creates and, where it can, deletes again.
+    pub fn allow_writes(mut self) -> Self {
+        self.allow = Some(Allow::Writes);
+        self
+    }
+
+    /// Also races the tools that write on what was there before. Use it only on a throwaway server.
+    pub fn allow_all(mut self) -> Self {
+        self.allow = Some(Allow::All);
+        self
+    }
+
     /// Never calls this tool.
     pub fn skip_tool(mut self, name: impl Into<String>) -> Self {
         self.skipped_tools.push(name.into());
@@ -270,7 +307,24 @@ impl Scenario {
     pub(crate) fn add_identity(&mut self, name: String, header: Header) {
         match self.identities.iter_mut().find(|identity| identity.name == name) {
             Some(identity) => identity.headers.push(header),
-            None => self.identities.push(Identity { name, headers: vec![header], setup: Vec::new() }),
+            None => self.identities.push(Identity { name, headers: vec![header], ..Identity::default() }),
+        }
+    }
+
+    pub(crate) fn infers_races(&self) -> bool {
+        matches!(self.allow, Some(Allow::Writes | Allow::All))
+    }
+
+    pub(crate) fn has_races(&self) -> bool {
+        self.infers_races() || !self.races.is_empty()
+    }
+
+    /// As with named calls, once races are named nothing else is called unless that is asked for too.
+    pub(crate) fn has_only_races(&self) -> bool {
+        match &self.checks {
+            _ if self.races.is_empty() || self.infers_races() => false,
+            Checks::Default => self.calls.is_empty() && self.allow.is_none() && self.identities.is_empty(),
+            checks => *checks == Checks::Named(vec![Check::Writes]),
         }
     }
 
@@ -292,6 +346,10 @@ impl Scenario {
         for Identity { name, headers, .. } in &self.identities {
             headers.iter().for_each(|header| secrets.add_of_identity(&header.value, name));
         }
+        let setups = self.identities.iter().flat_map(|identity| &identity.setup).chain(&self.setup);
+        let calls = self.calls.iter().chain(&self.read_back).chain(setups);
+        calls.filter_map(|call| call.arguments.as_ref()).for_each(|arguments| secrets.add_from_arguments(arguments));
+        self.races.iter().flat_map(Race::steps).for_each(|step| secrets.add_from_arguments(&step.arguments));
         secrets
     }
 
@@ -313,8 +371,13 @@ impl Scenario {
             _ if self.gates.assure == Some(0.0) => {
                 refuse("no number of rounds assures a rate of 0", "ask for one like 0.1%")
             }
+            Self { checks: Checks::Named(named), .. }
+                if self.target.client.is_none() && named.iter().any(|check| check.is_of_client()) =>
+            {
+                refuse("failures and refresh are checks of a client", "use them with `mcp-crosstalk client`")
+            }
             _ if self.checks == Checks::Named(Vec::new()) => refuse("no check is named", "name one, such as crossing"),
-            _ if self.identities.iter().any(|identity| !identity.headers.is_empty()) && self.target.urls.is_empty() => {
+            _ if self.identities.iter().any(Identity::has_credentials) && self.target.urls.is_empty() => {
                 refuse("identities are HTTP headers, and this target has no URL", "give a URL, or drop the identities")
             }
             _ if self.identities.len() > self.batch => {

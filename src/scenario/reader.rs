@@ -72,6 +72,11 @@ impl Reader<'_> {
         Ok(self.path.parent().unwrap_or(Path::new("")).join(self.variables.expand(path)?))
     }
 
+    /// The same for a file that is read.
+    pub fn input(&mut self, path: &str) -> Result<PathBuf> {
+        self.path_of(path).inspect(|path| self.variables.sources.files.push(path.clone()))
+    }
+
     pub fn scalar(&mut self, value: &Value) -> Result<String> {
         self.variables.expand(&written(value)?)
     }
@@ -101,21 +106,10 @@ impl Reader<'_> {
                 .map_err(|problem| Error::new(format!("this is not JSON: {problem}")).help(help))?,
             other => to_json(other)?,
         };
-        match self.expand_json(json)? {
+        match self.variables.expand_json(json, false)? {
             Json::Object(object) => Ok(object),
             _ => Err(Error::new("this is not a table").help(help)),
         }
-    }
-
-    fn expand_json(&mut self, json: Json) -> Result<Json> {
-        Ok(match json {
-            Json::String(text) => self.variables.expand(&text)?.into(),
-            Json::Array(items) => items.into_iter().map(|item| self.expand_json(item)).collect::<Result<_>>()?,
-            Json::Object(fields) => {
-                fields.into_iter().map(|(key, field)| Ok((key, self.expand_json(field)?))).collect::<Result<_>>()?
-            }
-            other => other,
-        })
     }
 }
 

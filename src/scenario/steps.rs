@@ -1,7 +1,5 @@
 //! Reads calls that are made in order, and what they capture.
 
-use std::sync::LazyLock;
-
 use regex::Regex;
 use toml::Value;
 
@@ -11,8 +9,6 @@ use super::reader::Reader;
 use super::values::parse_pointer;
 use crate::error::{Error, Result};
 use crate::model::Capture;
-
-static VARIABLE: LazyLock<Regex> = LazyLock::new(|| Regex::new(r"\{\{(\w+)\}\}").unwrap());
 
 impl Reader<'_> {
     /// `earlier` holds the steps that run before these.
@@ -50,8 +46,7 @@ impl Reader<'_> {
 impl NamedCall {
     /// The names of the `{{variables}}` in its arguments, apart from the marker.
     pub fn variables(&self) -> Vec<String> {
-        let text = self.arguments.as_ref().map(ToString::to_string).unwrap_or_default();
-        VARIABLE.captures_iter(&text).map(|found| found[1].to_owned()).filter(|name| name != "marker").collect()
+        self.arguments.iter().flat_map(crate::model::placeholders).filter(|name| name != "marker").collect()
     }
 }
 

@@ -6,7 +6,7 @@ use url::Url;
 
 use crate::error::{Error, Result};
 use crate::protocol::TransportKind;
-use crate::secrets::{Secrets, sounds_secret};
+use crate::secrets::Secrets;
 
 /// The server to test.
 #[derive(Clone, Default)]
@@ -18,14 +18,15 @@ pub struct Target {
     pub(crate) command: Option<Command>,
     pub(crate) headers: Vec<Header>,
     pub(crate) oauth: Option<OAuth>,
+    /// Set where the user did not choose the URL, which must then get no saved login.
+    pub(crate) ignores_logins: bool,
     /// A PEM file of certificates to trust besides the system's.
     pub(crate) ca: Option<PathBuf>,
     /// The running server's process, for the leak check.
     pub(crate) pid: Option<u32>,
     /// Set when `command` is a client under test: the transport to offer it.
     pub(crate) client: Option<TransportKind>,
-    /// Values that came from the environment or a file and may be credentials.
-    pub(crate) hidden: Vec<String>,
+    pub(crate) sources: super::variables::Sources,
 }
 
 #[derive(Clone, Default)]
@@ -45,10 +46,13 @@ pub(crate) struct Header {
 /// OAuth client credentials.
 #[derive(Clone)]
 pub(crate) struct OAuth {
-    pub token_url: String,
+    /// None to discover it.
+    pub token_url: Option<String>,
     pub client_id: String,
     pub client_secret: String,
     pub scopes: Vec<String>,
+    /// A URI or `none`, in place of the discovered one.
+    pub resource: Option<String>,
 }
 
 impl Target {
@@ -92,31 +96,33 @@ impl Target {
                 );
             }
         }
-        let token_url = self.oauth.iter().map(|oauth| &oauth.token_url);
+        let token_url = self.oauth.iter().flat_map(|oauth| &oauth.token_url);
         self.urls.iter().chain(token_url).try_for_each(|url| parse_url(url).map(drop))?;
         self.headers.iter().try_for_each(Header::validate)
     }
 
     pub(crate) fn secrets(&self) -> Secrets {
         let secrets = Secrets::default();
-        self.hidden.iter().for_each(|value| secrets.add(value));
+        for taken in &self.sources.variables {
+            secrets.name(&taken.value, &taken.name);
+            if taken.is_secret {
+                secrets.add(&taken.value);
+            } else if taken.is_argument {
+                secrets.add_possible(&taken.value);
+            }
+        }
         self.urls.iter().for_each(|url| secrets.add_from_url(url));
-        self.headers.iter().for_each(|header| secrets.add(&header.value));
+        self.headers.iter().for_each(|header| secrets.add_from_header(&header.name, &header.value));
         if let Some(oauth) = &self.oauth {
             secrets.add(&oauth.client_secret);
-            secrets.add_from_url(&oauth.token_url);
+            oauth.token_url.iter().for_each(|url| secrets.add_from_url(url));
         }
         if let Some(command) = &self.command {
             secrets.add_from_command(&command.words);
-            // A started server inherits this environment and may print it. Short values there are switches.
-            let text = |value: std::ffi::OsString| value.to_string_lossy().into_owned();
-            let inherited = std::env::vars_os().map(|(name, value)| (text(name), text(value)));
-            for (name, value) in inherited.filter(|(_, value)| value.len() >= 8).chain(command.env.iter().cloned()) {
-                secrets.add_from_url(&value);
-                if sounds_secret(&name) {
-                    secrets.add(&value);
-                }
-            }
+            command.env.iter().for_each(|(name, value)| secrets.add_from_given(name, value));
+            std::env::vars_os().for_each(|(name, value)| {
+                secrets.add_from_inherited(&name.to_string_lossy(), &value.to_string_lossy())
+            });
         }
         secrets
     }

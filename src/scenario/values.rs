@@ -29,6 +29,18 @@ pub fn parse_rate(text: &str) -> Result<f64> {
     rate.filter(|&rate| rate >= 0.0).ok_or_else(wrong)
 }
 
+pub fn parse_refusal(pattern: &str) -> Result<regex::Regex> {
+    let help = "write a regular expression for the server's words, like 'quota|E_BUSY'";
+    match regex::Regex::new(pattern) {
+        Ok(regex) if regex.is_match("") => Err(Error::new("this pattern matches every error").help(help)),
+        Ok(regex) => Ok(regex),
+        Err(problem) => {
+            Err(Error::new(format!("this regex has an {}", problem.to_string().lines().last().unwrap_or_default()))
+                .help(help))
+        }
+    }
+}
+
 /// `NAME=JSON`.
 pub fn parse_call(text: &str) -> Result<NamedCall> {
     let example = r#"write it as 'NAME={"key":"value"}', in single quotes so that the shell keeps the double ones"#;

@@ -1,22 +1,67 @@
 //! `${VAR}` in flags, scenarios and client configs.
 
 use std::collections::BTreeMap;
+use std::sync::LazyLock;
+
+use regex::{Captures, Regex};
+use serde_json::Value;
 
 use super::Header;
 use crate::error::{Error, Result};
-use crate::secrets::sounds_secret;
+use crate::secrets::names_a_secret;
+
+/// What went into a scenario from outside its own text.
+#[derive(Clone, Default)]
+pub struct Sources {
+    pub variables: Vec<Taken>,
+    /// What `${PORT}` stood for.
+    pub port: Option<String>,
+    /// The files that were read, which no output may overwrite.
+    pub files: Vec<std::path::PathBuf>,
+}
+
+/// A value from the environment.
+#[derive(Clone)]
+pub struct Taken {
+    pub name: String,
+    pub value: String,
+    /// Whether it is a credential, by its name or its use; and whether it went into a call's arguments.
+    pub is_secret: bool,
+    pub is_argument: bool,
+}
+
+impl Sources {
+    pub fn append(&mut self, other: Self) {
+        self.variables.extend(other.variables);
+        self.files.extend(other.files);
+        self.port = other.port.or(self.port.take());
+    }
+}
 
 #[derive(Default)]
 pub struct Variables {
     /// Values that stand where the environment has none.
     defaults: BTreeMap<String, String>,
-    /// Values that were read and may be credentials.
-    pub hidden: Vec<String>,
+    /// Values that come before the environment's, for a plain `${NAME}`.
+    overrides: BTreeMap<String, String>,
+    pub sources: Sources,
 }
 
 impl Variables {
     pub fn define(&mut self, name: &str, value: String) {
         self.defaults.insert(name.to_owned(), value);
+    }
+
+    pub fn override_with(&mut self, name: &str, value: String) {
+        self.overrides.insert(name.to_owned(), value);
+    }
+
+    /// Notes a credential that was read from a file, and returns it.
+    pub fn take_secret<'a>(&mut self, value: &'a str, file: std::path::PathBuf) -> &'a str {
+        self.sources.files.push(file);
+        let name = format!("MCP_FILE_{}", self.sources.files.len());
+        self.sources.variables.push(Taken { name, value: value.to_owned(), is_secret: true, is_argument: false });
+        value
     }
 
     /// Gives `${PORT}` a free port, for a server that the harness is about to start.
@@ -45,6 +90,37 @@ impl Variables {
         Ok(expanded + rest)
     }
 
+    /// The same for a call's arguments. With `keeps_unset`, a variable that is not set stays as it was written.
+    pub fn expand_argument(&mut self, text: &str, keeps_unset: bool) -> Result<String> {
+        static VARIABLE: LazyLock<Regex> = LazyLock::new(|| Regex::new(r"\$\{([A-Za-z_][A-Za-z0-9_]*)\}").unwrap());
+        let earlier = self.sources.variables.len();
+        let expanded = if keeps_unset {
+            VARIABLE
+                .replace_all(text, |found: &Captures<'_>| {
+                    self.look_up(&found[1]).unwrap_or_else(|_| found[0].to_owned())
+                })
+                .into_owned()
+        } else {
+            self.expand(text)?
+        };
+        self.sources.variables[earlier..].iter_mut().for_each(|taken| taken.is_argument = true);
+        Ok(expanded)
+    }
+
+    pub fn expand_json(&mut self, json: Value, keeps_unset: bool) -> Result<Value> {
+        Ok(match json {
+            Value::String(text) => self.expand_argument(&text, keeps_unset)?.into(),
+            Value::Array(items) => {
+                items.into_iter().map(|item| self.expand_json(item, keeps_unset)).collect::<Result<_>>()?
+            }
+            Value::Object(fields) => fields
+                .into_iter()
+                .map(|(key, field)| Ok((key, self.expand_json(field, keeps_unset)?)))
+                .collect::<Result<_>>()?,
+            other => other,
+        })
+    }
+
     /// Reads `Name: value`. Whatever a header takes from the environment is a credential.
     pub fn header(&mut self, line: &str) -> Result<Header> {
         let header = Header::parse(line.trim())?;
@@ -52,26 +128,36 @@ impl Variables {
     }
 
     pub fn header_of(&mut self, name: &str, value: &str) -> Result<Header> {
-        for inside in value.split("${").skip(1).filter_map(|after| Some(after.split_once('}')?.0)) {
-            let value = self.look_up(inside).ok();
-            self.hidden.extend(value);
-        }
+        let earlier = self.sources.variables.len();
         let header = Header { name: name.to_owned(), value: self.expand(value)?.trim().to_owned() };
+        self.sources.variables[earlier..].iter_mut().for_each(|taken| taken.is_secret = true);
         header.validate().map(|()| header)
     }
 
     fn look_up(&mut self, inside: &str) -> Result<String> {
         let (name, fallback) =
             inside.split_once(":-").map_or((inside, None), |(name, fallback)| (name, Some(fallback)));
+        let own = self.overrides.get(name).cloned();
         // An editor would prompt for an input; here it comes from the variable of the same name.
         let input =
             name.strip_prefix("input:").map(|id| id.to_uppercase().replace(|c: char| !c.is_ascii_alphanumeric(), "_"));
         let name = input.as_deref().unwrap_or(name.strip_prefix("env:").unwrap_or(name));
         let is_name = !name.is_empty() && !name.contains(['=', '\0']);
-        let value =
-            is_name.then(|| std::env::var(name).ok()).flatten().filter(|value| fallback.is_none() || !value.is_empty());
-        self.hidden.extend(value.clone().filter(|_| input.is_some() || sounds_secret(name)));
-        value.or(self.defaults.get(name).cloned()).or(fallback.map(str::to_owned)).ok_or_else(|| {
+        let value = own
+            .or_else(|| is_name.then(|| std::env::var(name).ok())?)
+            .filter(|value| fallback.is_none() || !value.is_empty());
+        let is_secret = input.is_some() || names_a_secret(name);
+        self.sources.variables.extend(value.clone().map(|value| Taken {
+            name: name.to_owned(),
+            value,
+            is_secret,
+            is_argument: false,
+        }));
+        let value = value.or(self.defaults.get(name).cloned()).or(fallback.map(str::to_owned));
+        if name == "PORT" {
+            self.sources.port.clone_from(&value);
+        }
+        value.ok_or_else(|| {
             let set: Vec<String> = std::env::vars_os().filter_map(|(name, _)| name.into_string().ok()).collect();
             let near = set.iter().find(|other| {
                 other.eq_ignore_ascii_case(name) || (name.len() > 4 && strsim::damerau_levenshtein(other, name) == 1)

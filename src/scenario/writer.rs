@@ -7,7 +7,7 @@ use serde_json::Value;
 use toml_writer::{ToTomlKey, ToTomlValue, TomlKeyBuilder, TomlStringBuilder, TomlWrite, WriteTomlKey, WriteTomlValue};
 
 use crate::json;
-use crate::model::Captures;
+use crate::model::{Captures, Race, RaceStep};
 
 struct Inline<'a>(&'a Value);
 
@@ -39,7 +39,7 @@ impl WriteTomlValue for Inline<'_> {
 
 /// Arguments or expectations, in which nothing is taken for a variable.
 pub fn table_or_json(value: &Value) -> String {
-    let value = &json::map_values(value, &|text| text.replace("${", "$${"));
+    let value = &json::map_values(value, &crate::secrets::with_variables);
     inline(value).filter(|_| value.is_object()).unwrap_or_else(|| string(&value.to_string()))
 }
 
@@ -54,6 +54,25 @@ pub fn step(tool: &str, arguments: &Value, captures: &Captures) -> String {
     let capture = inline(&serde_json::json!(captures)).filter(|_| !captures.is_empty());
     let capture = capture.map(|capture| format!(", capture = {capture}")).unwrap_or_default();
     format!("{{ tool = {}, arguments = {}{capture} }}", string(tool), table_or_json(arguments))
+}
+
+/// A `[[race]]` table.
+pub fn race(race: &Race) -> String {
+    let one = |one: &RaceStep| step(&one.tool, &one.arguments, &one.capture);
+    let caller = |steps: &Vec<RaceStep>| match steps.as_slice() {
+        [only] => one(only),
+        _ => format!("{{ steps = {} }}", array(steps.iter().map(one))),
+    };
+    let list = |name: &str, items: Vec<String>| match items.as_slice() {
+        [] => String::new(),
+        [only] => format!("\n{name} = [{only}]"),
+        _ => format!("\n{name} = [\n  {},\n]", items.join(",\n  ")),
+    };
+    let steps = |name, steps: &[RaceStep]| list(name, steps.iter().map(one).collect());
+    let together = list("together", race.together.iter().map(caller).collect());
+    let (setup, observe, cleanup) =
+        (steps("setup", &race.setup), steps("observe", &race.observe), steps("cleanup", &race.cleanup));
+    format!("[[race]]\nname = {}{setup}{together}{observe}{cleanup}", string(&race.name))
 }
 
 pub fn array(items: impl IntoIterator<Item = String>) -> String {

@@ -1,97 +1,166 @@
 //! The headers that each identity sends, with an OAuth token that is renewed before it expires.
 
-use std::sync::Mutex;
-use std::time::Duration;
+use std::sync::Arc;
+use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
 
 use base64::prelude::*;
-use oauth2::basic::BasicClient;
-use oauth2::{AuthType, ClientId, ClientSecret, RequestTokenError, Scope, TokenResponse, TokenUrl};
-use tokio::time::Instant;
 
-use super::http::general_client;
-use crate::error::Result;
-use crate::model::{Absence, Outcome};
-use crate::scenario::{Header, OAuth, Scenario, parse_url};
+use super::oauth::{Agent, Source, Tokens};
+use crate::error::{Error, Result};
+use crate::model::{Absence, Advice, Outcome};
+use crate::scenario::{DEFAULT_LOGIN, Header, Identity, Scenario, command_with, login_command, parse_url, server_of};
 use crate::secrets::Secrets;
 
-const TOKEN_DEADLINE: Duration = Duration::from_secs(10);
+pub const USER_AGENT: &str = concat!("mcp-crosstalk/", env!("CARGO_PKG_VERSION"));
 
 pub struct Credentials {
-    /// For each identity, lines of `Name: value\r\n`. With no identities there is one.
-    headers: Vec<String>,
-    tokens: Option<Tokens>,
+    /// One for each identity. With no identities there is one.
+    callers: Vec<Caller>,
+    /// The last that was turned away.
+    refused: AtomicUsize,
+    /// None on stdio.
+    agent: Option<Agent>,
+    scenario: Scenario,
 }
 
-struct Tokens {
-    settings: OAuth,
-    resource: String,
-    client: reqwest::Client,
-    secrets: Secrets,
-    current: Mutex<Option<Token>>,
-    fetching: tokio::sync::Mutex<()>,
-}
-
-struct Token {
-    value: String,
-    renew_at: Option<Instant>,
+struct Caller {
+    /// Lines of `Name: value\r\n`.
+    headers: String,
+    tokens: Option<Arc<Tokens>>,
 }
 
 impl Credentials {
     pub fn new(scenario: &Scenario, secrets: &Secrets) -> Result<Self> {
         let target = &scenario.target;
-        let agent = concat!("mcp-crosstalk/", env!("CARGO_PKG_VERSION"));
-        let mut common = vec![Header { name: "User-Agent".into(), value: agent.into() }];
+        let mut common = vec![Header { name: "User-Agent".into(), value: USER_AGENT.into() }];
         if let Some(header) = target.urls.first().and_then(|url| basic_from_url(url)) {
             secrets.add(&header.value);
             common.push(header);
         }
         common.extend(target.headers.iter().cloned());
-        let mut headers: Vec<_> =
-            scenario.identities.iter().map(|identity| lines(&common, &identity.headers)).collect();
-        if headers.is_empty() {
-            headers.push(lines(&common, &[]));
-        }
-        let tokens = target.oauth.as_ref().map(|settings| {
-            Result::<_>::Ok(Tokens {
-                settings: settings.clone(),
-                resource: target.urls[0].clone(),
-                client: general_client(&parse_url(&settings.token_url)?, target.ca.as_deref())?,
-                secrets: secrets.clone(),
-                current: Mutex::default(),
-                fetching: tokio::sync::Mutex::default(),
+        let agent = target
+            .urls
+            .first()
+            .map(|url| Agent::new(parse_url(url)?, target.ca.clone(), secrets.clone()))
+            .transpose()?;
+        let tokens = |source| agent.clone().map(|agent| Tokens::new(source, agent));
+        let of_client = target.oauth.clone().map(Source::ClientCredentials).and_then(tokens);
+        let caller = |identity: &Identity| {
+            let headers = lines(&common, &identity.headers);
+            let (others, own) =
+                headers.split_once("\r\nAuthorization: ").map_or((&*headers, false), |(others, _)| (others, true));
+            Ok(match identity.login {
+                true => Caller {
+                    headers: others.trim_end().to_owned() + "\r\n",
+                    tokens: tokens(saved_login(scenario, &identity.name)?),
+                },
+                false => Caller { tokens: of_client.clone().filter(|_| !own), headers },
             })
-        });
-        Ok(Self { headers, tokens: tokens.transpose()? })
+        };
+        let nobody = [Identity::default()];
+        let callers = if scenario.identities.is_empty() { &nobody } else { scenario.identities.as_slice() };
+        let callers = callers.iter().map(caller).collect::<Result<_>>()?;
+        Ok(Self { callers, refused: AtomicUsize::new(0), agent, scenario: scenario.clone() })
     }
 
-    pub async fn write(&self, identity: usize, headers: &mut String) -> Result<(), Outcome> {
-        let own = &self.headers[identity];
-        headers.push_str(own);
-        if let Some(tokens) = self.tokens.as_ref().filter(|_| !own.contains("\nAuthorization: ")) {
-            let token = Box::pin(tokens.valid())
-                .await
-                .map_err(|problem| Outcome::Gone(Absence::NoToken, format!("no OAuth token: {problem}")))?;
-            headers.extend(["Authorization: Bearer ", &token, "\r\n"]);
+    /// Returns the number of the OAuth token that it wrote, or 0.
+    pub async fn write(&self, identity: usize, headers: &mut String) -> Result<u64, Outcome> {
+        let caller = &self.callers[identity];
+        headers.push_str(&caller.headers);
+        let Some(tokens) = &caller.tokens else { return Ok(0) };
+        let (token, number) = Box::pin(tokens.valid()).await.map_err(|problem| {
+            self.refused.store(identity, Relaxed);
+            Outcome::Gone(Absence::NoToken, format!("no OAuth token: {problem}"))
+        })?;
+        headers.extend(["Authorization: Bearer ", &token, "\r\n"]);
+        Ok(number)
+    }
+
+    /// Takes note of a response to a request with this token. True if it is a 401 that another token may cure.
+    pub fn answered(&self, identity: usize, token: u64, status: u16) -> bool {
+        if matches!(status, 401 | 403) {
+            self.refused.store(identity, Relaxed);
         }
-        Ok(())
+        self.callers[identity].tokens.as_ref().is_some_and(|tokens| tokens.answered(token, status))
     }
 
-    /// Forgets the token after a 401. True if there is a way to get another.
-    pub fn renew(&self) -> bool {
-        self.tokens.as_ref().inspect(|tokens| *tokens.current.lock().unwrap() = None).is_some()
+    /// What to do when the server or its token endpoint has turned a caller away like this.
+    pub async fn advice(&self, outcome: &Outcome) -> Option<Advice> {
+        let (scenario, agent, refused) = (&self.scenario, self.agent.as_ref()?, self.refused.load(Relaxed));
+        let (caller, server) = (&self.callers[refused], server_of(&scenario.target.urls[0]).ok()?);
+        let log_in = login_command(&server, &scenario.identity_name(refused).unwrap_or_else(|| DEFAULT_LOGIN.into()));
+        Some(match caller.tokens.as_ref().map(|tokens| &tokens.source) {
+            Some(Source::Login(_)) if matches!(outcome, Outcome::Gone(..)) => Advice::new("log in again", log_in),
+            Some(Source::Login(_)) => {
+                Advice::new("log in again, with the --oauth-scope or --oauth-resource that it asks for", log_in)
+            }
+            Some(Source::ClientCredentials(settings)) => {
+                let discovered =
+                    agent.protection().await.ok().and_then(|protection| agent.resource(&protection, None).ok()?);
+                // The other of the two usual resources.
+                let other = if settings.resource.is_none() { Some("none".to_owned()) } else { discovered };
+                let other = other.filter(|other| Some(other) != settings.resource.as_ref());
+                let command = other.map(|other| command_with(scenario, &["--oauth-resource", &other]));
+                match outcome {
+                    Outcome::Gone(_, problem) => Advice::new(
+                        "check the token URL, the client id and the secret; --oauth-resource changes what is asked for",
+                        command.filter(|_| problem.contains("invalid_target") || problem.contains("invalid_request")),
+                    ),
+                    _ => Advice::new(
+                        "it refuses a new token: give the audience that it expects with --oauth-resource, or its scope with --oauth-scope",
+                        command,
+                    ),
+                }
+            }
+            None => {
+                let offers_login = async {
+                    agent.authorisation_server(&agent.protection().await.ok()?).await.ok()?.authorization_endpoint
+                };
+                match (offers_login.await.is_some(), caller.headers.contains("\nAuthorization: ")) {
+                    (true, false) => Advice::new("log in, and run this again", log_in),
+                    (true, true) => {
+                        Advice::new("give a token that was issued for it; or log in, and leave the header out", log_in)
+                    }
+                    (false, true) => {
+                        Advice::new("give credentials that it accepts, in place of that Authorization header", None)
+                    }
+                    (false, false) => Advice::new(
+                        "give credentials that it accepts, with --header",
+                        command_with(scenario, &["--header", "Authorization: Bearer ${TOKEN}"]),
+                    ),
+                }
+            }
+        })
     }
+}
+
+fn saved_login(scenario: &Scenario, identity: &str) -> Result<Source> {
+    let server = server_of(&scenario.target.urls[0])?;
+    let login = scenario.logins()?.into_iter().find(|login| login.identity == identity).ok_or_else(|| {
+        // A token given in place of a name must not be repeated.
+        let name = if identity.len() <= 24 && !identity.contains(' ') { identity } else { "NAME" };
+        let target = if scenario.target.urls.len() > 1 { "all of these URLs" } else { &server };
+        Error::new(format!("the identity `{name}` has no login for {target}"))
+            .help(format!("run {}, or write it as 'NAME=Header: value'", login_command(&server, name)))
+    })?;
+    Ok(Source::Login(Box::new(login)))
 }
 
 /// A later header replaces an earlier one of the same name. `Host` comes first, where the HTTP layer looks for it.
 fn lines(common: &[Header], own: &[Header]) -> String {
     let mut lines: Vec<(&str, &str)> = Vec::new();
     for Header { name, value } in common.iter().chain(own) {
-        let name = ["Host", "Authorization"].into_iter().find(|usual| name.eq_ignore_ascii_case(usual)).unwrap_or(name);
+        let name = ["Host", "Authorization", "Cookie"]
+            .into_iter()
+            .find(|usual| name.eq_ignore_ascii_case(usual))
+            .unwrap_or(name);
         lines.retain(|(earlier, _)| !earlier.eq_ignore_ascii_case(name));
         lines.push((name, value));
     }
-    // The transport fixes these two, and clients' config files often repeat them.
-    lines.retain(|(name, _)| !["accept", "content-type"].iter().any(|fixed| name.eq_ignore_ascii_case(fixed)));
+    // The transport fixes these, and clients' config files often repeat them.
+    lines.retain(|(name, _)| {
+        !["accept", "accept-encoding", "content-type"].iter().any(|fixed| name.eq_ignore_ascii_case(fixed))
+    });
     lines.sort_by_key(|(name, _)| (*name != "Host", *name == "Authorization"));
     lines.iter().map(|(name, value)| format!("{name}: {value}\r\n")).collect()
 }
@@ -101,53 +170,4 @@ fn basic_from_url(url: &str) -> Option<Header> {
     let pair = format!("{}:{}", url.username(), url.password().unwrap_or_default());
     let pair: Vec<u8> = percent_encoding::percent_decode_str(&pair).collect();
     Some(Header { name: "Authorization".into(), value: format!("Basic {}", BASE64_STANDARD.encode(pair)) })
-}
-
-impl Tokens {
-    async fn valid(&self) -> Result<String, String> {
-        let _one_at_a_time = self.fetching.lock().await;
-        let unexpired = |token: &&Token| token.renew_at.is_none_or(|renew_at| Instant::now() < renew_at);
-        if let Some(token) = self.current.lock().unwrap().as_ref().filter(unexpired) {
-            return Ok(token.value.clone());
-        }
-        // Authorisation servers take the secret either in a header or in the form.
-        let token = match self.fetch(AuthType::BasicAuth).await {
-            Ok(token) => token,
-            Err(first) => self.fetch(AuthType::RequestBody).await.map_err(|_| first)?,
-        };
-        self.secrets.add(&token.value);
-        Ok(self.current.lock().unwrap().insert(token).value.clone())
-    }
-
-    async fn fetch(&self, style: AuthType) -> Result<Token, String> {
-        let settings = &self.settings;
-        let client = BasicClient::new(ClientId::new(settings.client_id.clone()))
-            .set_client_secret(ClientSecret::new(settings.client_secret.clone()))
-            .set_token_uri(TokenUrl::new(settings.token_url.clone()).map_err(|problem| problem.to_string())?)
-            .set_auth_type(style);
-        let http = self.client.clone();
-        let send = move |request: oauth2::HttpRequest| {
-            let (parts, body) = request.into_parts();
-            let request = http.post(parts.uri.to_string()).headers(parts.headers).body(body).timeout(TOKEN_DEADLINE);
-            async move {
-                let response = request.send().await?;
-                let mut reply = oauth2::HttpResponse::default();
-                (*reply.status_mut(), *reply.headers_mut()) = (response.status(), response.headers().clone());
-                *reply.body_mut() = response.bytes().await?.into();
-                Ok::<_, reqwest::Error>(reply)
-            }
-        };
-        let asked = Instant::now();
-        let request = client.exchange_client_credentials().add_extra_param("resource", &self.resource);
-        let request = request.add_scopes(settings.scopes.iter().cloned().map(Scope::new));
-        let granted = request.request_async(&send).await.map_err(|problem| match problem {
-            RequestTokenError::ServerResponse(refusal) => format!("{} answered {refusal}", settings.token_url),
-            RequestTokenError::Request(_) => format!("{} cannot be reached", settings.token_url),
-            _ => format!("{} did not answer with a token", settings.token_url),
-        })?;
-        let header = Header { name: "Authorization".into(), value: granted.access_token().secret().clone() };
-        header.validate().map_err(|_| "the token holds a control character".to_owned())?;
-        let renew_at = granted.expires_in().and_then(|life| asked.checked_add(life / 4 * 3));
-        Ok(Token { value: header.value, renew_at })
-    }
 }

@@ -8,12 +8,14 @@ use tokio::time::Instant;
 
 use super::session::WireSession;
 use super::wire::STARTUP;
-use super::{Endpoint, Session, Wire, retry_refused};
+use super::{Endpoint, Session, Wire, retry_refused, wait_after};
 use crate::model::{Absence, InconclusiveReason, Opening, Outcome, ReasonKind};
 use crate::protocol::{Revision, TransportKind};
 use crate::transport::Process;
 
 const REDIRECTS: usize = 5;
+/// How long a port that hangs up gets for the server behind it to start.
+const TIME_TO_COME_UP: Duration = Duration::from_secs(5);
 
 struct Failure {
     outcome: Outcome,
@@ -21,6 +23,14 @@ struct Failure {
 }
 
 impl Failure {
+    /// The newest revision with a handshake that an error names as supported.
+    fn offered_revision(&self) -> Option<Revision> {
+        let body = if let Outcome::Status(400, body) = &self.outcome { serde_json::from_str(body).ok() } else { None };
+        let supported = self.outcome.answer().or(body.as_ref())?["error"]["data"]["supported"].as_array()?;
+        let known = supported.iter().filter_map(|revision| revision.as_str()?.parse::<Revision>().ok());
+        known.filter(|revision| !revision.is_modern()).max()
+    }
+
     /// Anything but a plain "no" leaves it open whether the server speaks an era.
     fn note(&self, era: &str) -> Option<String> {
         let is_plain = matches!(self.outcome, Outcome::Answered(_) | Outcome::Status(400..=499, _) | Outcome::Empty);
@@ -50,7 +60,15 @@ pub async fn detect(
         addresses: wire.addresses.clone(),
     };
     let (started, timeout) = (Instant::now(), if stdio { STARTUP } else { wire.timeout });
-    let first = greet(&mut candidate, timeout).await;
+    let mut first = greet(&mut candidate, timeout).await;
+    while first.as_ref().is_err_and(|failure| failure.outcome.is_transient()) && started.elapsed() < TIME_TO_COME_UP {
+        tokio::time::sleep(Duration::from_millis(250)).await;
+        first = greet(&mut candidate, timeout).await;
+    }
+    if let Some(offered) = first.as_ref().err().and_then(Failure::offered_revision).filter(|_| only.is_none()) {
+        candidate.revision = offered;
+        first = greet(&mut candidate, timeout).await;
+    }
     let hopeless = |failure: &Failure| match failure.outcome {
         Outcome::Status(status, _) => matches!(status, 300..=399 | 401 | 403 | 407),
         Outcome::Gone(..) => !stdio,
@@ -128,7 +146,7 @@ async fn greet_replica(candidate: &mut Endpoint, replica: usize, timeout: Durati
     let mut redirects = 0;
     loop {
         let mut endpoint = Arc::new(candidate.clone());
-        let refusal = |greeted: &Result<_, Failure>| greeted.as_ref().err()?.outcome.refusal();
+        let refusal = |greeted: &Result<_, Failure>| wait_after(&greeted.as_ref().err()?.outcome);
         let greeted =
             retry_refused(&mut endpoint, |endpoint| Box::pin(greet_once(endpoint, replica, timeout)), refusal).await;
         let Err(Failure { outcome: Outcome::Status(301 | 302 | 307 | 308, location), .. }) = &greeted else {
@@ -180,13 +198,17 @@ pub async fn unreachable(
         };
     };
     let what = outcome.describe();
+    if matches!(outcome, Outcome::Status(401 | 403, _) | Outcome::Gone(Absence::NoToken, _))
+        && let Some(advice) = Box::pin(endpoint.wire.credentials.advice(outcome)).await
+    {
+        return ReasonKind::Unreachable.advising(format!("{}: {what}", address.url), advice);
+    }
     let next = match outcome {
-        Outcome::Gone(Absence::NoToken, _) => "check the token URL, the client id and the secret",
         Outcome::Gone(Absence::UntrustedCertificate, _) => {
-            "if it uses a private CA, give its certificate with --ca FILE"
+            "if its certificate is self-signed or from a private CA, give that with --ca FILE; it must name this host"
         }
         Outcome::Gone(..) => "start the server and check the port, or let the harness start it: run URL -- COMMAND",
-        Outcome::Status(401 | 403, _) => "give credentials that it accepts: --header 'Authorization: Bearer ${TOKEN}'",
+
         Outcome::Status(300..=399, _) => {
             "redirects to another origin are never followed; if you trust it, give that URL"
         }
@@ -194,7 +216,7 @@ pub async fn unreachable(
         _ if outcome.refusal().is_some() => "wait until it takes requests, or check that it accepts the credentials",
         Outcome::TimedOut(_) => "check that it is an MCP endpoint and is not stuck, or raise --timeout",
         Outcome::OverLimit(_) => "fix the server, which sent more than any real one does",
-        Outcome::Broken(_) => "check the port, and whether it speaks http or https",
+        Outcome::Broken(_) | Outcome::Stale(_) => "check the port, and whether it speaks http or https",
         _ => "give the URL of the MCP endpoint itself, which often ends in /mcp or /sse",
     };
     let reason = match outcome {

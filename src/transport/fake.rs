@@ -41,6 +41,10 @@ pub struct State {
     pub calls: u64,
     pub usage: Usage,
     pub has_crashed: bool,
+    /// The sessions that have opened a second GET stream.
+    pub restreamed: Vec<SessionNumber>,
+    /// Those that have subscribed, oldest first.
+    pub subscribed: Vec<SessionNumber>,
 }
 
 /// A call as a handler sees it.
@@ -247,6 +251,18 @@ impl Session for FakeSession {
     fn borrow(&self, opening: Opening) -> Arc<dyn Session> {
         Arc::new(Self { opening, ..self.clone() })
     }
+
+    fn restream(&self, _: bool) -> BoxFuture<'_, ()> {
+        self.server.state.lock().unwrap().restreamed.push(self.number);
+        Box::pin(async {})
+    }
+
+    fn subscribe(self: Arc<Self>, _: i64, _: Vec<String>) -> BoxFuture<'static, ()> {
+        self.server.state.lock().unwrap().subscribed.push(self.number);
+        Box::pin(async {})
+    }
+
+    fn abandon(&self) {}
 
     fn take_unsolicited(&self, _: Slot, _: &mut Vec<UnsolicitedMessage>) {}
 

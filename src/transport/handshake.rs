@@ -9,8 +9,8 @@ use tokio::time;
 use super::session::{Link, WireSession};
 use super::stdio::{self, Pipe};
 use super::wire::STARTUP;
-use super::{Endpoint, Opened, Outgoing, Session, message, retry_refused};
-use crate::model::{Happening, Opening, Outcome};
+use super::{Endpoint, Opened, Outgoing, Session, message, retry_refused, wait_after};
+use crate::model::{Happening, Opening, Outcome, Purpose};
 use crate::protocol::{Id, Revision, TransportKind};
 
 impl WireSession {
@@ -26,12 +26,14 @@ impl WireSession {
             session.end().await;
             return Err((outcome, heard));
         }
-        if opening.listen {
+        // Real clients always listen, so whether the server relies on that is learnt while calls are made alone.
+        let is_learning = matches!(endpoint.wire.recorder.purpose(), Purpose::Setup | Purpose::Calibration);
+        if opening.listen || (!endpoint.revision.is_modern() && (is_learning || session.needs_get_stream())) {
             session.listen().await;
-            if endpoint.offers("logging") && !endpoint.revision.is_modern() {
-                // Logs are side traffic to judge; a server that will not send them is none the worse.
-                let _ = session.send_request("logging/setLevel", &json!({"level": "debug"}), timeout).await;
-            }
+        }
+        if opening.listen && endpoint.offers("logging") && !endpoint.revision.is_modern() {
+            // Logs are side traffic to judge; a server that will not send them is none the worse.
+            let _ = session.send_request("logging/setLevel", &json!({"level": "debug"}), timeout).await;
         }
         Ok(session)
     }
@@ -42,6 +44,10 @@ impl WireSession {
             Some(command) => {
                 let (pipe, stdout) =
                     Pipe::start(command, &endpoint.wire.recorder).map_err(|reason| Outcome::Overloaded(reason.what))?;
+                // Looking takes a pass over all processes, which a batch of them cannot afford.
+                if opening.slot == 0 {
+                    pipe.process.watch_descendants();
+                }
                 let session = Arc::new(Self::new(endpoint, opening, Link::Stdio(pipe)));
                 session.spawn(stdio::read_lines(Arc::downgrade(&session), stdout));
                 session
@@ -65,7 +71,14 @@ impl WireSession {
         if self.endpoint.transport == TransportKind::HttpSse {
             time::timeout(timeout, self.connect_sse()).await.map_err(|_| Outcome::TimedOut(timeout))??;
         }
-        let greeting = self.request_with_id(&id, "initialize", &message::initialize_params(revision), timeout).await?;
+        let mut params = message::initialize_params(revision);
+        if self.opening.roots {
+            params["capabilities"]["roots"] = json!({});
+        }
+        let greeting = match self.request_with_id(&id, "initialize", &params, timeout).await {
+            Err(outcome) if self.follow(&outcome) => self.request_with_id(&id, "initialize", &params, timeout).await,
+            greeting => greeting,
+        }?;
         if let Some(agreed) = greeting["protocolVersion"].as_str().and_then(|text| text.parse::<Revision>().ok()) {
             self.agreed.get_or_init(|| agreed);
         }
@@ -74,14 +87,14 @@ impl WireSession {
         Ok(greeting)
     }
 
-    /// A request outside any round, repeated while the server refuses it as too many.
+    /// A request outside any round, repeated while it is refused or lost on the way. None of these writes.
     pub(super) async fn send_request(
         self: &Arc<Self>,
         method: &str,
         params: &Value,
         timeout: Duration,
     ) -> Result<Value, Outcome> {
-        let refusal = |result: &Result<Value, Outcome>| result.as_ref().err()?.refusal();
+        let refusal = |result: &Result<Value, Outcome>| wait_after(result.as_ref().err()?);
         retry_refused(
             &mut (self, method, params),
             |(session, method, params)| {

@@ -2,7 +2,7 @@
 
 use serde_json::{Map, Value, json};
 
-use crate::model::{Marker, Markers};
+use crate::model::{Marker, Markers, SessionNumber, root_name};
 use crate::protocol::fill_form;
 
 /// The response to a server's request, which arrived on the stream of the call with `marker`, if on any.
@@ -13,6 +13,11 @@ pub fn respond(request: &Value, markers: Markers, marker: Option<Marker>) -> Val
             json!({"jsonrpc": "2.0", "id": request["id"], "error": {"code": -32601, "message": "Method not found"}})
         }
     }
+}
+
+pub fn own_root(request: &Value, session: SessionNumber) -> Value {
+    let name = root_name(session);
+    json!({"jsonrpc": "2.0", "id": request["id"], "result": {"roots": [{"uri": format!("file:///{name}"), "name": name}]}})
 }
 
 /// The parameters with which to repeat a call whose result was `input_required`.

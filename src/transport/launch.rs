@@ -3,6 +3,7 @@
 use std::sync::Arc;
 use std::time::Duration;
 
+use tokio::io::AsyncReadExt;
 use tokio::net::TcpStream;
 use tokio::process::ChildStdin;
 use tokio::time;
@@ -13,6 +14,9 @@ use super::wire::STARTUP;
 use crate::model::{InconclusiveReason, ReasonKind};
 use crate::text::duration;
 use crate::transport::Process;
+
+/// A port proxy with no server behind it closes a connection within this time.
+const TIME_TO_HANG_UP: Duration = Duration::from_millis(40);
 
 pub struct Launched {
     pub process: Process,
@@ -40,7 +44,8 @@ impl Wire {
         process.watch_descendants();
         let started = Instant::now();
         for url in self.addresses.iter().map(|address| &address.url) {
-            while !is_listening(url).await {
+            let mut has_hung_up = false;
+            while !is_ready(url, &mut has_hung_up).await {
                 let reason = match process.exit_status() {
                     // A wrapper that succeeds may have left the server starting in the background.
                     Some(status) if !status.success() || started.elapsed() > Duration::from_secs(3) => {
@@ -79,7 +84,7 @@ impl Wire {
     /// The first of the server's addresses at which nothing listens any more. Behind a proxy that cannot be told.
     pub async fn dead_address(&self) -> Option<&url::Url> {
         for address in &self.addresses {
-            let direct = matches!(address.route, super::http::Route::Direct(_)) || super::is_loopback(&address.url);
+            let direct = address.route.is_direct() || super::is_loopback(&address.url);
             if direct && !is_listening(&address.url).await {
                 return Some(&address.url);
             }
@@ -99,13 +104,25 @@ async fn is_free(url: &url::Url) -> bool {
     false
 }
 
+/// Docker's port takes connections before the server behind it does, and closes them.
+async fn is_ready(url: &url::Url, has_hung_up: &mut bool) -> bool {
+    let Ok(mut stream) = connect(url).await else { return false };
+    let patience = if *has_hung_up { TIME_TO_HANG_UP * 5 } else { TIME_TO_HANG_UP };
+    let hangs_up = matches!(time::timeout(patience, stream.read(&mut [0])).await, Ok(Ok(0) | Err(_)));
+    *has_hung_up |= hangs_up;
+    !hangs_up
+}
+
 async fn is_listening(url: &url::Url) -> bool {
+    connect(url).await.map_or_else(|problem| super::process::is_out_of_descriptors(&problem), |_| true)
+}
+
+async fn connect(url: &url::Url) -> std::io::Result<TcpStream> {
     let address = format!("{}:{}", url.host_str().unwrap_or_default(), url.port_or_known_default().unwrap_or(80));
+    let stream = time::timeout(Duration::from_secs(3), TcpStream::connect(address)).await??;
     // Connecting to a free local port can, rarely, connect the socket to itself.
-    let is_other = |stream: TcpStream| stream.local_addr().ok() != stream.peer_addr().ok();
-    match time::timeout(Duration::from_secs(3), TcpStream::connect(address)).await {
-        Ok(Ok(stream)) => is_other(stream),
-        Ok(Err(problem)) => super::process::is_out_of_descriptors(&problem),
-        Err(_) => false,
+    if stream.local_addr().ok() == stream.peer_addr().ok() {
+        return Err(std::io::ErrorKind::ConnectionRefused.into());
     }
+    Ok(stream)
 }

@@ -5,10 +5,11 @@ use std::io::Write;
 use base64::prelude::*;
 use serde_json::{Map, Value, json};
 
-use crate::model::{PROGRESS_TOKEN_PREFIX, Request, SessionNumber};
+use crate::model::{CallerBehaviour, PROGRESS_TOKEN_PREFIX, Request, SessionNumber};
 use crate::protocol::{Id, Method, Revision};
 
 const CAPABILITIES: &str = r#"{"elicitation":{},"sampling":{}}"#;
+const WITH_TASKS: &str = r#"{"elicitation":{},"sampling":{},"extensions":{"io.modelcontextprotocol/tasks":{}}}"#;
 const CLIENT: &str = concat!(r#"{"name":"mcp-crosstalk","version":""#, env!("CARGO_PKG_VERSION"), r#""}"#);
 
 /// One message to send. With no id it is a notification.
@@ -21,16 +22,35 @@ pub struct Outgoing<'a> {
     pub params: Option<&'a Map<String, Value>>,
     /// The session and the call that the progress token names.
     pub progress: Option<(SessionNumber, u64)>,
+    pub behaviour: CallerBehaviour,
 }
 
 impl<'a> Outgoing<'a> {
     pub fn new(id: Option<&'a Id>, method: &'a str, params: &'a Value) -> Self {
-        Self { id, method, request: None, params: params.as_object(), progress: None }
+        Self {
+            id,
+            method,
+            request: None,
+            params: params.as_object(),
+            progress: None,
+            behaviour: CallerBehaviour::Plain,
+        }
     }
 
     pub fn call(id: &'a Id, request: &'a Request, progress: (SessionNumber, u64)) -> Self {
         let method = request.operation.method.as_str();
-        Self { id: Some(id), method, request: Some(request), params: None, progress: Some(progress) }
+        Self {
+            id: Some(id),
+            method,
+            request: Some(request),
+            params: None,
+            progress: Some(progress),
+            behaviour: CallerBehaviour::Plain,
+        }
+    }
+
+    pub fn takes_a_task(&self) -> bool {
+        self.behaviour == CallerBehaviour::AsTask || self.request.is_some_and(|request| request.operation.only_as_task)
     }
 
     // Written piece by piece because building a JSON value first would double the cost of a call.
@@ -63,9 +83,14 @@ impl<'a> Outgoing<'a> {
             Some((Method::ListTools, _)) | None => {}
         }
         self.params.into_iter().flatten().try_for_each(|(name, value)| member(out, name, value))?;
+        if self.takes_a_task() && !revision.is_modern() {
+            out.write_all(br#""task":{"ttl":60000},"#)?;
+        }
         if self.progress.is_some() || revision.is_modern() {
             out.write_all(br#""_meta":{"#)?;
-            if let Some((session, serial)) = self.progress {
+            if self.behaviour == CallerBehaviour::IdAsToken {
+                member(out, "progressToken", &self.id)?;
+            } else if let Some((session, serial)) = self.progress {
                 out.write_all(br#""progressToken":""#)?;
                 out.write_all(PROGRESS_TOKEN_PREFIX.as_bytes())?;
                 for (number, after) in [(session, "-"), (serial, "\",")] {
@@ -75,7 +100,9 @@ impl<'a> Outgoing<'a> {
             }
             if revision.is_modern() {
                 member(out, "io.modelcontextprotocol/protocolVersion", revision.as_str())?;
-                write!(out, r#""io.modelcontextprotocol/clientCapabilities":{CAPABILITIES},"#)?;
+                let capabilities =
+                    if self.takes_a_task() || self.method.starts_with("tasks/") { WITH_TASKS } else { CAPABILITIES };
+                write!(out, r#""io.modelcontextprotocol/clientCapabilities":{capabilities},"#)?;
                 write!(out, r#""io.modelcontextprotocol/clientInfo":{CLIENT},"#)?;
                 logging.then(|| member(out, "io.modelcontextprotocol/logLevel", "debug")).transpose()?;
             }
@@ -89,6 +116,9 @@ impl<'a> Outgoing<'a> {
     /// The headers in which the modern era repeats parts of the body.
     pub fn mirror_into(&self, headers: &mut String) {
         headers.extend(["Mcp-Method: ", self.method, "\r\n"]);
+        if let Some(task) = self.params.and_then(|params| params.get("taskId")?.as_str()) {
+            headers.extend(["Mcp-Name: ", &header_value(task), "\r\n"]);
+        }
         let Some(Request { operation, arguments, .. }) = self.request else { return };
         let name = match operation.method {
             Method::ListTools => return,
@@ -130,7 +160,7 @@ mod tests {
 
     fn request(name: &str, arguments: Value) -> Request {
         let mirrored = [("Msg".to_owned(), "/text".to_owned())].into();
-        let operation = Operation { method: Method::CallTool, name: name.to_owned(), mirrored }.into();
+        let operation = Operation { mirrored, ..Operation::new(Method::CallTool, name) }.into();
         Request { operation, arguments, marker: Marker::new(0, 0), identity: 0, probe: 0, pooled: None }
     }
 

@@ -13,8 +13,10 @@ mod inbox;
 mod input;
 mod launch;
 mod message;
+pub mod oauth;
 mod printed;
 mod process;
+mod received;
 mod recorder;
 mod retry;
 mod session;
@@ -31,8 +33,9 @@ pub use http::is_loopback;
 pub use message::Outgoing;
 pub use process::{Process, interrupted, raise_descriptor_limit, write_launcher};
 pub use recorder::{LogFiles, Recorder};
-pub use retry::{back_off, retry_refused};
+pub use retry::{back_off, retry_refused, wait_after};
 use serde_json::Value;
+pub use stdio::TIME_TO_EXIT;
 pub use wire::{Endpoint, Wire};
 
 use crate::model::{Call, Exchange, InconclusiveReason, Markers, Opening, Outcome, Slot, UnsolicitedMessage, Usage};
@@ -89,6 +92,15 @@ pub trait Session: Send + Sync {
 
     /// The same Streamable HTTP session, with other credentials or through another replica.
     fn borrow(&self, opening: Opening) -> Arc<dyn Session>;
+
+    /// Opens its GET stream and then another, and drops both. The server may refuse either.
+    fn restream(&self, drops_first: bool) -> BoxFuture<'_, ()>;
+
+    /// Asks to hear of changes to the lists and to these resources. The server may refuse.
+    fn subscribe(self: Arc<Self>, id: i64, uris: Vec<String>) -> BoxFuture<'static, ()>;
+
+    /// Drops its streams and connections, and tells the server nothing.
+    fn abandon(&self);
 
     fn take_unsolicited(&self, slot: Slot, into: &mut Vec<UnsolicitedMessage>);
 

@@ -10,6 +10,7 @@ use serde_json::Value;
 use tokio::time::Instant;
 
 use super::printed::RecentOutput;
+use super::received::Received;
 use crate::error::{Error, Result};
 use crate::model::{Event, Happening, Purpose, SessionNumber, Stream, Time};
 use crate::scenario::Scenario;
@@ -22,6 +23,7 @@ pub struct Recorder {
     files: LogFiles,
     scope: Mutex<Scope>,
     recent: Mutex<RecentOutput>,
+    pub(super) received: Arc<Received>,
 }
 
 /// The files of `--trace` and `--server-log`. Clones share them, so that the scenarios of a folder can too.
@@ -97,7 +99,8 @@ impl LogFile {
 
 impl Recorder {
     pub fn new(secrets: Secrets, files: LogFiles) -> Arc<Self> {
-        Arc::new(Self { started: Instant::now(), secrets, files, scope: Mutex::default(), recent: Mutex::default() })
+        let (scope, recent, received) = Default::default();
+        Arc::new(Self { started: Instant::now(), secrets, files, scope, recent, received })
     }
 
     pub fn now(&self) -> Time {
@@ -108,7 +111,12 @@ impl Recorder {
         self.scope.lock().unwrap().check = check;
     }
 
+    pub fn purpose(&self) -> Purpose {
+        self.scope.lock().unwrap().purpose
+    }
+
     pub fn begin_round(&self, purpose: Purpose) {
+        self.received.reset();
         let mut scope = self.scope.lock().unwrap();
         (scope.purpose, scope.round) = (purpose, scope.round + 1);
         // Whoever follows the trace, or kills the run, has every earlier round.
@@ -126,7 +134,7 @@ impl Recorder {
     /// Traces a frame as it is on the wire.
     #[inline]
     pub fn trace_frame(&self, session: SessionNumber, stream: &Stream, sent: bool, frame: &[u8]) {
-        self.trace(Some(session), || match serde_json::from_slice(frame) {
+        self.trace(Some(session), || match crate::protocol::parse(&String::from_utf8_lossy(frame)) {
             Ok(message) if sent => Happening::Sent { stream, message },
             Ok(message) => Happening::Received { stream, message },
             Err(_) => Happening::Garbled { stream, text: String::from_utf8_lossy(frame) },

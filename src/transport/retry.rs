@@ -5,6 +5,8 @@ use std::time::Duration;
 use futures_util::future::BoxFuture;
 use tokio::time::{Instant, sleep};
 
+use crate::model::Outcome;
+
 /// The longest that one refusal can make a run wait.
 const LONGEST_WAIT: Duration = Duration::from_secs(10);
 const MOST_TRIES: usize = 6;
@@ -28,6 +30,11 @@ pub async fn retry_refused<S: ?Sized, T>(
             _ => return result,
         }
     }
+}
+
+/// The wait before a request that only reads is sent again, after a refusal or a failure on the way.
+pub fn wait_after(outcome: &Outcome) -> Option<Duration> {
+    outcome.refusal().or(outcome.is_transient().then_some(Duration::ZERO))
 }
 
 /// Waits as long as a refusal asked, if there was one.

@@ -10,7 +10,7 @@ use tokio::time;
 use tokio_util::task::AbortOnDropHandle;
 use url::Url;
 
-use super::http::{Http, HttpRequest, Primed, Response};
+use super::http::{self, Cookies, Http, HttpRequest, Response};
 use super::inbox::Inbox;
 use super::stdio::Pipe;
 use super::{Endpoint, Outgoing, Prepared, Session, input, retry_refused};
@@ -38,16 +38,21 @@ pub struct WireSession {
     /// Whether the server agreed to end it.
     ended_by_server: AtomicBool,
     borrowed: bool,
+    cookies: Cookies,
     serials: AtomicU64,
     tasks: Mutex<Vec<AbortOnDropHandle<()>>>,
 }
 
+/// A request that is ready to go, and the number of the OAuth token in it.
+pub(super) struct Primed(http::Primed, u64);
+
 pub(super) enum Link {
-    /// `posts` is where HTTP+SSE told us to send; Streamable HTTP posts to the URL itself.
+    /// `posts` is where HTTP+SSE told us to send, and `moved` where that redirects. Streamable HTTP posts to the URL itself.
     Http {
         http: Http,
         url: Url,
         posts: OnceLock<Url>,
+        moved: OnceLock<Box<Url>>,
     },
     Stdio(Pipe),
 }
@@ -66,6 +71,7 @@ impl WireSession {
             spoilt: AtomicBool::new(false),
             ended_by_server: AtomicBool::new(false),
             borrowed: false,
+            cookies: Cookies::default(),
             serials: AtomicU64::new(0),
             tasks: Mutex::default(),
         }
@@ -73,7 +79,12 @@ impl WireSession {
 
     pub(super) fn http_link(endpoint: &Endpoint, replica: usize) -> Link {
         let address = &endpoint.addresses[replica];
-        Link::Http { http: Http::new(address.route.clone()), url: address.url.clone(), posts: OnceLock::new() }
+        Link::Http {
+            http: Http::new(address.route.clone()),
+            url: address.url.clone(),
+            posts: OnceLock::new(),
+            moved: OnceLock::new(),
+        }
     }
 
     pub(super) async fn end(&self) {
@@ -123,7 +134,7 @@ impl WireSession {
     /// Only the protocol's own headers are shown with their values, since any other may be a credential.
     fn trace_request(&self, stream: &Stream, request: &HttpRequest<'_>) {
         let is_ours = |name: &str| {
-            ["Accept", "Content-Type", "Last-Event-ID", "MCP-Protocol-Version"].contains(&name)
+            ["Accept", "Accept-Encoding", "Content-Type", "Last-Event-ID", "MCP-Protocol-Version"].contains(&name)
                 || name.starts_with("Mcp-")
         };
         self.trace(|| {
@@ -134,8 +145,12 @@ impl WireSession {
     }
 
     /// Lets a request go, and waits for the head of its response.
-    pub(super) async fn send(&self, stream: &Stream, primed: Primed) -> Result<Response, Outcome> {
-        let response = primed.send().await?;
+    pub(super) async fn send(&self, stream: &Stream, Primed(primed, token): Primed) -> Result<Response, Outcome> {
+        let Link::Http { http, .. } = &self.link else { unreachable!("only HTTP links make requests") };
+        let mut response = http.send(primed).await?;
+        response.head.wants_new_token =
+            self.endpoint.wire.credentials.answered(self.opening.identity, token, response.head.status);
+        response.head.cookies.iter().for_each(|cookie| self.cookies.set(cookie));
         self.trace(|| Happening::HttpResponse { stream, status: response.head.status });
         Ok(response)
     }
@@ -166,19 +181,36 @@ impl WireSession {
     }
 
     pub(super) fn encode(&self, message: &Outgoing<'_>) -> Vec<u8> {
-        message.encode(self.endpoint.revision, self.endpoint.offers("logging"))
+        let revision = self.endpoint.revision;
+        message.encode(revision, revision.is_modern() && self.endpoint.offers("logging"))
     }
 
-    /// Answers a message if it is a request. `marker` is that of the call whose stream it came on.
-    pub(super) fn answer_if_request(self: &Arc<Self>, message: &Value, marker: Option<Marker>) {
+    /// Follows a redirect of HTTP+SSE's message endpoint within its origin, once. False if this is none.
+    pub(super) fn follow(&self, outcome: &Outcome) -> bool {
+        let (Link::Http { posts, moved, .. }, Outcome::Status(307 | 308, location)) = (&self.link, outcome) else {
+            return false;
+        };
+        let next =
+            posts.get().and_then(|posts| posts.join(location).ok().filter(|next| next.origin() == posts.origin()));
+        next.is_some_and(|next| moved.set(Box::new(next)).is_ok())
+    }
+
+    /// Answers a message if it is a request, and says whether it was. `marker` is that of the call whose stream it came on.
+    pub(super) fn answer_if_request(self: &Arc<Self>, message: &Value, marker: Option<Marker>) -> bool {
         if message.get("method").is_none() || message.get("id").is_none_or(Value::is_null) {
-            return;
+            return false;
         }
-        let body = input::respond(message, self.endpoint.wire.markers, marker).to_string().into_bytes();
+        let body = match message["method"].as_str() {
+            Some("roots/list") if self.opening.roots => input::own_root(message, self.number),
+            _ => input::respond(message, self.endpoint.wire.markers, marker),
+        }
+        .to_string()
+        .into_bytes();
         let session = Arc::clone(self);
         self.spawn(async move {
             let _ = time::timeout(session.endpoint.wire.timeout, session.tell(None, body)).await;
         });
+        true
     }
 
     /// Sends a notification or a response. Nothing comes back for those, so only a failure to send is returned.
@@ -202,7 +234,13 @@ impl WireSession {
         message: Option<&Outgoing<'_>>,
         body: &[u8],
     ) -> Result<Response, Outcome> {
-        self.send(stream, self.prime_post(stream, message, body, false).await?).await
+        // Only notifications, responses and subscriptions come this way, and none does harm if it arrives twice.
+        let sent = self.send(stream, self.prime_post(stream, message, body, false).await?).await;
+        if is_worth_repeating(&sent) {
+            self.send(stream, self.prime_post(stream, message, body, false).await?).await
+        } else {
+            sent
+        }
     }
 
     pub(super) async fn prime_post(
@@ -212,16 +250,17 @@ impl WireSession {
         body: &[u8],
         hold: bool,
     ) -> Result<Primed, Outcome> {
-        let Link::Http { http, url, posts } = &self.link else { unreachable!("only HTTP links post") };
-        let mut headers = self.headers().await?;
+        let Link::Http { http, url, posts, moved } = &self.link else { unreachable!("only HTTP links post") };
+        let (mut headers, token) = self.headers().await?;
         headers.push_str("Content-Type: application/json\r\nAccept: application/json, text/event-stream\r\n");
         if let Some(message) = message.filter(|_| self.endpoint.revision.is_modern()) {
             message.mirror_into(&mut headers);
         }
-        let request = HttpRequest { method: "POST", url: posts.get().unwrap_or(url), headers: &headers, body };
+        let url = moved.get().map(Box::as_ref).or(posts.get()).unwrap_or(url);
+        let request = HttpRequest { method: "POST", url, headers: &headers, body };
         self.trace_request(stream, &request);
         self.trace_frame(stream, true, body);
-        http.prime(request, hold).await
+        Ok(Primed(http.prime(request, hold).await?, token))
     }
 
     pub(super) async fn bodiless(
@@ -230,28 +269,45 @@ impl WireSession {
         stream: &Stream,
         last_event: Option<&str>,
     ) -> Result<Response, Outcome> {
+        let sent = self.bodiless_once(method, stream, last_event).await;
+        if is_worth_repeating(&sent) { self.bodiless_once(method, stream, last_event).await } else { sent }
+    }
+
+    async fn bodiless_once(
+        &self,
+        method: &'static str,
+        stream: &Stream,
+        last_event: Option<&str>,
+    ) -> Result<Response, Outcome> {
         let Link::Http { http, url, .. } = &self.link else { unreachable!("only HTTP links make requests") };
-        let mut headers = self.headers().await?;
+        let (mut headers, token) = self.headers().await?;
         headers.push_str("Accept: text/event-stream\r\n");
         if let Some(id) = last_event {
             headers.extend(["Last-Event-ID: ", id, "\r\n"]);
         }
         let request = HttpRequest { method, url, headers: &headers, body: b"" };
         self.trace_request(stream, &request);
-        self.send(stream, http.prime(request, false).await?).await
+        self.send(stream, Primed(http.prime(request, false).await?, token)).await
     }
 
-    async fn headers(&self) -> Result<String, Outcome> {
+    async fn headers(&self) -> Result<(String, u64), Outcome> {
         let mut headers = String::with_capacity(256);
-        self.endpoint.wire.credentials.write(self.opening.identity, &mut headers).await?;
+        let token = self.endpoint.wire.credentials.write(self.opening.identity, &mut headers).await?;
+        self.cookies.write(&mut headers);
+        // Without this any coding would be acceptable. Some servers use gzip all the same.
+        headers.push_str("Accept-Encoding: identity\r\n");
         if let Some(revision) = self.agreed.get().filter(|&&revision| revision >= Revision::Jun2025) {
             headers.extend(["MCP-Protocol-Version: ", revision.as_str(), "\r\n"]);
         }
         if let Some(id) = self.id.get() {
             headers.extend(["Mcp-Session-Id: ", id, "\r\n"]);
         }
-        Ok(headers)
+        Ok((headers, token))
     }
+}
+
+fn is_worth_repeating(sent: &Result<Response, Outcome>) -> bool {
+    matches!(sent, Err(Outcome::Stale(_))) || sent.as_ref().is_ok_and(|response| response.head.wants_new_token)
 }
 
 impl Session for WireSession {
@@ -278,7 +334,28 @@ impl Session for WireSession {
 
     fn borrow(&self, opening: Opening) -> Arc<dyn Session> {
         let fresh = Self::new(&self.endpoint, opening, Self::http_link(&self.endpoint, opening.replica));
-        Arc::new(Self { id: self.id.clone(), agreed: self.agreed.clone(), borrowed: true, ..fresh })
+        Arc::new(Self {
+            id: self.id.clone(),
+            agreed: self.agreed.clone(),
+            cookies: self.cookies.clone(),
+            borrowed: true,
+            ..fresh
+        })
+    }
+
+    fn restream(&self, drops_first: bool) -> BoxFuture<'_, ()> {
+        Box::pin(self.open_stream_twice(drops_first))
+    }
+
+    fn subscribe(self: Arc<Self>, id: i64, uris: Vec<String>) -> BoxFuture<'static, ()> {
+        Box::pin(async move { self.subscribe_to(id, uris).await })
+    }
+
+    fn abandon(&self) {
+        self.stop_reading();
+        if let Link::Http { http, .. } = &self.link {
+            http.disconnect();
+        }
     }
 
     fn take_unsolicited(&self, slot: Slot, into: &mut Vec<UnsolicitedMessage>) {

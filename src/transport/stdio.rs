@@ -16,7 +16,7 @@ use crate::scenario::Command;
 use crate::transport::Process;
 
 /// How long a server gets to end by itself once its input is closed.
-const TIME_TO_EXIT: Duration = Duration::from_millis(500);
+pub const TIME_TO_EXIT: Duration = Duration::from_millis(500);
 /// Lines that may wait for a server that does not read.
 const UNREAD_LINES: usize = 30_000;
 
@@ -76,6 +76,7 @@ pub async fn read_lines(session: Weak<WireSession>, mut stdout: ChildStdout) {
 }
 
 fn take_lines(session: &Arc<WireSession>, lines: &mut Lines, bytes: &[u8]) -> Result<(), Outcome> {
+    session.endpoint.wire.recorder.received.add(bytes.len())?;
     lines.feed(bytes);
     while let Some(line) = lines.next().map_err(|_| Outcome::OverLimit(limits::frame_too_large()))? {
         let line = line.strip_prefix("\u{feff}".as_bytes()).unwrap_or(line).trim_ascii();

@@ -1,9 +1,11 @@
 //! Streams on which a server speaks unasked: HTTP+SSE's only one, the GET stream, and subscriptions.
 
+use std::sync::atomic::Ordering;
 use std::sync::{Arc, Weak};
 use std::time::Duration;
 
-use serde_json::json;
+use bytes::Bytes;
+use serde_json::{Value, json};
 use tokio::sync::oneshot;
 use tokio::time;
 
@@ -12,7 +14,7 @@ use super::session::{Link, WireSession};
 use super::{Outgoing, Session, call};
 use crate::limits;
 use crate::model::{Outcome, Stream};
-use crate::protocol::{Id, ServerSentEvent, SseParser, decode};
+use crate::protocol::{Id, ServerSentEvent, SseParser, decode, outline_of_large};
 
 /// Some servers send a stream's headers only with its first event, so a session does not wait long for them.
 const TIME_TO_LISTEN: Duration = Duration::from_millis(30);
@@ -49,14 +51,27 @@ impl WireSession {
     /// Takes one frame from the session's own stream.
     pub(super) fn hear(self: &Arc<Self>, frame: &[u8]) -> Result<(), Outcome> {
         self.trace_frame(&Stream::Session, false, frame);
+        if let Some(outline) = outline_of_large(frame) {
+            self.inbox.lock().unwrap().receive(
+                self.now(),
+                Ok(outline),
+                frame.len(),
+                Some(Bytes::copy_from_slice(frame)),
+            );
+            return Ok(());
+        }
         for content in decode(frame)? {
             match (&content, self.process()) {
-                (Ok(message), _) => self.answer_if_request(message, None),
+                (Ok(message), _) => {
+                    if self.answer_if_request(message, None) && !self.is_multiplexed() && message["method"] != "ping" {
+                        self.endpoint.wire.asks_on_get_stream.store(true, Ordering::Relaxed);
+                    }
+                }
                 // A stdio server that logs to its stdout has printed that too.
                 (Err(_), Some(process)) => self.endpoint.wire.recorder.printed(process.pid(), frame),
                 (Err(_), None) => {}
             }
-            self.inbox.lock().unwrap().receive(self.now(), content, frame.len());
+            self.inbox.lock().unwrap().receive(self.now(), content, frame.len(), None);
         }
         Ok(())
     }
@@ -66,7 +81,7 @@ impl WireSession {
         let Link::Http { url, posts, .. } = &self.link else { unreachable!("HTTP+SSE has an HTTP link") };
         let mut response = self.bodiless("GET", &Stream::Session, None).await?;
         if !response.head.is_success() || response.head.media != Media::Events {
-            return Err(call::refusal(self, &Stream::Session, &mut response).await);
+            return Err(call::refusal(self, &Stream::Session, None, &mut response).await);
         }
         let mut stream = EventStream::new(response);
         let address = loop {
@@ -86,26 +101,66 @@ impl WireSession {
 
     /// Starts reading what the server sends outside any call. A server need not offer that, so no failure is one.
     pub(super) async fn listen(self: &Arc<Self>) {
+        if !self.endpoint.revision.is_modern() || self.endpoint.capabilities["tools"]["listChanged"] == true {
+            let patience = if self.needs_get_stream() { TIME_TO_LISTEN * 10 } else { TIME_TO_LISTEN };
+            self.listen_for(Id::Text(format!("listen-{}", self.number)), json!({"toolsListChanged": true}), patience)
+                .await;
+        }
+    }
+
+    pub(super) async fn subscribe_to(self: &Arc<Self>, id: i64, uris: Vec<String>) {
+        let has = |list: &str| self.endpoint.capabilities[list]["listChanged"] == true;
+        let wanted = json!({
+            "toolsListChanged": has("tools"), "promptsListChanged": has("prompts"), "resourcesListChanged": has("resources"),
+            "resourceSubscriptions": uris,
+        });
+        self.listen_for(Id::Number(id), wanted, TIME_TO_LISTEN * 10).await;
+        for uri in uris.iter().filter(|_| !self.endpoint.revision.is_modern()) {
+            let _ = self.send_request("resources/subscribe", &json!({"uri": uri}), self.endpoint.wire.timeout).await;
+        }
+    }
+
+    /// Opens the GET stream or, in the modern era, a subscription with this id and filter.
+    async fn listen_for(self: &Arc<Self>, id: Id, wanted: Value, patience: Duration) {
         let modern = self.endpoint.revision.is_modern();
-        if self.is_multiplexed() || (modern && self.endpoint.capabilities["tools"]["listChanged"] != true) {
+        if self.is_multiplexed() {
             return;
         }
         let (session, (started, starting)) = (Arc::clone(self), oneshot::channel::<()>());
         self.spawn(async move {
-            let response =
-                if modern { session.subscribe().await } else { session.bodiless("GET", &Stream::Session, None).await };
+            let response = if modern {
+                session.post_listen(id, wanted).await
+            } else {
+                session.bodiless("GET", &Stream::Session, None).await
+            };
             let weak = Arc::downgrade(&session);
             drop((session, started));
             if let Some(stream) = response.ok().and_then(EventStream::of) {
                 read_events(weak, stream).await;
             }
         });
-        let _ = time::timeout(TIME_TO_LISTEN, starting).await;
+        let _ = time::timeout(patience, starting).await;
     }
 
-    async fn subscribe(&self) -> Result<Response, Outcome> {
-        let id = self.subscription.get_or_init(|| Id::Text(format!("listen-{}", self.number)));
-        let params = json!({"notifications": {"toolsListChanged": true}});
+    pub(super) async fn open_stream_twice(&self, drops_first: bool) {
+        // A server may let the new stream replace the one that its requests must come on.
+        if self.needs_get_stream() {
+            return;
+        }
+        let open = || time::timeout(TIME_TO_LISTEN * 3, self.bodiless("GET", &Stream::Session, None));
+        let first = Some(open().await).filter(|_| !drops_first);
+        time::sleep(TIME_TO_LISTEN / 3).await;
+        let second = open().await;
+        time::sleep(TIME_TO_LISTEN / 3).await;
+        drop((first, second));
+    }
+
+    pub(super) fn needs_get_stream(&self) -> bool {
+        self.endpoint.wire.asks_on_get_stream.load(Ordering::Relaxed)
+    }
+
+    async fn post_listen(&self, id: Id, wanted: Value) -> Result<Response, Outcome> {
+        let (id, params) = (self.subscription.get_or_init(|| id), json!({"notifications": wanted}));
         let message = Outgoing::new(Some(id), "subscriptions/listen", &params);
         self.post(&Stream::Session, Some(&message), &self.encode(&message)).await
     }
@@ -125,6 +180,8 @@ async fn read_events(session: Weak<WireSession>, mut stream: EventStream) {
             // Only where answers come this way does the session end with the stream.
             if session.is_multiplexed() {
                 session.inbox.lock().unwrap().close(outcome);
+            } else if session.needs_get_stream() {
+                session.spoilt.store(true, Ordering::Relaxed);
             }
             return;
         }

@@ -1,7 +1,7 @@
 //! MCP on the wire, in raw JSON. An SDK's client would hide what is looked for: it drops unknown ids,
 //! duplicates and bad frames, resends calls, and picks its own ids.
 
-use std::sync::atomic::{AtomicU64, Ordering};
+use std::sync::atomic::{AtomicBool, AtomicU64, Ordering};
 use std::sync::{Arc, Mutex};
 use std::time::Duration;
 
@@ -40,12 +40,14 @@ pub struct Wire {
     /// Every open session, so that an interrupted run can still close them.
     pub(super) open: Mutex<HashMap<SessionNumber, Arc<WireSession>>>,
     opened: AtomicU64,
+    /// Set once the server has sent a request on a GET stream. From then on every session has one.
+    pub(super) asks_on_get_stream: AtomicBool,
 }
 
 #[derive(Clone)]
 pub(super) struct Address {
     pub url: Url,
-    pub route: http::Route,
+    pub route: Arc<http::Route>,
 }
 
 /// A server as one protocol era sees it.
@@ -68,7 +70,10 @@ impl Wire {
             let mut url = parse_url(text)?;
             // Credentials in a URL are sent as a header.
             let _ = (url.set_username(""), url.set_password(None));
-            Ok(Address { route: http::Route::new(&url, scenario.target.ca.as_deref())?, url })
+            Ok(Address {
+                route: http::Route::new(&url, scenario.target.ca.as_deref(), Arc::clone(&recorder.received))?,
+                url,
+            })
         };
         Ok(Arc::new(Self {
             markers,
@@ -81,6 +86,7 @@ impl Wire {
             pid: scenario.target.pid,
             open: Mutex::default(),
             opened: AtomicU64::new(0),
+            asks_on_get_stream: AtomicBool::new(false),
         }))
     }
 

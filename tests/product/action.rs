@@ -24,8 +24,15 @@ impl Job {
         bash.envs([("GITHUB_OUTPUT", "outputs"), ("GITHUB_STEP_SUMMARY", "summary")]);
         bash.env("GITHUB_ACTION_PATH", env!("CARGO_MANIFEST_DIR")).env("RUNNER_TEMP", self.0.path());
         bash.envs([("CROSSTALK_COMMAND", "run"), ("CROSSTALK_BINARY", BINARY), ("CROSSTALK_REPORTS", "my reports")]);
-        bash.env("CROSSTALK_ARGS", args);
+        bash.env("CROSSTALK_ARGS", args).env_remove("CROSSTALK_REPOSITORY");
         bash
+    }
+
+    /// Writes a shell script.
+    fn program(&self, name: &str, script: &str) {
+        let path = self.0.path().join(name);
+        fs::write(&path, format!("#!/bin/sh\n{script}\n")).unwrap();
+        fs::set_permissions(&path, fs::Permissions::from_mode(0o755)).unwrap();
     }
 
     fn read(&self, name: &str) -> String {
@@ -77,17 +84,50 @@ fn wrong_arguments_give_no_verdict() {
 }
 
 #[test]
-fn without_a_binary_it_installs_its_own_checkout() {
+fn a_backslash_stays_in_a_path_and_joins_lines() {
     let job = Job::new();
-    // A stand-in for cargo, since a release build takes minutes.
-    let cargo = job.0.path().join("cargo");
-    let script = r#"#!/bin/sh
-[ "$1 $2 $3 $4 $5" = "install --locked --path . --root" ] && [ -f action.yml ] && mkdir -p "$6/bin" && ln -s "$BUILT" "$6/bin/"
-"#;
-    fs::write(&cargo, script).unwrap();
-    fs::set_permissions(&cargo, fs::Permissions::from_mode(0o755)).unwrap();
-    let path = format!("{}:{}", job.0.path().display(), std::env::var("PATH").unwrap());
-    let mut step = job.step("--check crossing --rounds 5 -- './the twin' shared-arguments --fixed --stdio");
-    expect(0, step.envs([("CROSSTALK_BINARY", ""), ("BUILT", BINARY), ("PATH", &path)]));
-    assert_eq!((job.output("verdict"), job.output("rate")), ("pass".to_owned(), "0.0".to_owned()));
+    job.program("words", r#"shift 11; printf '<%s>' "$@" >seen"#);
+    let args = "--a \\\n  --b 'x \\ y' \\ \r\n \"\" src\\server.js \\\\host\\c$ two\\ words a'b c'd \\\n";
+    expect(2, job.step(args).env("CROSSTALK_BINARY", "./words"));
+    assert_eq!(job.read("seen"), r"<--a><--b><x \ y><><src\server.js><\\host\c$><two words><ab cd>");
+}
+
+#[test]
+fn without_a_binary_it_downloads_its_release_and_builds_only_if_there_is_none() {
+    let (runtime, source) = (tokio::runtime::Runtime::new().unwrap(), Job::new());
+    let (version, name) = (env!("CARGO_PKG_VERSION"), "mcp-crosstalk");
+    let archive = format!("{name}-v{version}-x86_64-unknown-linux-musl.tar.gz");
+    source.program(name, &format!("touch downloaded; exec '{BINARY}' \"$@\""));
+    let pack = format!("tar -czf {archive} {name} && sha256sum {archive} >SHA256SUMS");
+    assert!(Command::new("sh").args(["-c", &pack]).current_dir(&source.0).status().unwrap().success());
+    let (bytes, sums) = (fs::read(source.0.path().join(&archive)).unwrap(), source.read("SHA256SUMS"));
+    let mut releases = axum::Router::new();
+    for (owner, bytes) in [("whole", bytes.clone()), ("altered", [bytes, vec![0]].concat())] {
+        for (file, content) in [(archive.as_str(), bytes), ("SHA256SUMS", sums.clone().into_bytes())] {
+            let path = format!("/{owner}/{name}/releases/download/v{version}/{file}");
+            releases = releases.route(&path, axum::routing::get(async move || content));
+        }
+    }
+    let listener = runtime.block_on(tokio::net::TcpListener::bind("127.0.0.1:0")).unwrap();
+    let server = format!("http://{}", listener.local_addr().unwrap());
+    runtime.spawn(axum::serve(listener, releases).into_future());
+
+    for (owner, code, made) in [("whole", 0, "downloaded"), ("altered", 2, ""), ("unreleased", 0, "built")] {
+        let job = Job::new();
+        // A stand-in for cargo, since a release build takes minutes.
+        job.program(
+            "cargo",
+            r#"[ "$1 $2 $3 $4 $5" = "install --locked --path . --root" ] && [ -f action.yml ] &&
+mkdir -p "$6/bin" && ln -s "$BUILT" "$6/bin/" && touch "$RUNNER_TEMP/built""#,
+        );
+        let path = format!("{}:{}", job.0.path().display(), std::env::var("PATH").unwrap());
+        let mut step = job.step("--check crossing --rounds 5 -- './the twin' shared-arguments --fixed --stdio");
+        step.envs([("RUNNER_OS", "Linux"), ("RUNNER_ARCH", "X64"), ("GITHUB_SERVER_URL", &server), ("no_proxy", "*")]);
+        step.env("CROSSTALK_REPOSITORY", format!("{owner}/{name}"));
+        expect(code, step.envs([("CROSSTALK_BINARY", ""), ("BUILT", BINARY), ("PATH", &path)]));
+        for file in ["downloaded", "built"] {
+            assert_eq!(job.0.path().join(file).exists(), file == made, "{owner}: {file}");
+        }
+        assert_eq!(job.read("summary").contains("does not match its checksum"), owner == "altered");
+    }
 }

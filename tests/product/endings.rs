@@ -36,6 +36,29 @@ fn a_signal_gives_a_partial_report_and_leaves_no_child() {
 }
 
 #[test]
+fn a_harness_that_is_killed_takes_its_server_along() {
+    let folder = Folder::new();
+    let line =
+        format!("run --trace trace --duration 10m --protocol 2025-11-25 -- {}", with_children("ignores-sigterm"));
+    let mut harness = folder.command(&line).stdout(Stdio::null()).spawn().unwrap();
+    wait_until("many rounds have run", || {
+        folder.path("trace").exists() && folder.read("trace").contains(r#""round":100"#)
+    });
+    assert!(signal("KILL", harness.id()) && !harness.wait().unwrap().success());
+    assert_all_ended(&folder);
+}
+
+#[test]
+fn under_nohup_a_hangup_does_not_end_the_run() {
+    let (folder, server) = (Folder::new(), Server::twin("shared-arguments --fixed"));
+    let mut nohup = Command::new("nohup");
+    nohup.args([crate::support::BINARY, "run", &server.url(), "--duration", "3s", "--trace"]).arg(folder.path("trace"));
+    let mut harness = nohup.stdout(Stdio::null()).stderr(Stdio::null()).spawn().unwrap();
+    wait_until("rounds run", || folder.path("trace").exists() && folder.read("trace").contains("trial"));
+    assert!(signal("HUP", harness.id()) && harness.wait().unwrap().success());
+}
+
+#[test]
 fn a_server_that_ignores_sigterm_is_killed_with_its_children() {
     let folder = Folder::new();
     folder.expect(
@@ -63,6 +86,7 @@ fn a_bad_server_cannot_fill_the_memory() {
         "endless-line",
         "notification-flood",
         "deep-nesting",
+        "gzip-bomb",
         "endless-paging",
         "exponential-schema",
         "stderr-flood --stdio",

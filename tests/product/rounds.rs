@@ -15,7 +15,8 @@ fn layouts(report: &Value) -> Vec<String> {
 #[test]
 fn each_layout_of_each_era_gets_exactly_the_rounds_asked_for() {
     let (folder, server) = (Folder::new(), Server::twin("both-eras"));
-    let report = folder.report(0, &format!("run {} --rounds 45 --batch 3 --sessions shared,per-call", server.url()));
+    let flags = "--check crossing --rounds 45 --batch 3 --sessions shared,per-call";
+    let report = folder.report(0, &format!("run {} {flags}", server.url()));
     let expected = ["shared 2025-11-25 45", "per-call 2025-11-25 45", "shared 2026-07-28 45", "per-call 2026-07-28 45"];
     assert_eq!((layouts(&report), &report["calls"]), (expected.map(String::from).to_vec(), &(4 * 45 * 3).into()));
     assert_eq!(report["layouts"][1]["schedules"].as_array().unwrap().len(), 6);

@@ -16,6 +16,8 @@ pub struct Entry {
     pub env: String,
     pub software: Option<String>,
     pub about: String,
+    /// Where its fault was publicly reported.
+    pub report: Option<String>,
     pub mode: Mode,
     pub run: Vec<String>,
     pub path: Option<String>,

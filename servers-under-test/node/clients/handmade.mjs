@@ -9,6 +9,8 @@ const headers = { "content-type": "application/json", accept: "application/json,
 let lastId = 0;
 let latestCall = 0;
 let running = 0;
+/** @type {(() => void)[]} */
+const waiting = [];
 
 /** @param {string} method @param {object} params @returns {Promise<string>} */
 async function request(method, params) {
@@ -27,14 +29,29 @@ async function call(index) {
   latestCall = index;
   const reply = request("tools/call", params).finally(() => (running -= 1));
   if (fault === "resends" && !(await Promise.race([reply, sleep(300)]))) void request("tools/call", params);
-  const events = await reply;
+  const evicted = new Promise((_, reject) => waiting.push(() => reject(new Error("evicted"))));
+  if (fault === "evicts" && running > 4) setTimeout(waiting[waiting.length - 5], 20);
+  const events = await Promise.race([reply, evicted]);
   if (fault === "drops-replies" && latestCall !== index) throw new Error("no caller was waiting");
   return JSON.parse(events.slice(events.indexOf("{"))).result.content[0].text;
 }
 
+/** @type {Promise<void> | undefined} */
+let leaving;
+
+/** Callers come one after another, and the last to finish tidies up. @param {number} index */
+async function visit(index) {
+  await sleep((index % 8) * 20);
+  if (leaving && fault === "refuses-while-leaving") throw new Error("the client is closing");
+  await leaving;
+  const result = await call(index);
+  if (running === 0) await (leaving = sleep(60).then(() => (leaving = undefined)));
+  return result;
+}
+
 /** @param {number} index */
 async function print(index) {
-  const outcome = await call(index).then(
+  const outcome = await (fault.endsWith("-while-leaving") ? visit(index) : call(index)).then(
     (result) => ({ result }),
     (error) => ({ error: String(error) }),
   );

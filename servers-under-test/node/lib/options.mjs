@@ -5,6 +5,7 @@ export const { values: options } = parseArgs({
   options: {
     fixed: { type: "boolean" },
     json: { type: "boolean" },
+    sse: { type: "boolean" },
     stdio: { type: "boolean" },
     release: { type: "string" },
   },

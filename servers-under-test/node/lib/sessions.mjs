@@ -17,7 +17,8 @@ export function perRequest(build) {
     const transport = new Transport({ sessionIdGenerator: undefined });
     res.on("close", () => transport.close());
     await build(req).connect(transport);
-    await transport.handleRequest(req, res);
+    // Express has already read the body.
+    await transport.handleRequest(req, res, "body" in req ? req.body : undefined);
   });
 }
 

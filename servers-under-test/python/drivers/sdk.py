@@ -22,7 +22,8 @@ async def call(client: Client, index: int) -> None:
 
 async def main() -> None:
     server = TARGET if "://" in TARGET else StdioServerParameters(command=TARGET)
-    async with Client(server) as client:
+    keep_open = "--keep-open" in sys.argv
+    async with Client(server, keep_open_on_network_error=keep_open) as client:
         for wave in sorted({entry["wave"] for entry in CALLS}):
             await asyncio.gather(
                 *(call(client, i) for i, c in enumerate(CALLS) if c["wave"] == wave)

@@ -17,7 +17,7 @@ pub fn complete(method: &str, result: &mut Value) {
     }
     if method.ends_with("/list") || matches!(method, "server/discover" | "resources/read") {
         result["ttlMs"] = json!(0);
-        result["cacheScope"] = json!("private");
+        result["cacheScope"] = result["cacheScope"].as_str().unwrap_or("private").into();
     }
 }
 

@@ -42,6 +42,8 @@ pub struct Server {
     pub json_replies: bool,
     pub resume: Option<Resume>,
     pub outlives_stdin: bool,
+    /// It ends with its input, whatever is running.
+    pub quits_with_stdin: bool,
     pub tools: Vec<Tool>,
     pub handlers: BTreeMap<&'static str, Handler>,
     pub gate: Option<Gate>,
@@ -147,6 +149,14 @@ impl Server {
             if self.handlers.contains_key(method) {
                 capabilities[name] = json!({});
             }
+        }
+        if self.handlers.contains_key("resources/subscribe") {
+            capabilities["resources"]["subscribe"] = true.into();
+        }
+        if self.handlers.contains_key("tasks/result") {
+            capabilities["tasks"] = json!({"requests": {"tools": {"call": {}}}});
+        } else if self.handlers.contains_key("tasks/get") {
+            capabilities["extensions"] = json!({"io.modelcontextprotocol/tasks": {}});
         }
         capabilities
     }

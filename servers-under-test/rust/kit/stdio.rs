@@ -39,6 +39,9 @@ pub async fn serve(server: &'static Server) -> io::Result<()> {
         }
     }
 
+    if server.quits_with_stdin {
+        std::process::exit(0);
+    }
     if server.outlives_stdin {
         tokio::time::sleep(LINGER).await;
     }

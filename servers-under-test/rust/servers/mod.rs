@@ -2,13 +2,17 @@
 
 mod answers;
 mod delivery;
+mod gateways;
 mod hidden;
 mod hostile;
 mod identity;
 mod lifecycle;
 mod loaded;
+mod production;
+mod protocol;
 mod reach;
 mod side_traffic;
+mod stores;
 mod tempting;
 mod untestable;
 mod wire;
@@ -25,6 +29,10 @@ pub fn all() -> impl Iterator<Item = &'static Entry> {
         answers::SERVERS,
         hidden::SERVERS,
         reach::SERVERS,
+        production::SERVERS,
+        gateways::SERVERS,
+        stores::SERVERS,
+        protocol::SERVERS,
         delivery::SERVERS,
         side_traffic::SERVERS,
         identity::SERVERS,

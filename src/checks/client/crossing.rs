@@ -4,7 +4,7 @@ use tokio::time::Instant;
 
 pub use super::is_chosen;
 use super::judge::Wave;
-use super::trial::Trial;
+use super::trial::{Conduct, Trial};
 use super::{CALLS_FOR_EACH_START, Driver};
 use crate::checks::Context;
 use crate::checks::conclusion::{Checked, Conclusion};
@@ -30,7 +30,7 @@ pub async fn check(context: &mut Context<'_>, driver: &mut Driver) -> Checked {
         let most = if scenario.duration.is_some() { DEFAULT_ROUNDS } else { u64::MAX };
         let rounds = ((wanted - done).min(most) as usize).min(CALLS_FOR_EACH_START / scenario.batch);
         let sizes = [vec![1], vec![scenario.batch; rounds]].concat();
-        let Some(trial) = driver.start(context, "replies out of order", sizes, false).await else { break };
+        let Some(trial) = driver.start(context, "replies out of order", sizes, Conduct::Shuffle).await else { break };
         unsettled = add_trial(context, driver, &trial, rounds, &mut waves_seen);
         done = context.current.layouts[0].crossing.rounds;
         context.stamp_findings().await;
@@ -61,12 +61,19 @@ pub(super) fn add_trial(
         layout.schedule(Ids::Distinct, Release::Barrier).count(crossed);
         layout.failed_rounds += u64::from(!wave.symptoms.is_empty());
     }
+    let calls = || waves.iter().skip(1).flat_map(|wave| &wave.round.exchanges);
+    let failed = calls().filter(|exchange| exchange.success().is_none()).count();
+    if 4 * failed > calls().count() && waves.len() > rounds && context.findings().all(|finding| !finding.is_fault()) {
+        let what =
+            format!("the client gave up on {failed} of {} calls, so their replies were not judged", calls().count());
+        return Some(trial.reason(&what, "give its calls a timeout of a few seconds or more"));
+    }
     let what = format!("the client stopped after {} of {rounds} waves", waves.len().saturating_sub(1));
     (waves.len() <= rounds).then(|| trial.reason(&what, "check that it runs every wave in MCP_CALLS"))
 }
 
 /// Adds what each wave of one start shows by itself, and no other check explains.
-fn add_findings(context: &mut Context<'_>, driver: &Driver, waves: &[Wave], waves_seen: &mut u64) {
+pub(super) fn add_findings(context: &mut Context<'_>, driver: &Driver, waves: &[Wave], waves_seen: &mut u64) {
     let is_known_to_close = driver.closes_early();
     let closes_early = is_known_to_close || waves.iter().any(|wave| wave.symptom(Kind::EarlyClose).is_some());
     let began_badly =

@@ -14,10 +14,16 @@ use serde_json::Value;
 use tokio::net::TcpListener;
 use tokio::sync::mpsc;
 
+use super::oauth;
 use super::server::{MockServer, SESSIONLESS, error, is_modern};
+use super::trial::{Conduct, Failure};
+
+/// A session ends slowly where calls are answered at once, so that callers arrive meanwhile.
+const LEAVING: std::time::Duration = std::time::Duration::from_millis(100);
 
 pub async fn serve(server: Arc<MockServer>, listener: TcpListener) {
-    let router = Router::new().route("/mcp", routing::post(post).delete(delete)).with_state(server);
+    let router = Router::new().route("/mcp", routing::post(post).delete(delete));
+    let router = if server.conduct == Conduct::Expire { oauth::add_routes(router) } else { router }.with_state(server);
     // It ends only by being dropped.
     let _ = axum::serve(listener.tap_io(|stream| drop(stream.set_nodelay(true))), router).await;
 }
@@ -31,6 +37,13 @@ fn session_of(server: &MockServer, headers: &HeaderMap) -> Result<usize, StatusC
 }
 
 async fn post(State(server): State<Arc<MockServer>>, headers: HeaderMap, Json(message): Json<Value>) -> Response {
+    if let Some(refusal) = oauth::refusal(&server, &headers, &message).await {
+        return refusal;
+    }
+    if is_modern(&message) && server.speaks(true) && !mirrors(&headers, &message) {
+        return (StatusCode::BAD_REQUEST, Json(error(&message["id"], -32020, "the headers do not match the body")))
+            .into_response();
+    }
     let opens = message["method"] == "initialize" && server.speaks(false);
     let is_notice = message["id"].is_null() || message.get("method").is_none();
     let is_sessionless = !server.speaks(false)
@@ -47,6 +60,9 @@ async fn post(State(server): State<Arc<MockServer>>, headers: HeaderMap, Json(me
         Ok(session) => session,
         Err(status) => return (status, Json(error(&Value::Null, -32000, "no such session"))).into_response(),
     };
+    if let Some(failed) = planned_failure(&server, session, &message) {
+        return failed;
+    }
     let (replies, mut received) = mpsc::unbounded_channel();
     server.receive(session, &message, &replies);
     drop(replies);
@@ -54,28 +70,59 @@ async fn post(State(server): State<Arc<MockServer>>, headers: HeaderMap, Json(me
         return StatusCode::ACCEPTED.into_response();
     }
     // A call's headers go out at once, as from a real server; some clients send nothing more until they have them.
-    if message["method"] == "tools/call" {
+    // Only a refusal is sent before this task yields.
+    let refusal = received.try_recv().ok();
+    if message["method"] == "tools/call" && refusal.is_none() {
         let reply = stream::poll_fn(move |context| received.poll_recv(context));
         let events = reply.map(|reply| Event::default().event("message").data(reply.to_string()));
         return Sse::new(stream::iter([Event::default().comment("held")]).chain(events).map(Ok::<_, Infallible>))
             .into_response();
     }
-    let reply = Json(received.recv().await.unwrap_or_default());
+    let reply = Json(if let Some(refusal) = refusal { refusal } else { received.recv().await.unwrap_or_default() });
     if opens {
         ([("mcp-session-id", format!("session-{session}"))], reply).into_response()
     } else if reply["error"]["code"] == -32022 {
         (StatusCode::BAD_REQUEST, reply).into_response()
+    } else if reply["error"]["code"] == -32601 && is_modern(&message) && server.speaks(true) {
+        (StatusCode::NOT_FOUND, reply).into_response()
     } else {
         reply.into_response()
     }
 }
 
+/// Whether a request of the modern era has the headers that repeat its body.
+fn mirrors(headers: &HeaderMap, message: &Value) -> bool {
+    let repeats = |header, value: &Value| {
+        headers.get(header).is_some_and(|given| value.as_str().is_some_and(|value| given == value))
+    };
+    message["id"].is_null()
+        || (repeats("mcp-method", &message["method"])
+            && (message["method"] != "tools/call" || repeats("mcp-name", &message["params"]["name"])))
+}
+
+/// Fails the last call of all, once.
+fn planned_failure(server: &MockServer, session: usize, message: &Value) -> Option<Response> {
+    let (Conduct::Fail(failure), mut seen) = (server.conduct, server.seen()) else { return None };
+    let is_last = seen.calls.len() + 1 == server.waves.iter().sum::<usize>();
+    let token = message["params"]["arguments"]["token"].as_str().filter(|_| is_last && seen.victim.is_none())?;
+    seen.victim = Some(token.to_owned());
+    Some(match failure {
+        Failure::ServerError => (StatusCode::INTERNAL_SERVER_ERROR, "the server failed").into_response(),
+        Failure::DroppedSocket => {
+            Sse::new(stream::iter([Err::<Event, _>(std::io::Error::other("dropped"))])).into_response()
+        }
+        Failure::ExpiredSession => {
+            // Calls that are running are still answered.
+            seen.sessions[session].closed = session != SESSIONLESS;
+            (StatusCode::NOT_FOUND, Json(error(&Value::Null, -32000, "no such session"))).into_response()
+        }
+    })
+}
+
 async fn delete(State(server): State<Arc<MockServer>>, headers: HeaderMap) -> StatusCode {
-    session_of(&server, &headers).map_or_else(
-        |status| status,
-        |session| {
-            server.close_session(session);
-            StatusCode::OK
-        },
-    )
+    let session = session_of(&server, &headers).inspect(|&session| server.close_session(session));
+    if server.conduct == Conduct::Prompt {
+        tokio::time::sleep(LEAVING).await;
+    }
+    session.map_or_else(|status| status, |_| StatusCode::OK)
 }

@@ -67,6 +67,9 @@ impl Trial {
             r#"have it print {"index": 0, "result": "<first text block>"} on a line for each entry of MCP_CALLS"#;
         Some(match (first_error, &self.other_output) {
             _ if has_token || (has_worked && first_error.is_some()) => return None,
+            _ if self.seen.tokenless > 0 => {
+                self.reason("the client sent no access token", "have it use the tokens in MCP_OAUTH")
+            }
             _ if self.seen.last_message.is_none() => {
                 self.reason("the client never connected", "have it connect to its last argument")
             }
@@ -88,13 +91,12 @@ impl Trial {
         self.seen.sessions.iter().skip(SESSIONLESS + 1).filter(|session| !session.closed).count()
     }
 
-    fn arrivals<'a>(&'a self, call: &'a Asked) -> impl Iterator<Item = &'a Arrival> {
+    pub fn arrivals<'a>(&'a self, call: &'a Asked) -> impl Iterator<Item = &'a Arrival> {
         self.seen.calls.iter().filter(|arrival| arrival.token == call.token)
     }
 
     fn exchange(&self, call: &Asked) -> Exchange {
-        let operation =
-            Arc::new(Operation { method: Method::CallTool, name: "echo".into(), mirrored: Default::default() });
+        let operation = Arc::new(Operation::new(Method::CallTool, "echo"));
         let request = Request {
             operation,
             arguments: json!({"token": call.token}),
@@ -175,6 +177,11 @@ impl Trial {
                 Some(symptom(Kind::LostReply, Sign::Error, &format!("was answered, yet failed: {error}")))
             }
             None if was_answered => Some(symptom(Kind::LostReply, Sign::Hang, "was answered, yet never returned")),
+            Some(Err(error)) if self.gave_up_early(call) => Some(symptom(
+                Kind::OverlapError,
+                Sign::Error,
+                &format!("was dropped while others waited longer: {error}"),
+            )),
             // It reached the server and then gave up waiting, which is the client's right.
             _ if self.arrivals(call).next().is_some() => None,
             Some(Err(error)) => {
@@ -183,6 +190,13 @@ impl Trial {
             None => Some(symptom(Kind::OverlapError, Sign::Hang, "never reached the server")),
         });
         symptoms
+    }
+
+    /// No timeout explains it, since the same client has waited over twice as long for another call.
+    fn gave_up_early(&self, call: &Asked) -> bool {
+        let waited = |call: &Asked| Some(call.printed.as_ref()?.1.saturating_sub(self.arrivals(call).next()?.at));
+        let succeeded = self.calls.iter().filter(|other| matches!(other.printed, Some((Ok(_), _))));
+        waited(call).zip(succeeded.filter_map(waited).max()).is_some_and(|(own, longest)| own * 2 < longest)
     }
 
     /// Cut off after a sibling had finished. A call that times out and closes its own session is nothing of the kind.

@@ -2,27 +2,32 @@
 
 pub mod crossing;
 pub mod early_close;
+pub mod failures;
 mod http;
 mod judge;
+mod oauth;
+pub mod refresh;
 mod relay;
 mod server;
 pub mod start;
 #[cfg(test)]
 mod tests;
 mod trial;
+pub mod turnover;
 
 use judge::Wave;
 use rand::prelude::*;
 pub use relay::relay_if_asked;
-use trial::{Script, Trial};
+use trial::{Conduct, Script, Trial};
 
 use crate::checks::Context;
+use crate::checks::conclusion::Unable;
 use crate::diagnose::{Cause, Occasion, Witness, name_cause_in};
 use crate::error::{Error, Result};
 use crate::judge::{Oracle, Sign, Symptom};
-use crate::model::{Experiment, Finding, InconclusiveReason, Kind, Markers};
+use crate::model::{Experiment, Finding, InconclusiveReason, Kind, Markers, ReasonKind};
 use crate::protocol::{Revision, TransportKind};
-use crate::scenario::Scenario;
+use crate::scenario::{Checks, Scenario};
 
 /// What fits in one environment variable.
 const CALLS_FOR_EACH_START: usize = 1000;
@@ -68,12 +73,18 @@ impl Driver {
     }
 
     /// Starts the client with waves of these sizes. None if this start, or an earlier one, showed nothing.
-    async fn start(&mut self, context: &mut Context<'_>, stage: &str, waves: Vec<usize>, slow: bool) -> Option<Trial> {
+    async fn start(
+        &mut self,
+        context: &mut Context<'_>,
+        stage: &str,
+        waves: Vec<usize>,
+        conduct: Conduct,
+    ) -> Option<Trial> {
         if self.failure.is_some() {
             return None;
         }
         context.progress.stage(format!("client: {stage}"));
-        let script = Script { first_round: self.next_round, waves, revision: self.offered, slow };
+        let script = Script { first_round: self.next_round, waves, revision: self.offered, conduct };
         // Having worked with a lone call first, a client whose every call fails in a cold wave is faulty, not misused.
         let has_worked = !self.slow_starts.is_empty() && script.waves[0] > 1;
         self.next_round += script.waves.len() as u64;
@@ -90,6 +101,36 @@ impl Driver {
                 .note("The client left sessions open when it ended; a server keeps those until they expire.");
         }
         Some(trial)
+    }
+
+    /// Why a check that was asked for by name cannot run. With `check = "all"` it is only left out.
+    fn unable(context: &Context<'_>, reason: InconclusiveReason) -> Unable {
+        if context.scenario.checks == Checks::All { Unable::NotApplicable(reason) } else { Unable::Undecided(reason) }
+    }
+
+    /// Starts it over HTTP for a check that stands by itself, so that its failure spoils no other.
+    async fn start_apart(
+        &mut self,
+        context: &mut Context<'_>,
+        stage: &str,
+        waves: Vec<usize>,
+        conduct: Conduct,
+    ) -> Result<Trial, Unable> {
+        if context.scenario.target.client == Some(TransportKind::Stdio) {
+            return Err(Self::unable(
+                context,
+                ReasonKind::NotApplicable.because("this check needs HTTP", "leave out --transport stdio"),
+            ));
+        }
+        let earlier = self.failure.clone();
+        let trial = self.start(context, stage, waves, conduct).await;
+        let failure = std::mem::replace(&mut self.failure, earlier);
+        trial.ok_or_else(|| {
+            Self::unable(
+                context,
+                failure.unwrap_or_else(|| ReasonKind::DriverContract.because("the client did not start", "")),
+            )
+        })
     }
 
     fn slow_waves(&self) -> impl Iterator<Item = Wave> {
@@ -124,6 +165,7 @@ fn cause_of(symptom: &Symptom) -> Option<Cause> {
         (Kind::CrossedReply, _) => Some(Cause::RepliesMatchedByOrder),
         (Kind::LostReply, Sign::Hang | Sign::Error) => Some(Cause::ReplyDropped),
         (Kind::DuplicateReply, _) => Some(Cause::CallResent),
+        (Kind::CollateralFailure, _) => Some(Cause::FailureSpreads),
         (Kind::RepeatedId, _) => Some(Cause::IdsReused),
         _ => None,
     }

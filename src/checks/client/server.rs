@@ -9,6 +9,7 @@ use serde::{Deserialize, Serialize};
 use serde_json::{Value, json};
 use tokio::sync::mpsc::UnboundedSender;
 
+use super::trial::{Conduct, Script};
 use crate::model::{Happening, Stream, Time};
 use crate::protocol::{Id, Revision};
 use crate::transport::Recorder;
@@ -24,8 +25,10 @@ pub const SESSIONLESS: usize = 0;
 pub struct MockServer {
     /// The one revision to speak, if not all.
     only: Option<Revision>,
-    /// Whether handshakes and lists are slowed.
-    slow: bool,
+    pub conduct: Conduct,
+    /// The calls in each wave.
+    pub waves: Vec<usize>,
+    pub origin: String,
     seen: Mutex<Seen>,
     /// Where the answer to each held call goes, by its place among the calls.
     waiting: Mutex<HashMap<usize, UnboundedSender<Value>>>,
@@ -36,8 +39,17 @@ pub struct MockServer {
 #[derive(Clone, Default, Serialize, Deserialize)]
 pub struct Seen {
     pub sessions: Vec<SeenSession>,
-    /// Handshakes over HTTP, and spawned programs on stdio.
+    /// Handshakes, or on stdio spawned programs and repeated handshakes.
     pub starts: usize,
+    pub discoveries: usize,
+    /// The token of the call that was made to fail.
+    pub victim: Option<String>,
+    /// Each refresh token that was presented, and how many times the tokens have been replaced.
+    pub refreshes: Vec<String>,
+    pub rotations: usize,
+    /// Requests with no access token where one was needed, and calls with the one that expired.
+    pub tokenless: usize,
+    pub expired: usize,
     pub lists: usize,
     pub calls: Vec<Arrival>,
     pub last_message: Option<Time>,
@@ -50,6 +62,8 @@ pub struct SeenSession {
     pub lists_before_first_call: usize,
     pub has_called: bool,
     pub closed: bool,
+    /// When its first handshake is answered.
+    pub ready_at: Option<Time>,
 }
 
 #[derive(Clone, Serialize, Deserialize)]
@@ -74,10 +88,12 @@ pub enum Fate {
 }
 
 impl MockServer {
-    pub fn new(only: Option<Revision>, slow: bool, is_stdio: bool, recorder: Arc<Recorder>) -> Arc<Self> {
+    pub fn new(script: &Script, origin: String, is_stdio: bool, recorder: Arc<Recorder>) -> Arc<Self> {
         Arc::new(Self {
-            only,
-            slow,
+            only: script.revision,
+            conduct: script.conduct,
+            waves: script.waves.clone(),
+            origin,
             is_stdio,
             recorder,
             waiting: Mutex::default(),
@@ -143,19 +159,33 @@ impl MockServer {
             return;
         }
         let about = json!({"name": "mcp-crosstalk", "version": env!("CARGO_PKG_VERSION")});
+        let (is_slow, version) =
+            (self.conduct == Conduct::Slow, &params["_meta"]["io.modelcontextprotocol/protocolVersion"]);
+        let unsupported = |asked: &Value| {
+            let mut refusal = error(id, -32022, "Unsupported protocol version");
+            refusal["error"]["data"] = json!({"supported": [Revision::Jul2026], "requested": asked});
+            self.send(session, replies, refusal);
+        };
+        let is_ready = seen.sessions[session].ready_at.is_some_and(|ready| ready <= self.now());
         let (pause, result) = match method {
             _ if modern && !self.speaks(true) => return refuse(-32601, "Method not found"),
-            "initialize" if !self.speaks(false) => {
-                return refuse(-32022, "only 2026-07-28 is spoken");
+            _ if modern && !version.is_null() && version != Revision::Jul2026.as_str() => return unsupported(version),
+            "initialize" if !self.speaks(false) => return unsupported(&params["protocolVersion"]),
+            "tools/call" | "tools/list" if !modern && !is_ready => {
+                return refuse(-32602, "a request came before the handshake was done");
             }
             "initialize" => {
+                seen.starts += usize::from(seen.sessions[session].ready_at.is_some());
+                seen.sessions[session]
+                    .ready_at
+                    .get_or_insert(self.now() + if is_slow { HANDSHAKE } else { Duration::ZERO });
                 let asked = params["protocolVersion"].as_str().and_then(|asked| asked.parse::<Revision>().ok());
                 let revision = self.only.or(asked).unwrap_or(Revision::Nov2025).min(Revision::Nov2025);
                 seen.revision = Some(revision);
                 (HANDSHAKE, json!({"protocolVersion": revision, "capabilities": {"tools": {}}, "serverInfo": about}))
             }
             "server/discover" => {
-                seen.starts += usize::from(session == SESSIONLESS);
+                seen.discoveries += 1;
                 let meta = json!({"io.modelcontextprotocol/serverInfo": about});
                 (
                     HANDSHAKE,
@@ -188,7 +218,7 @@ impl MockServer {
             _ => return refuse(-32601, "Method not found"),
         };
         let (response, replies, server) = (response(id, result, modern), replies.clone(), Arc::clone(self));
-        let pause = if self.slow { pause } else { Duration::ZERO };
+        let pause = if is_slow { pause } else { Duration::ZERO };
         tokio::spawn(async move {
             tokio::time::sleep(pause).await;
             server.send(session, &replies, response)

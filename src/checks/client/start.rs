@@ -2,7 +2,7 @@
 
 use super::Driver;
 pub use super::is_chosen;
-use super::trial::Trial;
+use super::trial::{Conduct, Trial};
 use crate::checks::Context;
 use crate::checks::conclusion::{Checked, Conclusion};
 use crate::diagnose::Cause;
@@ -16,10 +16,10 @@ const MOST_PAIRS: usize = 4;
 
 pub async fn check(context: &mut Context<'_>, driver: &mut Driver) -> Checked {
     let batch = context.scenario.batch;
-    while let Some(warm) = driver.start(context, "a lone call first", vec![1, batch], true).await {
+    while let Some(warm) = driver.start(context, "a lone call first", vec![1, batch], Conduct::Slow).await {
         driver.failure = lack_of_overlap(&warm, driver.markers);
         driver.slow_starts.push(warm);
-        let cold = driver.start(context, "a wave first", vec![batch, 1], true).await;
+        let cold = driver.start(context, "a wave first", vec![batch, 1], Conduct::Slow).await;
         driver.slow_starts.extend(cold);
         let is_open = differences(context, driver).iter().any(|(finding, _)| finding.failed_rounds == 1);
         if !is_open || driver.closes_early() || driver.slow_starts.len() >= 2 * MOST_PAIRS {
@@ -48,6 +48,9 @@ pub(super) fn conclude(context: &mut Context<'_>, driver: &Driver) -> Conclusion
     let varies =
         pairs.iter().any(|[warm, cold]| cold.seen.starts < warm.seen.starts || cold.seen.lists < warm.seen.lists);
     let mut conclusion = Conclusion::new(rounds, format!("cold against warm in {}", driver.used), None);
+    if pairs.iter().any(|[warm, cold]| cold.seen.discoveries > warm.seen.discoveries) {
+        context.current.note("Cold callers each sent server/discover. That is legal, but one would do.");
+    }
     for (mut finding, cause) in differences(context, driver) {
         let hits = finding.failed_rounds;
         let seen = format!("In {hits} of {rounds} tries: {}", finding.summary);

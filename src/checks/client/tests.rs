@@ -11,7 +11,7 @@ use crate::transport::Recorder;
 
 /// A sound client's start on one session, with waves of these sizes.
 fn sound(waves: &[usize]) -> Trial {
-    let session = SeenSession { has_called: true, closed: true, lists_before_first_call: 1 };
+    let session = SeenSession { has_called: true, closed: true, lists_before_first_call: 1, ready_at: None };
     let seen = Seen {
         sessions: vec![SeenSession::default(), session],
         starts: 1,
@@ -89,4 +89,32 @@ async fn crossing_goes_by_whose_token_each_caller_printed() {
     assert_eq!(judged(swapped).await, Tested::Accused(Kind::CrossedReply));
     assert_eq!(judged(sound(&[1, 2, 2])).await, Tested::Cleared);
     assert_eq!(judged(sound(&[1, 2])).await, Tested::Undecided(ReasonKind::DriverContract));
+}
+
+#[tokio::test(start_paused = true)]
+async fn failures_goes_by_the_siblings_and_not_by_the_call_that_was_hit() {
+    let judged = async |failing: &[usize]| {
+        let mut trial = sound(&[1, 2, 2]);
+        trial.seen.victim = Some(trial.calls[4].token.clone());
+        failing.iter().for_each(|&call| trial.calls[call].printed = Some((Err("closed".into()), Time::ZERO)));
+        tested(Vec::new(), async |context, driver| {
+            Ok(Conclusion::new(1, "", failures::judge(context, driver, &trial)?))
+        })
+        .await
+    };
+    assert_eq!(judged(&[3, 4]).await, Tested::Accused(Kind::CollateralFailure));
+    assert_eq!(judged(&[4]).await, Tested::Cleared);
+    assert_eq!(judged(&[1, 3, 4]).await, Tested::Undecided(ReasonKind::DriverContract));
+}
+
+#[tokio::test(start_paused = true)]
+async fn refresh_goes_by_a_token_that_is_spent_twice() {
+    let judged = async |presented: &[&str]| {
+        let mut trial = sound(&[1, 2]);
+        trial.seen.refreshes = presented.iter().map(ToString::to_string).collect();
+        tested(Vec::new(), async |context, driver| refresh::judge(context, driver, &trial)).await
+    };
+    assert_eq!(judged(&["first", "first"]).await, Tested::Accused(Kind::RefreshRace));
+    assert_eq!(judged(&["first", "second"]).await, Tested::Cleared);
+    assert_eq!(judged(&[]).await, Tested::Undecided(ReasonKind::DriverContract));
 }

@@ -37,10 +37,31 @@ pub struct Script {
     /// The calls in each wave.
     pub waves: Vec<usize>,
     pub revision: Option<Revision>,
-    /// Slow the handshake, and pause after each wave's first reply.
-    pub slow: bool,
+    pub conduct: Conduct,
     /// The marker round of the first wave.
     pub first_round: u64,
+}
+
+/// How the server treats a start's calls.
+#[derive(Clone, Copy, PartialEq)]
+pub enum Conduct {
+    /// A slow handshake, and a pause after each wave's first reply.
+    Slow,
+    /// Each wave is held, and let go out of order.
+    Shuffle,
+    /// No call is held, so that callers leave while others arrive.
+    Prompt,
+    /// The last call to arrive fails in this way, while the rest of its wave is held.
+    Fail(Failure),
+    /// The access token expires after the first call, and the whole next wave learns so at once.
+    Expire,
+}
+
+#[derive(Clone, Copy, PartialEq)]
+pub enum Failure {
+    ServerError,
+    DroppedSocket,
+    ExpiredSession,
 }
 
 #[derive(Default, Serialize, Deserialize)]
@@ -78,16 +99,17 @@ pub async fn run(
     rng: &mut SmallRng,
 ) -> Result<Trial, InconclusiveReason> {
     let (scenario, recorder) = (context.scenario, &context.recorder);
-    recorder.begin_round(Purpose::trial_if(script.waves[0] > 1 || !script.slow));
+    recorder.begin_round(Purpose::trial_if(script.waves[0] > 1 || script.conduct != Conduct::Slow));
     let cannot = |problem: std::io::Error| {
         ReasonKind::HarnessLimit
             .because(format!("the test server could not be set up: {problem}"), "check the temporary folder")
     };
     let listener = TcpListener::bind("127.0.0.1:0").await.map_err(cannot)?;
     let (address, folder) = (listener.local_addr().map_err(cannot)?, tempfile::tempdir().map_err(cannot)?);
+    let origin = format!("http://{address}");
     let server = MockServer::new(
-        script.revision,
-        script.slow,
+        script,
+        origin.clone(),
         scenario.target.client == Some(TransportKind::Stdio),
         Arc::clone(recorder),
     );
@@ -109,6 +131,9 @@ pub async fn run(
     let mut command = scenario.target.command.clone().unwrap_or_default();
     command.words.push(address);
     command.env.push(("MCP_CALLS".into(), Value::from_iter(listed).to_string()));
+    command
+        .env
+        .extend((script.conduct == Conduct::Expire).then(|| ("MCP_OAUTH".into(), super::oauth::credentials(&origin))));
     let (process, _stdin, stdout) = Process::spawn_piped(&command, recorder)?;
     process.watch_descendants();
     let output = Arc::new(Mutex::new(Output { calls, ..Output::default() }));
@@ -157,18 +182,31 @@ async fn conduct(
             };
 
             let idle = server.now() - output.last.into_iter().fold(last_message.max(last_release), Time::max);
-            if held.is_empty() && (idle > timeout || output.calls.iter().all(|call| call.printed.is_some())) {
+            // The call that was made to fail may wait out any timeout of the client's.
+            let only_victim_waits =
+                output.calls.iter().all(|call| call.printed.is_some() || Some(&call.token) == seen.victim.as_ref());
+            if held.is_empty()
+                && (idle > timeout
+                    || (only_victim_waits && idle > SHORT_QUIET)
+                    || output.calls.iter().all(|call| call.printed.is_some()))
+            {
                 break;
             }
             let Some(&newest) = held.last() else { continue };
             let wave = output.calls.iter().find(|call| call.token == seen.calls[newest].token).map(|call| call.wave);
-            let is_accounted_for =
-                |call: &Asked| call.printed.is_some() || seen.calls.iter().any(|arrival| arrival.token == call.token);
+            let is_accounted_for = |call: &Asked| {
+                call.printed.is_some()
+                    || seen.victim.as_ref() == Some(&call.token)
+                    || seen.calls.iter().any(|arrival| arrival.token == call.token)
+            };
             let is_whole = output.calls.iter().filter(|call| Some(call.wave) == wave).all(is_accounted_for);
             (held, is_whole, server.now() - seen.calls[newest].at)
         };
-        if !is_whole && waited < quiet {
+        if !is_whole && waited < quiet && script.conduct != Conduct::Prompt {
             continue;
+        }
+        if server.seen().victim.is_some() {
+            sleep(SHORT_QUIET).await;
         }
         quiet = if is_whole { quiet } else { SHORT_QUIET };
         overlap = overlap.max(held.len());
@@ -180,7 +218,12 @@ async fn conduct(
         releases += usize::from(held.len() > 1);
         for (place, &index) in held.iter().enumerate() {
             server.let_go(index);
-            sleep(if place == 0 && script.slow && held.len() > 1 { EARLY_CLOSE_WINDOW } else { BETWEEN_REPLIES }).await;
+            sleep(if place == 0 && script.conduct == Conduct::Slow && held.len() > 1 {
+                EARLY_CLOSE_WINDOW
+            } else {
+                BETWEEN_REPLIES
+            })
+            .await;
             server.held();
         }
         last_release = server.now();

@@ -109,7 +109,6 @@ impl Coverage {
 
 #[cfg(test)]
 mod tests {
-    use std::collections::BTreeMap;
     use std::sync::Arc;
 
     use proptest::prelude::*;
@@ -124,7 +123,7 @@ mod tests {
 
         #[test]
         fn every_pair_is_planned_within_three_times_the_fewest_possible_rounds(tools in 1..30_usize, size in 2..12_usize) {
-            let operation = |name: usize| Arc::new(Operation { method: Method::CallTool, name: name.to_string(), mirrored: BTreeMap::new() });
+            let operation = |name: usize| Arc::new(Operation::new(Method::CallTool, &name.to_string()));
             let probes: Vec<Probe> = (0..tools).map(|name| Probe::new(operation(name), Source::Template(Value::Null))).collect();
             let mut coverage = Coverage::new(&probes);
             for _ in 0..3 * (coverage.all().div_ceil(size * (size - 1) / 2) + 1) {

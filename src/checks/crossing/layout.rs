@@ -1,37 +1,40 @@
-//! Runs the rounds of one layout.
+//! Runs the rounds of one layout: trials, with controls among them at random.
 
 use std::sync::Arc;
 use std::time::Duration;
 
+use rand::prelude::*;
 use tokio::task::JoinHandle;
 use tokio::time::Instant;
 
 use super::budget::{Budget, Outlook};
-use super::coverage::Coverage;
 use super::planner::{Planner, slow_above};
-use super::score::Score;
+use super::score::{Ran, Score, victim};
+use super::suspicion::{Case, Control, Example, Question};
+use super::{Era, controls, damage, settle};
 use crate::checks::Context;
-use crate::diagnose::{Batch, Lead, Observed};
+use crate::diagnose::{Batch, Lead};
 use crate::discover::{Lab, sample_again};
-use crate::judge::{Judgement, Sign, Symptom};
-use crate::model::{Ids, InconclusiveReason, Outcome, Purpose, ReasonKind, Release, Round, Sessions};
+use crate::judge::{Judgement, Sign, Standing, Symptom};
+use crate::model::{Ids, InconclusiveReason, Kind, Outcome, Plan, Purpose, ReasonKind, Round, Sessions, Step};
 use crate::transport::back_off;
 
 /// After this many uneventful rounds in a row, each is judged while the next is already in flight.
 const QUIET_ROUNDS: u64 = 20;
-/// How much longer the layouts, between them, may run to settle whether a symptom needs overlap.
-const OVERTIME: Duration = Duration::from_secs(8);
+/// How much longer the layouts, between them, may run to settle a suspicion; and as long as this many calls take.
+const OVERTIME: (Duration, u32) = (Duration::from_secs(10), 200);
 const MOST_DEATHS: usize = 24;
 
-/// What the layouts of one era share.
-pub struct Era {
-    pub observed: Observed,
-    pub coverage: Coverage,
-    /// The time spent beyond the planned rounds.
-    pub overtime: Duration,
+struct Rounds<'a, 'c> {
+    context: &'a mut Context<'c>,
+    lab: &'a mut Lab,
+    era: &'a mut Era,
+    score: Score,
+    judging: Option<JoinHandle<(Ran, Judgement)>>,
+    /// The round before on the same sessions, whose late messages may still turn up.
+    previous: Option<Round>,
+    deaths: usize,
 }
-
-type Judging = JoinHandle<(Batch, Round, Judgement)>;
 
 pub async fn run(
     context: &mut Context<'_>,
@@ -43,122 +46,227 @@ pub async fn run(
     let scenario = context.scenario;
     let stage = format!("crossing: {sessions} sessions, {}", lab.server().revision);
     context.progress.stage(&stage);
-    let Era { observed, coverage, overtime } = era;
-    let mut planner = Planner::new(scenario, sessions, context.seed);
+    let mut planner = Planner::new(scenario, sessions, context.seed, era.pace.callers);
     let layouts_left = layouts.saturating_sub(context.outcomes().flat_map(|outcome| &outcome.layouts).count()).max(1);
     let budget = Budget::new(context, layouts, layouts_left, planner.schedules(lab));
-    let mut score = Score::new(context, lab, sessions, observed, coverage);
-    let (mut judging, mut previous): (Option<Judging>, Option<Round>) = (None, None);
-    let (started, mut fault_since, mut ended_at, mut deaths) = (Instant::now(), None, None, 0);
+    let score = Score::new(context, lab, sessions);
+    let mut rounds = Rounds { context, lab, era, score, judging: None, previous: None, deaths: 0 };
 
     // Some faults need two sessions and no overlap, and are plainest without it.
-    let control = (sessions == Sessions::Separate && scenario.replay.is_none()).then(|| planner.next(lab, None));
-    let mut next =
-        control.map(|batch| Batch { ids: Ids::Equal, release: Release::Serial, ..batch.only(|index| index < 2) });
-    loop {
-        let is_quick = |lead: &Lead| {
-            lead.symptom
-                .victim
-                .is_none_or(|victim| lab.probes()[lead.batch.members[victim].request.probe].latency <= slow_above(lab))
-        };
-        planner.avoids_slow_tools =
-            context.has_fault() && !scenario.exhaustive && score.observed.leads.values().all(is_quick);
-        let batch = next.take().unwrap_or_else(|| planner.next(lab, Some(score.coverage)));
-        let hangs = score.observed.signs.contains(&Sign::Hang);
-        let timeout = if hangs { batch.short_timeout(lab) } else { scenario.timeout };
-        let plan = batch.plan(lab, Purpose::trial_if(batch.release != Release::Serial || scenario.replay.is_some()));
-        let mut round = lab.engine.run(plan.within(timeout)).await;
-        if let Some(judging) = judging.take() {
-            let (batch, round, judgement) = judging.await.expect("judging does not panic");
-            score.add(context, lab, &batch, &round, judgement).await?;
-            previous = Some(round);
-        }
-        let death = match round
-            .exchanges
-            .iter()
-            .any(|one| matches!(one.reply.outcome, Outcome::Gone(..) | Outcome::Broken(_) | Outcome::Empty))
-        {
-            true => lab.engine.death(&format!("with {} calls in flight", batch.members.len())).await,
-            false => None,
-        };
-        if let Some(reason) = &death {
-            deaths += 1;
-            context.current.add_reason(reason.clone());
-            if !lab.server().can_restart || deaths > MOST_DEATHS {
-                return Err(reason.clone());
-            }
-            lab.engine.restart().await?;
-        }
-        let all_answered = round.all_answered();
-        if !all_answered {
-            back_off(round.refusal()).await;
-        }
-
-        let outlook = match (context.has_fault() && !scenario.exhaustive, hangs) {
-            (false, _) => Outlook::Clean,
-            (true, false) => Outlook::Faulty(fault_since.get_or_insert_with(Instant::now).elapsed()),
-            (true, true) => Outlook::Hanging(fault_since.get_or_insert_with(Instant::now).elapsed()),
-        };
-        let elapsed = if budget.is_flexible() {
-            started.elapsed() - score.time_on_controls().min(OVERTIME) / 2
-        } else {
-            started.elapsed()
-        };
-        let is_nearly_over = scenario.rounds.is_some_and(|all| score.layout(context).crossing.rounds + 2 >= all)
-            || context.should_fail_fast();
-        let (oracle, before) = (Arc::clone(&lab.oracle), previous.take());
-        let is_quiet = score.quiet_rounds >= QUIET_ROUNDS && all_answered && !is_nearly_over;
-        let judge = move || {
-            let judgement = oracle.judge(&round, before.as_ref());
-            if is_quiet && judgement.is_clean() {
-                round.forget_answers();
-            }
-            (batch, round, judgement)
-        };
-        if is_quiet && budget.used(score.layout(context), score.coverage, elapsed, outlook) < 1.0 {
-            judging = Some(in_background(judge));
-        } else {
-            let (batch, round, mut judgement) = judge();
-            if death.is_some() {
-                blame_death(&round, &mut judgement);
-            }
-            score.add(context, lab, &batch, &round, judgement).await?;
-            previous = Some(round);
-            relearn(lab, &batch).await;
-            next = (score.has_open_question()
-                && budget.used(score.layout(context), score.coverage, elapsed, outlook) >= 1.0)
-                .then_some(batch);
-        }
-
-        let used = budget.used(score.layout(context), score.coverage, elapsed, outlook);
-        context.progress.advance_to(used);
-        context.progress.say(|| format!("{stage}{}", budget.left(score.layout(context), score.coverage)));
-        if judging.is_none() && context.should_fail_fast() {
-            break;
-        }
-        if judging.is_some() || used < 1.0 {
-            continue;
-        }
-        // The planned rounds are done. Go on only while controls, or more rounds, could still prove something.
-        let is_wanted = !context.has_fault() || scenario.exhaustive;
-        let allowed = (OVERTIME + lab.slowest_latency().min(slow_above(lab)) * 100).saturating_sub(*overtime);
-        let deadline = *ended_at.get_or_insert_with(Instant::now) + allowed;
-        let Some(like) = next.take().filter(|_| is_wanted && Instant::now() < deadline) else { break };
-        while score.wants_control(!budget.is_flexible()) && Instant::now() < deadline {
-            let like = if scenario.replay.is_some() { like.again(lab) } else { planner.next(lab, None) };
-            score.control(context, lab, &like).await;
-        }
-        if !budget.is_flexible() || !score.has_open_question() {
-            break;
-        }
+    if sessions == Sessions::Separate && scenario.replay.is_none() {
+        let pair = Batch { ids: Ids::Equal, ..planner.next(rounds.lab, None).only(|index| index < 2) };
+        rounds.control(&pair, 0.0).await?;
     }
-    *overtime += ended_at.map(|at| at.elapsed()).unwrap_or_default();
-    score.finish(context);
-    if score.layout(context).crossing.rounds == 0 && !context.has_fault() {
+    let ended = rounds.run(&mut planner, &budget, &stage).await;
+    rounds.score.finish(rounds.context, rounds.era);
+    ended?;
+    if rounds.score.layout(rounds.context).crossing.rounds == 0 && !rounds.context.has_fault() {
         return Err(ReasonKind::Unsettled
             .because(format!("no round could be judged on {sessions} sessions"), "give it more time with --duration"));
     }
     Ok(())
+}
+
+impl Rounds<'_, '_> {
+    async fn run(&mut self, planner: &mut Planner<'_>, budget: &Budget, stage: &str) -> Result<(), InconclusiveReason> {
+        let (scenario, started, mut fault_since, mut ended_at) = (self.context.scenario, Instant::now(), None, None);
+        while !self.era.is_over {
+            let is_enough = self.context.has_fault() && !scenario.exhaustive;
+            let outlook = match (is_enough, self.era.observed.signs.contains(&Sign::Hang)) {
+                (false, _) => Outlook::Clean,
+                (true, false) => Outlook::Faulty(fault_since.get_or_insert_with(Instant::now).elapsed()),
+                (true, true) => Outlook::Hanging(fault_since.get_or_insert_with(Instant::now).elapsed()),
+            };
+            let excused =
+                if budget.is_flexible() { self.score.time_on_controls.min(OVERTIME.0) / 2 } else { Duration::ZERO };
+            let layout = self.score.layout(self.context);
+            let used = budget.used(layout, &self.era.coverage, started.elapsed().saturating_sub(excused), outlook);
+            self.context.progress.advance_to(used);
+            self.context.progress.say(|| format!("{stage}{}", budget.left(layout, &self.era.coverage)));
+            let is_nearly_over = used >= 1.0 || scenario.rounds.is_some_and(|all| layout.crossing.rounds + 2 >= all);
+            if self.judging.is_some() && (is_nearly_over || self.context.should_fail_fast()) {
+                self.finish_judging().await?;
+                continue;
+            }
+            if self.context.should_fail_fast() {
+                break;
+            }
+            // Past the planned rounds, go on only while a suspicion is open.
+            let suspect =
+                self.era.suspicions.pressing().filter(|case| !case.is_expiry()).and_then(|case| case.example.as_ref());
+            if used >= 1.0 {
+                let allowed = OVERTIME.0 + self.lab.slowest_latency().min(slow_above(self.lab)) * OVERTIME.1;
+                let overtime = self.era.overtime + ended_at.get_or_insert_with(Instant::now).elapsed();
+                if suspect.is_none() || is_enough || overtime > allowed {
+                    break;
+                }
+            }
+            let aimed = suspect.map(|example| &example.lead.batch).filter(|batch| batch.sessions == planner.sessions);
+            let batch =
+                match aimed.filter(|_| used >= 1.0 || (budget.is_flexible() && self.era.timing.random_bool(0.5))) {
+                    Some(batch) => batch.again(self.lab),
+                    None => self.plan(planner, is_enough),
+                };
+            let share =
+                if is_enough { 0.0 } else { self.era.suspicions.share(batch.members.len().min(controls::WINDOW)) };
+            if self.era.timing.random_bool(share) {
+                self.finish_judging().await?;
+                self.control(&batch, share).await?;
+            } else {
+                self.trial(batch, share, used < 1.0 || budget.is_flexible(), !is_nearly_over).await?;
+            }
+        }
+        self.era.overtime += ended_at.map(|at| at.elapsed()).unwrap_or_default();
+        Ok(())
+    }
+
+    fn plan(&mut self, planner: &mut Planner<'_>, has_fault: bool) -> Batch {
+        let lab = &mut *self.lab;
+        let is_quick = |Lead { symptom, batch, .. }: &Lead| {
+            symptom
+                .victim
+                .is_none_or(|victim| lab.probes()[batch.members[victim].request.probe].latency <= slow_above(lab))
+        };
+        planner.avoids_slow_tools = has_fault && self.era.observed.leads.values().all(is_quick);
+        planner.callers = self.era.pace.callers.max(lab.identities);
+        planner.next(lab, Some(&mut self.era.coverage))
+    }
+
+    async fn trial(
+        &mut self,
+        batch: Batch,
+        share: f64,
+        is_rated: bool,
+        may_overlap: bool,
+    ) -> Result<(), InconclusiveReason> {
+        let plan = batch.plan(self.lab, Purpose::Trial).within(self.era.deadline.of(self.lab, &batch));
+        let round = self.lab.engine.run(plan).await;
+        self.finish_judging().await?;
+        let is_small = round.exchanges.iter().all(|one| one.reply.whole.is_none());
+        let mut ran = Ran { batch, round, control: None, share, is_rated };
+        if !(may_overlap && self.score.quiet_rounds >= QUIET_ROUNDS && is_small && ran.round.all_answered()) {
+            return self.judge(ran).await;
+        }
+        let (oracle, before) = (Arc::clone(&self.lab.oracle), self.previous.take());
+        self.judging = Some(in_background(move || {
+            let judgement = oracle.judge(&ran.round, before.as_ref());
+            if judgement.is_clean() {
+                ran.round.forget_answers();
+            }
+            (ran, judgement)
+        }));
+        Ok(())
+    }
+
+    async fn control(&mut self, like: &Batch, share: f64) -> Result<(), InconclusiveReason> {
+        let mut needed = self.era.suspicions.controls_needed();
+        if like.sessions == Sessions::PerCall && !self.lab.is_stdio() {
+            needed = [Control::NewSessions].into();
+        } else if needed.is_empty() || (needed.len() > 1 && !controls::has_new_sessions(self.lab, like.sessions)) {
+            needed = [Control::SameSessions].into();
+        }
+        for control in needed.into_iter().filter(|_| !self.era.is_over).collect::<Vec<_>>() {
+            let (started, timeout) = (Instant::now(), self.era.deadline.of(self.lab, like));
+            let (batch, round) = controls::run(self.lab, like, control, timeout).await;
+            self.score.time_on_controls += started.elapsed();
+            Box::pin(self.judge(Ran { batch, round, control: Some(control), share, is_rated: false })).await?;
+        }
+        Ok(())
+    }
+
+    async fn finish_judging(&mut self) -> Result<(), InconclusiveReason> {
+        let Some(judging) = self.judging.take() else { return Ok(()) };
+        let (ran, judgement) = judging.await.expect("judging does not panic");
+        self.take_in(ran, judgement).await
+    }
+
+    async fn judge(&mut self, mut ran: Ran) -> Result<(), InconclusiveReason> {
+        let is_cut = |outcome: &Outcome| {
+            matches!(outcome, Outcome::Gone(..) | Outcome::Broken(_) | Outcome::Stale(_) | Outcome::Empty)
+        };
+        let in_flight = if ran.control.is_some() { 1 } else { ran.round.exchanges.len() };
+        let death = match ran.round.exchanges.iter().any(|one| is_cut(&one.reply.outcome)) {
+            true => self.lab.engine.death(&format!("with {} in flight", crate::text::count(in_flight, "call"))).await,
+            false => None,
+        };
+        let mut judgement = self.lab.oracle.judge(&ran.round, self.previous.take().as_ref());
+        if let Some(reason) = death {
+            self.deaths += 1;
+            self.context.current.add_reason(reason.clone());
+            if !self.lab.server().can_restart || self.deaths > MOST_DEATHS {
+                return Err(reason);
+            }
+            self.lab.engine.restart().await?;
+            blame_death(&mut ran.round, &mut judgement);
+        }
+        self.take_in(ran, judgement).await
+    }
+
+    async fn take_in(&mut self, mut ran: Ran, mut judgement: Judgement) -> Result<(), InconclusiveReason> {
+        let Self { context, lab, era, score, .. } = self;
+        let (has_lessons, had_crossing) =
+            (!judgement.lessons.is_empty(), era.observed.leads.contains_key(&Kind::CrossedReply));
+        judgement.lessons.drain(..).for_each(|lesson| controls::learn(context, lab, lesson));
+        era.deadline.observe(&ran.round);
+        let (has_fault, weak) = score.add(context, lab, era, &ran, &judgement).await?;
+        if has_fault || !judgement.is_clean() || has_lessons {
+            Box::pin(self.follow_up(&ran, &weak, has_fault, had_crossing)).await?;
+        }
+        if ran.control.is_none() {
+            let is_noise = |_: &Question, case: &Case| case.odds.standing() == Standing::Background;
+            let wait = self.era.pace.after(&ran.round, &judgement, self.era.suspicions.find(is_noise).is_some());
+            back_off(Some(wait).filter(|wait| !wait.is_zero())).await;
+        }
+        ran.round.exchanges.iter_mut().for_each(|exchange| exchange.reply.whole = None);
+        self.previous = Some(ran.round);
+        Ok(())
+    }
+
+    /// What a round with symptoms calls for, beyond being counted.
+    async fn follow_up(
+        &mut self,
+        ran: &Ran,
+        weak: &[Symptom],
+        has_fault: bool,
+        had_crossing: bool,
+    ) -> Result<(), InconclusiveReason> {
+        let Self { context, lab, era, .. } = self;
+        let is_moot = |Example { lead: Lead { batch, symptom, .. }, .. }: &Example| {
+            let profile = |victim: usize| &lab.probes()[batch.members[victim].request.probe].profile;
+            symptom.key.zip(symptom.victim).is_some_and(|(key, victim)| profile(victim).has_forgotten(key))
+        };
+        era.suspicions.drop_where(is_moot);
+        let has_timed_out = ran.round.exchanges.iter().any(|one| matches!(one.reply.outcome, Outcome::TimedOut(_)));
+        if has_timed_out && !std::mem::replace(&mut era.deadline.is_short, true) && !has_fault && ran.control.is_none()
+        {
+            era.deadline.wait_long(lab, &ran.batch, 1).await?;
+        }
+        let failed: Vec<_> =
+            weak.iter().filter(|one| controls::is_failure(one.kind)).map(|one| &victim(&ran.round, one).call).collect();
+        // So that what has happened to a session, by age or by overlap, shows once and not in every later round.
+        if !failed.is_empty() && !lab.is_stdio() && lab.server().has_sessions && !context.has_fault() {
+            lab.engine
+                .run(Plan::new(Purpose::Control, [Step::Close(failed.iter().map(|call| call.slot).collect())]))
+                .await;
+        }
+        if let Some(call) = failed.last().filter(|_| ran.control.is_some() && !context.has_fault()) {
+            settle::failure_alone(context, lab, era, &ran.batch, call.request.probe).await?;
+        }
+        settle::proven(context, lab, era).await?;
+        context.stamp_findings().await;
+        if let Some(lead) =
+            era.observed.leads.get(&Kind::CrossedReply).filter(|_| !had_crossing && ran.control.is_none())
+            && damage::crosses_alone(lab, lead).await
+        {
+            let goes_on = lab.server().can_restart;
+            settle::mark_lasting(context, lab, era, Kind::CrossedReply, goes_on);
+        }
+        if has_fault && lab.restarts_after_faults {
+            lab.engine.restart().await?;
+        }
+        relearn(lab, &ran.batch).await;
+        Ok(())
+    }
 }
 
 /// On another core if there is one; otherwise on this one, while the next round waits for the server.
@@ -169,10 +277,15 @@ fn in_background<T: Send + 'static>(work: impl FnOnce() -> T + Send + 'static) -
 }
 
 /// Streams that a dying server cut off are errors to weigh against calls made alone, not lost replies.
-fn blame_death(round: &Round, judgement: &mut Judgement) {
+fn blame_death(round: &mut Round, judgement: &mut Judgement) {
     let cut_off = |symptom: &mut Symptom| matches!(symptom.sign, Sign::EmptyStream | Sign::Garbled);
     let victims: Vec<usize> = judgement.symptoms.extract_if(.., cut_off).filter_map(|symptom| symptom.victim).collect();
     judgement.errors.extend(victims.into_iter().filter(|&victim| victim < round.exchanges.len()));
+    for exchange in &mut round.exchanges {
+        if let Outcome::Stale(problem) = &exchange.reply.outcome {
+            exchange.reply.outcome = Outcome::Broken(problem.clone());
+        }
+    }
 }
 
 /// Calibrates again any tool all of whose telling fields have drifted.

@@ -3,26 +3,54 @@
 mod budget;
 mod controls;
 mod coverage;
+mod damage;
+mod deadline;
 mod layout;
+mod pace;
 mod planner;
 mod score;
+mod settle;
+mod shedding;
+
+mod suspicion;
 
 use std::time::Duration;
 
 use coverage::Coverage;
+use deadline::Deadline;
 use foldhash::HashSet;
+use pace::Pace;
+use rand::prelude::*;
+use suspicion::Suspicions;
 
 use crate::checks::Context;
 use crate::checks::alone::add_extras;
 use crate::checks::conclusion::{Checked, Conclusion};
 use crate::diagnose::{Observed, diagnose};
-use crate::discover::{Lab, command_with};
+use crate::discover::Lab;
 use crate::model::{Advice, Check, Sessions};
-use crate::scenario::Scenario;
+use crate::scenario::{Scenario, command_with};
 use crate::text::count;
 
 pub const NAME: &str = "crossing";
 const MANY_TOOLS: usize = 4;
+
+/// What the layouts of one era share.
+struct Era {
+    observed: Observed,
+    coverage: Coverage,
+    suspicions: Suspicions,
+    pace: Pace,
+    deadline: Deadline,
+    /// Decides which rounds are controls.
+    timing: SmallRng,
+    /// The time spent beyond the planned rounds.
+    overtime: Duration,
+    /// Tools that have stopped working even alone.
+    broken_tools: HashSet<String>,
+    /// Set when the server is too damaged for more rounds to mean anything.
+    is_over: bool,
+}
 
 pub fn is_chosen(scenario: &Scenario) -> bool {
     scenario.checks.include(Check::Crossing, true)
@@ -45,15 +73,29 @@ async fn run_layouts(context: &mut Context<'_>, lab: &mut Lab) -> Checked {
     };
     layouts.sort_unstable();
     layouts.dedup();
-    let mut era =
-        layout::Era { observed: Observed::default(), coverage: Coverage::new(lab.probes()), overtime: Duration::ZERO };
+    let mut era = Era {
+        observed: Observed::default(),
+        coverage: Coverage::new(lab.probes()),
+        suspicions: Suspicions::default(),
+        pace: Pace::new(callers_within_memory(context, lab)),
+        deadline: Deadline::default(),
+        timing: SmallRng::seed_from_u64(!context.seed),
+        overtime: Duration::ZERO,
+        broken_tools: HashSet::default(),
+        is_over: false,
+    };
     let mut unsettled = None;
     for &sessions in &layouts {
         unsettled = layout::run(context, lab, sessions, layouts.len() * context.eras, &mut era).await.err();
         lab.close_sessions().await;
-        if unsettled.is_some() || context.should_fail_fast() {
+        if unsettled.is_some() || era.is_over || context.should_fail_fast() {
             break;
         }
+    }
+    settle::the_rest(context, &mut era);
+    if era.is_over {
+        context.current.layouts.clear();
+        context.current.findings.iter_mut().for_each(|finding| finding.failed_rounds = 0);
     }
     if unsettled.is_none() {
         diagnose(scenario, context.progress, lab, &era.observed, &mut context.current.findings).await;
@@ -74,8 +116,21 @@ async fn run_layouts(context: &mut Context<'_>, lab: &mut Lab) -> Checked {
     let rounds = context.current.layouts.iter().map(|layout| layout.crossing.rounds).sum();
     Ok(Conclusion {
         unsettled,
-        ..Conclusion::new(rounds, format!("{} in each round", count(scenario.batch, "call")), None)
+        ..Conclusion::new(rounds, format!("{} in each round", count(era.pace.callers, "call")), None)
     })
+}
+
+fn callers_within_memory(context: &mut Context<'_>, lab: &Lab) -> usize {
+    let largest = lab.probes().iter().map(|probe| probe.size).max().unwrap_or(0);
+    let callers =
+        (crate::limits::ROUND_BYTES / 2 / crate::protocol::memory_for(largest).max(1)).clamp(2, context.scenario.batch);
+    if callers < context.scenario.batch {
+        context.current.note(format!(
+            "Answers take up to {} kB, so rounds had {callers} calls, to stay within the limit on memory.",
+            largest / 1000
+        ));
+    }
+    callers
 }
 
 fn note_what_was_left_out(context: &mut Context<'_>, coverage: &Coverage) {
@@ -104,7 +159,7 @@ mod tests {
     use super::*;
     use crate::checks::testing::{Tested, run_check};
     use crate::model::{Finding, Kind, Outcome, ReasonKind};
-    use crate::transport::fake::{FakeServer, answer, error, tool};
+    use crate::transport::fake::{FakeServer, Incoming, answer, error, tool};
 
     #[tokio::test(start_paused = true)]
     async fn a_shared_variable_is_accused_explained_and_shrunk() {
@@ -141,6 +196,56 @@ mod tests {
                 async |call| if call.peers().is_empty() { call.echo().await } else { Outcome::Refused(None).into() },
             );
         assert_eq!(run_check(Check::Crossing, server).await, Tested::Undecided(ReasonKind::Refused));
+    }
+
+    /// Calls that find this many others running end with this error.
+    fn refusing(others: usize, words: &'static str) -> FakeServer {
+        FakeServer::new(move |call| async move {
+            if call.peers().len() < others { call.echo().await } else { error(words) }
+        })
+    }
+
+    #[tokio::test(start_paused = true)]
+    async fn words_or_a_steady_cap_lower_a_fault_to_a_warning_and_no_further() {
+        let (warned, accused) = (Tested::Accused(Kind::LoadShedding), Tested::Accused(Kind::OverlapError));
+        assert_eq!(run_check(Check::Crossing, refusing(3, "Varattu")).await, warned);
+        assert_eq!(run_check(Check::Crossing, refusing(1, "Another writer is at work; try again")).await, warned);
+        assert_eq!(
+            run_check(Check::Crossing, refusing(1, "ConcurrentModificationException in LimitBook")).await,
+            accused
+        );
+        let scenario = Scenario { refusal: regex::Regex::new("^Varattu").ok(), ..crate::checks::testing::scenario() };
+        assert_eq!(crate::checks::testing::outcome_of(NAME, &scenario, refusing(1, "Varattu")).await, warned);
+    }
+
+    /// A call that overlaps another takes this many seconds, where the timeout is 10.
+    fn slowed(seconds: u64) -> FakeServer {
+        FakeServer::new(move |call| async move {
+            sleep(Duration::from_secs(if call.peers().is_empty() { 0 } else { seconds })).await;
+            call.echo().await
+        })
+    }
+
+    #[tokio::test(start_paused = true)]
+    async fn slow_is_not_stuck() {
+        assert_eq!(run_check(Check::Crossing, slowed(14)).await, Tested::Undecided(ReasonKind::TooSlow));
+        assert_eq!(run_check(Check::Crossing, slowed(1000)).await, Tested::Accused(Kind::LostReply));
+    }
+
+    #[tokio::test(start_paused = true)]
+    async fn damage_by_overlap_is_told_from_a_spent_quota_on_fresh_processes() {
+        let breaking = |breaks: fn(&Incoming) -> bool| {
+            FakeServer::new(move |call| async move {
+                let is_now = breaks(&call);
+                call.state().data.extend(is_now.then(|| ("broken".into(), json!(true))));
+                let is_broken = call.state().data.contains_key("broken");
+                if is_broken { error("the index is corrupt") } else { call.echo().await }
+            })
+        };
+        let finding = first_finding(breaking(|call| !call.peers().is_empty())).await;
+        assert_eq!((finding.kind, finding.lasting), (Kind::OverlapError, true));
+        let spent = run_check(Check::Crossing, breaking(|call| call.state().calls > 100)).await;
+        assert!(matches!(spent, Tested::Cleared | Tested::Undecided(_)), "{spent:?}");
     }
 
     /// Each tool answers with a digest of what it reads from `shared` after waiting, or else of its own text.

@@ -36,7 +36,9 @@ const SLOW: (Duration, u32) = (Duration::from_millis(100), 8);
 const QUICK_ROUNDS: usize = 9;
 
 pub struct Planner<'a> {
-    sessions: Sessions,
+    pub sessions: Sessions,
+    /// The batch, or fewer where the server or the memory takes no more.
+    pub callers: usize,
     scenario: &'a Scenario,
     /// The share of the run that may go on pauses; None to use every schedule equally often.
     pause_share: Option<f64>,
@@ -51,13 +53,14 @@ pub struct Planner<'a> {
 }
 
 impl<'a> Planner<'a> {
-    pub fn new(scenario: &'a Scenario, sessions: Sessions, seed: u64) -> Self {
+    pub fn new(scenario: &'a Scenario, sessions: Sessions, seed: u64, callers: usize) -> Self {
         let is_long = scenario.rounds.is_some() || scenario.duration.is_some();
         let pause_share = scenario.gates.assure.is_none().then_some(if is_long { 0.02 } else { 0.3 });
         let timing = SmallRng::seed_from_u64(seed);
         Self {
             sessions,
             scenario,
+            callers,
             pause_share,
             planned: 0,
             started: Instant::now(),
@@ -106,7 +109,7 @@ impl<'a> Planner<'a> {
         };
         let aimed = coverage
             .filter(|_| turn >= 2 && !turn.is_multiple_of(4))
-            .map(|coverage| coverage.next(self.scenario.batch.min(16), fits))
+            .map(|coverage| coverage.next(self.callers.min(16), fits))
             .unwrap_or_default();
         let mut members = self.members(lab, turn, &aimed, slow_above);
         members.shuffle(&mut lab.rng);
@@ -151,9 +154,8 @@ impl<'a> Planner<'a> {
         let (slow, mut quick): (Vec<usize>, Vec<usize>) = (0..lab.probes().len())
             .filter(|&probe| !only_real || lab.probes()[probe].reach == Reach::Real)
             .partition(|&probe| lab.probes()[probe].latency > slow_above);
-        let is_affordable = |probe: &usize| {
-            lab.probes()[*probe].latency * (self.scenario.batch as u32) < self.scenario.timeout.mul_f64(0.7)
-        };
+        let is_affordable =
+            |probe: &usize| lab.probes()[*probe].latency * (self.callers as u32) < self.scenario.timeout.mul_f64(0.7);
         quick.extend(slow.into_iter().filter(|probe| has_time && is_affordable(probe)));
         quick
     }
@@ -169,7 +171,7 @@ impl<'a> Planner<'a> {
         let focus = (turn % 2 == 1 && aimed.is_empty()).then(|| order[nth % count]);
         order.shuffle(&mut lab.rng);
         // With many tools, one of each would seldom let two calls of the same tool meet.
-        let callers = self.scenario.batch / lab.identities;
+        let callers = self.callers / lab.identities;
         let calls_of_each = if turn % 4 == 2 && callers >= 4 && 2 * count > callers { 2 } else { 1 };
         let never_seen = lab.rng.random_range(0..5);
         // Identities that ask the same new question show a cache that ignores who asks.
@@ -179,8 +181,8 @@ impl<'a> Planner<'a> {
             unused.push(lab.probes()[probe].profile.pool.iter().map(|entry| Arc::clone(&entry.request)).collect());
             unused[probe].shuffle(&mut lab.rng);
         }
-        let mut members: Vec<Member> = Vec::with_capacity(self.scenario.batch);
-        for caller in 0..self.scenario.batch {
+        let mut members: Vec<Member> = Vec::with_capacity(self.callers);
+        for caller in 0..self.callers {
             let identity = caller % lab.identities;
             // Callers of different identities go through the probes in step, so that they meet in the same tool.
             let step = caller / lab.identities / calls_of_each;

@@ -1,61 +1,61 @@
 //! Folds one layout's judged rounds into the outcome: counts, and an example of each kind of fault.
 
-use std::collections::BTreeMap;
 use std::time::Duration;
 
-use super::NAME;
-use super::controls::{ControlTest, unproven};
-use super::coverage::Coverage;
+use tokio::time::Instant;
+
+use super::controls::{self, is_failure};
+use super::suspicion::{Control, Example, Question};
+use super::{Era, NAME};
 use crate::checks::Context;
-use crate::diagnose::{Batch, Lead, Observed, Occasion, Witness};
+use crate::diagnose::{Batch, Lead, Occasion, Witness};
 use crate::discover::Lab;
 use crate::judge::{Judgement, Proof, Sign, Symptom};
 use crate::model::{
-    Exchange, Finding, Ids, InconclusiveReason, Kind, Layout, Outcome, Purpose, ReasonKind, Release, Round, Sessions,
-    Tally, count_crossing,
+    Exchange, InconclusiveReason, Kind, Layout, Outcome, ReasonKind, Round, SessionNumber, Sessions, Tally,
+    count_crossing,
 };
-use crate::text::{count, shorten};
+use crate::text::shorten;
 
-/// Rounds in a row that prove nothing, before the layout is given up.
-const MOST_WASTED: u64 = 40;
+/// Rounds in a row that prove nothing, or their time, before the layout is given up.
+const MOST_WASTED: (u64, Duration) = (40, Duration::from_secs(20));
 
-pub struct Score<'a> {
-    pub observed: &'a mut Observed,
-    pub coverage: &'a mut Coverage,
+pub struct Score {
     /// Rounds in a row with nothing to weigh.
     pub quiet_rounds: u64,
+    pub time_on_controls: Duration,
     index: usize,
-    controls: ControlTest,
-    /// Kinds that have shown but are not yet established.
-    pending: BTreeMap<Kind, Pending>,
-    wasted: u64,
+    started: Instant,
+    /// Rounds whose symptoms were all explained away, and the time that confirming has taken.
+    explained: (u64, Duration),
+    /// For each slot, its latest session to have answered a call.
+    proven_sessions: Vec<SessionNumber>,
+    wasted: (u64, Instant),
 }
 
-struct Pending {
-    finding: Finding,
-    lead: Lead,
-    /// The counted rounds that showed it and no established fault, by schedule.
-    rounds: BTreeMap<(Ids, Release), u64>,
+/// A round, and what it was for.
+pub struct Ran {
+    pub batch: Batch,
+    pub round: Round,
+    /// None for a trial.
+    pub control: Option<Control>,
+    /// The share of controls at the time.
+    pub share: f64,
+    /// False for a trial beyond the rounds that were asked for.
+    pub is_rated: bool,
 }
 
-impl<'a> Score<'a> {
-    pub fn new(
-        context: &mut Context<'_>,
-        lab: &Lab,
-        sessions: Sessions,
-        observed: &'a mut Observed,
-        coverage: &'a mut Coverage,
-    ) -> Self {
+impl Score {
+    pub fn new(context: &mut Context<'_>, lab: &Lab, sessions: Sessions) -> Self {
         context.current.layouts.push(Layout::new(sessions, lab.server().revision));
-        let index = context.current.layouts.len() - 1;
         Self {
-            observed,
-            coverage,
             quiet_rounds: 0,
-            index,
-            controls: ControlTest::new(),
-            pending: BTreeMap::new(),
-            wasted: 0,
+            time_on_controls: Duration::ZERO,
+            index: context.current.layouts.len() - 1,
+            started: Instant::now(),
+            explained: Default::default(),
+            proven_sessions: Vec::new(),
+            wasted: (0, Instant::now()),
         }
     }
 
@@ -63,236 +63,254 @@ impl<'a> Score<'a> {
         &context.current.layouts[self.index]
     }
 
-    pub fn time_on_controls(&self) -> Duration {
-        self.controls.spent()
-    }
-
+    /// Returns whether the round showed an established fault, and its symptoms that are still being weighed.
     pub async fn add(
         &mut self,
         context: &mut Context<'_>,
         lab: &mut Lab,
-        batch: &Batch,
-        round: &Round,
-        judgement: Judgement,
-    ) -> Result<(), InconclusiveReason> {
-        context.current.refused += judgement.refused;
+        era: &mut Era,
+        ran: &Ran,
+        judgement: &Judgement,
+    ) -> Result<(bool, Vec<Symptom>), InconclusiveReason> {
+        let Ran { batch, round, control, share, is_rated } = ran;
         judgement.notes.iter().for_each(|note| context.current.note(note));
-        // Once calls are known to hang they are cut short, which must not be taken for slowness.
-        if let Some(reason) = judgement.reasons.first().filter(|_| !self.observed.signs.contains(&Sign::Hang)) {
-            return Err(reason.clone());
-        }
-        if let Some(reason) = session_cap(batch, round) {
+        // Calls that are cut short must not be taken for slow ones.
+        let is_real = |reason: &&InconclusiveReason| reason.kind != ReasonKind::TooSlow || !era.deadline.is_short;
+        if let Some(reason) = judgement.reasons.iter().find(is_real).cloned().or_else(|| self.session_cap(batch, round))
+        {
             return Err(reason);
         }
+        let (faults, weak) = self.sort_symptoms(context, lab, ran, judgement).await;
+        let questions: Vec<Question> = weak.iter().map(|symptom| self.question(lab, ran, symptom)).collect();
 
-        let mut faults: Vec<Symptom> = judgement.certain().cloned().collect();
-        let mut suspected = Vec::new();
-        // Beside crossings, an answer that is nobody's is most likely one whose owner is not known.
-        let crosses = context.findings().any(|known| known.kind.is_crossing())
-            || judgement.symptoms.iter().any(|one| one.kind.is_crossing());
-        for symptom in
-            unproven(round, &judgement).into_iter().filter(|symptom| !crosses || symptom.kind != Kind::WrongResult)
-        {
-            let is_established =
-                context.has_found(NAME, symptom.kind) || faults.iter().any(|fault| fault.kind == symptom.kind);
-            if is_established && !lab.probes()[round.exchanges[symptom.victim.unwrap_or(0)].call.request.probe].drifts {
-                faults.push(symptom);
-            } else {
-                suspected.push(symptom);
-            }
-        }
-        self.quiet_rounds = if suspected.is_empty() { self.quiet_rounds + 1 } else { 0 };
-        let standing = self.controls.weigh(context, lab, batch, round, suspected).await;
-        let (strong, weak): (Vec<_>, Vec<_>) =
-            standing.into_iter().partition(|one| one.proof == Proof::Strong || context.has_found(NAME, one.kind));
-        faults.splice(0..0, strong);
-
-        let is_control = round.purpose == Purpose::Control;
-        let witness = Witness { scenario: context.scenario, oracle: &lab.oracle };
-        let overlapped = round.exchanges.len() as u64 - judgement.refused >= 2;
-        let counts = !is_control && (!faults.is_empty() || !weak.is_empty() || (overlapped && judgement.judged > 0));
+        let tests_overlap =
+            era.pace.counts(judgement) || context.scenario.replay.is_some() && judgement.refused.is_empty();
+        let is_telling = !faults.is_empty() || (tests_overlap && judgement.judged > 0);
+        let counts =
+            control.is_none() && *is_rated && (is_telling || (!weak.is_empty() && era.suspicions.pressing().is_some()));
         let number = if counts { self.layout(context).crossing.rounds + 1 } else { 0 };
         let occasion = Occasion { round: number, sessions: batch.sessions, schedule: Some((batch.ids, batch.release)) };
-        let lead = |symptom: &Symptom| Lead { batch: batch.clone(), symptom: symptom.clone(), rate: Tally::default() };
         if counts {
-            let crossed = faults.iter().any(|fault| fault.kind.is_crossing());
-            let layout = &mut context.current.layouts[self.index];
-            layout.crossing.count(crossed);
-            layout.schedule(batch.ids, batch.release).count(crossed);
-            layout.failed_rounds += u64::from(!faults.is_empty());
-            context.current.calls += judgement.judged;
-            context.current.count_overlap(round, judgement.answered.iter().copied());
-            self.coverage.add(round, &judgement.answered);
-            context.current.latencies.add_overlapped(round);
+            self.count(context, era, ran, judgement, &faults);
         }
-        for (place, fault) in faults.iter().enumerate() {
-            if faults[..place].iter().all(|earlier| earlier.kind != fault.kind) {
-                if !context.has_found(NAME, fault.kind) {
-                    self.observed.leads.insert(fault.kind, lead(fault));
-                }
-                if context.current.finding_mut(fault.kind).is_none() {
-                    context.current.add_finding(witness.finding(
-                        NAME,
-                        round,
-                        &marked(round, &judgement, &faults),
-                        fault,
-                        occasion,
-                    ));
-                }
-                context
-                    .current
-                    .finding_mut(fault.kind)
-                    .into_iter()
-                    .for_each(|known| known.failed_rounds += u64::from(counts));
-            }
-            self.observed.signs.insert(fault.sign);
-            self.observed.settings.extend(counts.then_some((batch.sessions, batch.ids)));
-            if let (true, Some(victim), Some(owner)) =
-                (fault.kind.is_crossing() && names_its_victim(round, fault), fault.victim, fault.owner)
-            {
-                let (caller, owner) = (witness.party(&round.exchanges[victim]), witness.party(&round.exchanges[owner]));
-                count_crossing(&mut context.current.matrix, &caller, &owner, 1);
+        record_faults(context, lab, era, ran, judgement, &faults, occasion);
+        // How the other calls of a round with a proven fault ended says where their answers went.
+        era.observed.signs.extend(weak.iter().filter(|_| !faults.is_empty()).map(|symptom| symptom.sign));
+        if let Some(control) = control {
+            era.suspicions.add_control(
+                questions.into_iter().filter(|question| {
+                    question.control == *control || !controls::has_new_sessions(lab, batch.sessions)
+                }),
+                *share,
+            );
+            context.current.latencies.add_alone(round);
+        } else {
+            let witness = Witness { scenario: context.scenario, oracle: &lab.oracle };
+            let example = |nth: usize| Example {
+                finding: witness.finding(NAME, round, &marked(round, judgement, &[]), &weak[nth], occasion),
+                lead: lead(batch, &weak[nth]),
+                outcome: victim(round, &weak[nth]).reply.outcome.clone(),
+            };
+            let setting = (counts && faults.is_empty()).then_some((self.index, batch.ids, batch.release));
+            era.suspicions.add_trial(&questions, *share, setting, example);
+            context.current.refused += judgement.refused.len() as u64;
+            context.current.shedding.count(judgement.refused.first().map(|&index| &round.exchanges[index]));
+            self.wasted = if is_telling { (0, Instant::now()) } else { (self.wasted.0 + 1, self.wasted.1) };
+            let is_hopeless =
+                self.wasted.0 >= MOST_WASTED.0 || (self.wasted.0 >= 10 && self.wasted.1.elapsed() > MOST_WASTED.1);
+            if is_hopeless && era.suspicions.pressing().is_none() {
+                return Err(why_wasted(round, judgement));
             }
         }
-        for symptom in &weak {
-            let pending = self.pending.entry(symptom.kind).or_insert_with(|| Pending {
-                finding: witness.finding(NAME, round, &marked(round, &judgement, &[]), symptom, occasion),
-                lead: lead(symptom),
-                rounds: BTreeMap::new(),
-            });
-            pending.finding.failed_rounds += u64::from(counts);
-            *pending.rounds.entry((batch.ids, batch.release)).or_default() += u64::from(counts && faults.is_empty());
+        for exchange in round.exchanges.iter().filter(|exchange| exchange.reply.outcome.answer().is_some()) {
+            self.proven_sessions.resize(self.proven_sessions.len().max(exchange.call.slot + 1), 0);
+            self.proven_sessions[exchange.call.slot] = exchange.session;
         }
-        if !weak.is_empty() || !faults.is_empty() {
-            self.promote(context);
-            context.stamp_findings().await;
-        }
-        self.wasted = if counts || is_control { 0 } else { self.wasted + 1 };
-        if self.wasted >= MOST_WASTED {
-            return Err(why_wasted(round, &judgement));
-        }
-        Ok(())
+        Ok((!faults.is_empty(), weak))
     }
 
-    /// Turns what the controls have proven into findings, and counts the rounds that showed it.
-    fn promote(&mut self, context: &mut Context<'_>) {
-        let is_proven =
-            |kind: &Kind, _: &mut Pending| self.controls.is_proven(*kind) || self.observed.leads.contains_key(kind);
-        let proven: Vec<(Kind, Pending)> = self.pending.extract_if(.., is_proven).collect();
-        for (kind, Pending { finding, lead, rounds }) in proven {
-            let layout = &mut context.current.layouts[self.index];
-            for ((ids, release), rounds) in rounds.into_iter().filter(|(_, rounds)| *rounds > 0) {
-                let crossed = if kind.is_crossing() { rounds } else { 0 };
-                layout.schedule(ids, release).crossed_rounds += crossed;
-                layout.crossing.crossed_rounds = (layout.crossing.crossed_rounds + crossed).min(layout.crossing.rounds);
-                layout.failed_rounds = (layout.failed_rounds + rounds).min(layout.crossing.rounds);
-                self.observed.settings.insert((layout.sessions, ids));
-            }
-            self.observed.signs.insert(lead.symptom.sign);
-            self.observed.leads.entry(kind).or_insert(lead);
-            match context.current.finding_mut(kind) {
-                Some(known) => known.failed_rounds += finding.failed_rounds,
-                None => context.current.add_finding(finding),
-            }
+    /// The symptoms that are faults, and those that stand but need the controls.
+    async fn sort_symptoms(
+        &mut self,
+        context: &mut Context<'_>,
+        lab: &mut Lab,
+        Ran { batch, round, control, .. }: &Ran,
+        judgement: &Judgement,
+    ) -> (Vec<Symptom>, Vec<Symptom>) {
+        let mut faults: Vec<Symptom> = judgement.certain().cloned().collect();
+        let mut suspected = controls::unproven(round, judgement);
+        self.quiet_rounds = if suspected.is_empty() { self.quiet_rounds + 1 } else { 0 };
+        if suspected.is_empty() {
+            return (faults, suspected);
         }
-    }
-
-    /// Two inputs share an answer by chance now and then, so once is no reason to go on.
-    fn open_questions(&self) -> impl Iterator<Item = Kind> {
-        let is_open = |(kind, pending): &(&Kind, &Pending)| {
-            self.controls.is_open(**kind)
-                && (pending.lead.symptom.sign != Sign::Cached || pending.finding.failed_rounds > 1)
+        // Beside crossings, an answer that is nobody's is most likely one whose owner is not known.
+        let names_tools = context.scenario.exhaustive || context.scenario.gates.baseline.is_some();
+        let has_found = |context: &Context<'_>, is_kind: &dyn Fn(Kind) -> bool, symptom: &Symptom| {
+            let tool = victim(round, symptom).call.request.operation.title();
+            context.findings().any(|known| {
+                known.check == NAME && is_kind(known.kind) && (!names_tools || known.tools.contains(&tool))
+            })
         };
-        self.pending.iter().filter(is_open).map(|(kind, _)| *kind)
+        let crosses = judgement.symptoms.iter().any(|one| one.kind.is_crossing() && one.proof != Proof::Weak);
+        suspected
+            .retain(|one| one.kind != Kind::WrongResult || !(crosses || has_found(context, &Kind::is_crossing, one)));
+        // A reply that is known to have gone to the wrong caller is lost to the right one.
+        let went_astray =
+            faults.iter().any(|fault| matches!(fault.sign, Sign::ForeignId | Sign::Garbled | Sign::ResponseOnGet))
+                || (!faults.is_empty() && control.is_none());
+        let is_established = |symptom: &mut Symptom| {
+            let is_known = has_found(context, &|kind| kind == symptom.kind, symptom) && control.is_none();
+            let is_beside_proof = faults.iter().any(|fault| fault.kind == symptom.kind) && !names_tools;
+            (symptom.kind == Kind::LostReply && went_astray)
+                || ((is_known || is_beside_proof) && !lab.oracle.probe_of(victim(round, symptom)).drifts)
+        };
+        let established: Vec<Symptom> = suspected.extract_if(.., is_established).collect();
+        faults.extend(established);
+
+        // On a noisy server only some rounds are confirmed. Which ones depends on the clock, never on what they show.
+        if self.explained.0 >= 5 && self.explained.1 > self.started.elapsed() / 4 {
+            suspected.retain(|symptom| symptom.proof == Proof::Strong || is_failure(symptom.kind));
+        }
+        let (started, had_any) = (Instant::now(), !suspected.is_empty());
+        let standing = controls::standing(context, lab, batch, round, suspected).await;
+        self.explained =
+            (self.explained.0 + u64::from(had_any && standing.is_empty()), self.explained.1 + started.elapsed());
+        self.time_on_controls += started.elapsed();
+        let is_sure = |one: &Symptom| {
+            one.proof == Proof::Strong || (control.is_none() && has_found(context, &|kind| kind == one.kind, one))
+        };
+        let (sure, weak): (Vec<_>, Vec<_>) = standing.into_iter().partition(is_sure);
+        faults.splice(0..0, sure);
+        (faults, weak)
     }
 
-    pub fn has_open_question(&self) -> bool {
-        self.open_questions().next().is_some()
+    fn has_answered(&self, exchange: &Exchange) -> bool {
+        exchange.session != 0 && self.proven_sessions.get(exchange.call.slot) == Some(&exchange.session)
     }
 
-    /// With no more rounds to come, controls are all that can help, and only for a kind that showed often enough.
-    pub fn wants_control(&self, rounds_are_over: bool) -> bool {
-        let could_help = |kind| !rounds_are_over || self.controls.tallies(kind).0.hits >= 3;
-        self.open_questions().any(could_help) && (rounds_are_over || self.controls.has_fewer_controls_than_rounds())
+    fn question(&self, lab: &Lab, Ran { batch, round, .. }: &Ran, symptom: &Symptom) -> Question {
+        let exchange = victim(round, symptom);
+        let may_be_age = self.has_answered(exchange) || !controls::has_new_sessions(lab, batch.sessions);
+        let control = if is_failure(symptom.kind) && may_be_age { Control::SameSessions } else { Control::NewSessions };
+        Question { kind: symptom.kind, control, tool: Some(exchange.call.request.operation.title()) }
     }
 
-    pub async fn control(&mut self, context: &mut Context<'_>, lab: &mut Lab, like: &Batch) {
-        self.controls.control(context, lab, like).await;
-        self.promote(context);
-        context.stamp_findings().await;
+    fn count(
+        &self,
+        context: &mut Context<'_>,
+        era: &mut Era,
+        Ran { batch, round, .. }: &Ran,
+        judgement: &Judgement,
+        faults: &[Symptom],
+    ) {
+        let crossed = faults.iter().any(|fault| fault.kind.is_crossing());
+        let layout = &mut context.current.layouts[self.index];
+        layout.crossing.count(crossed);
+        layout.schedule(batch.ids, batch.release).count(crossed);
+        layout.failed_rounds += u64::from(!faults.is_empty());
+        context.current.calls += judgement.judged;
+        context.current.count_overlap(round, judgement.answered.iter().copied());
+        context.current.latencies.add_overlapped(round);
+        era.coverage.add(round, &judgement.answered);
+        if !faults.is_empty() {
+            era.observed.settings.insert((batch.sessions, batch.ids));
+            era.observed.fates.count(round, judgement);
+        }
     }
 
-    /// Says what stayed unproven: as a reason where a pass would not be earned, otherwise as a note.
-    pub fn finish(&mut self, context: &mut Context<'_>) {
+    /// Gives the kinds that this layout found their rate in it.
+    pub fn finish(&self, context: &Context<'_>, era: &mut Era) {
         let layout = self.layout(context);
         let rate = Tally { hits: layout.failed_rounds, trials: layout.crossing.rounds };
-        self.observed.leads.values_mut().filter(|lead| lead.rate.trials == 0).for_each(|lead| lead.rate = rate);
-        for (kind, pending) in std::mem::take(&mut self.pending) {
-            let (overlapped, alone) = self.controls.tallies(kind);
-            let seen = format!(
-                "{} of {} showed what may be {kind}, and {} of {} made alone did. For example, {}",
-                overlapped.hits,
-                count(overlapped.trials, "round"),
-                alone.hits,
-                count(alone.trials, "control"),
-                pending.finding.summary,
-            );
-            let may_be_chance = pending.lead.symptom.sign == Sign::Cached;
-            let is_suggestive = overlapped
-                .exceeds(alone, if kind.is_crossing() && !may_be_chance { 0.2 } else { 0.005 })
-                && overlapped.hits >= 3;
-            if is_suggestive && !context.has_fault() {
-                context.current.add_reason(ReasonKind::Unsettled.because(seen, "raise --rounds to settle it"));
-            } else if alone.hits == 0 && overlapped.hits > if may_be_chance { 2 } else { 0 } {
-                context.current.note(format!("Too few to tell: {seen}"));
-            } else if kind == Kind::OverlapError {
-                context.current.note("Some calls fail whether or not they overlap; they were not judged.");
+        era.observed.leads.values_mut().filter(|lead| lead.rate.trials == 0).for_each(|lead| lead.rate = rate);
+    }
+
+    /// One that ends its oldest sessions, even unused, and keeps several has a cap, which is no fault.
+    fn session_cap(&self, batch: &Batch, round: &Round) -> Option<InconclusiveReason> {
+        let is_ended = |exchange: &&Exchange| matches!(exchange.reply.outcome, Outcome::Status(404, _));
+        let unused = round.exchanges.iter().filter(is_ended).filter(|exchange| !self.has_answered(exchange));
+        let newest_ended = unused.map(|exchange| exchange.session).max()?;
+        let mut others = round.exchanges.iter().filter(|exchange| !is_ended(exchange));
+        let kept = others.clone().count();
+        let are_newer = others.all(|one| one.session > newest_ended && one.reply.outcome.is_response());
+        (batch.sessions == Sessions::Separate && kept >= 2 && are_newer).then(|| {
+            let reason = format!("the server ended its oldest sessions and kept {kept}, as a cap on sessions does");
+            ReasonKind::Refused
+                .because(reason, format!("raise that cap for the test, or use --batch {}", (kept - 1).max(2)))
+        })
+    }
+}
+
+fn record_faults(
+    context: &mut Context<'_>,
+    lab: &Lab,
+    era: &mut Era,
+    Ran { batch, round, .. }: &Ran,
+    judgement: &Judgement,
+    faults: &[Symptom],
+    occasion: Occasion,
+) {
+    let (scenario, observed) = (context.scenario, &mut era.observed);
+    let witness = Witness { scenario, oracle: &lab.oracle };
+    for (place, fault) in faults.iter().enumerate() {
+        let example = || witness.finding(NAME, round, &marked(round, judgement, faults), fault, occasion);
+        if !context.has_found(NAME, fault.kind) {
+            observed.leads.insert(fault.kind, lead(batch, fault));
+        }
+        if context.current.finding_mut(fault.kind).is_none() {
+            context.current.add_finding(example());
+        }
+        let Some(finding) = context.current.finding_mut(fault.kind) else { continue };
+        finding.failed_rounds +=
+            u64::from(occasion.round > 0 && faults[..place].iter().all(|earlier| earlier.kind != fault.kind));
+        if let Some(victim) = fault
+            .victim
+            .filter(|_| fault.proof != Proof::Weak || finding.tools.is_empty() || fault.kind == Kind::LostReply)
+        {
+            let was_known = scenario.gates.accept(finding, &scenario.name, 0.0);
+            finding.tools.insert(round.exchanges[victim].call.request.operation.title());
+            // The example to show is the one that a baseline does not allow.
+            if was_known && !scenario.gates.accept(finding, &scenario.name, 0.0) {
+                let new = example();
+                (finding.summary, finding.evidence) = (new.summary, new.evidence);
+                observed.leads.insert(fault.kind, lead(batch, fault));
             }
+        }
+        observed.signs.insert(fault.sign);
+        if let (true, Some(victim), Some(owner)) =
+            (fault.kind.is_crossing() && fault.names_its_victim(round), fault.victim, fault.owner)
+        {
+            let (caller, owner) = (witness.party(&round.exchanges[victim]), witness.party(&round.exchanges[owner]));
+            count_crossing(&mut context.current.matrix, &caller, &owner, 1);
         }
     }
 }
 
-/// Of two never-seen calls with one answer, either could be its owner until one is confirmed.
-fn names_its_victim(round: &Round, symptom: &Symptom) -> bool {
-    symptom.proof == Proof::Certain
-        || symptom.victim.is_some_and(|victim| round.exchanges[victim].call.request.pooled.is_some())
+fn lead(batch: &Batch, symptom: &Symptom) -> Lead {
+    Lead { batch: batch.clone(), symptom: symptom.clone(), rate: Tally::default() }
+}
+
+pub fn victim<'r>(round: &'r Round, symptom: &Symptom) -> &'r Exchange {
+    &round.exchanges[symptom.victim.unwrap_or(0)]
 }
 
 /// The symptoms to mark on the other calls of a round that serves as evidence.
 fn marked(round: &Round, judgement: &Judgement, faults: &[Symptom]) -> Vec<Symptom> {
-    let is_plain = |symptom: &&Symptom| symptom.kind.is_crossing() && names_its_victim(round, symptom);
-    judgement
-        .symptoms
-        .iter()
-        .filter(is_plain)
-        .chain(faults.iter().filter(|fault| fault.proof == Proof::Certain))
-        .cloned()
-        .collect()
-}
-
-/// A server may end a session at any time. One that ends the oldest and keeps several has a cap, which is no fault.
-fn session_cap(batch: &Batch, round: &Round) -> Option<InconclusiveReason> {
-    let is_ended = |exchange: &&Exchange| matches!(exchange.reply.outcome, Outcome::Status(404, _));
-    let newest_ended = round.exchanges.iter().filter(is_ended).map(|exchange| exchange.session).max()?;
-    let mut others = round.exchanges.iter().filter(|exchange| !is_ended(exchange));
-    let kept = others.clone().count();
-    let are_newer = others.all(|one| one.session > newest_ended && matches!(one.reply.outcome, Outcome::Answered(_)));
-    (batch.sessions == Sessions::Separate && kept >= 2 && are_newer).then(|| {
-        let reason = format!("the server ended its oldest sessions and kept {kept}, as a cap on sessions does");
-        ReasonKind::Refused
-            .because(reason, format!("raise that cap for the test, or use --batch {}", (kept - 1).max(2)))
-    })
+    let is_plain = |symptom: &&Symptom| symptom.kind.is_crossing() && symptom.names_its_victim(round);
+    let is_sure = |fault: &&Symptom| fault.proof == Proof::Certain || fault.kind == Kind::LostReply;
+    judgement.symptoms.iter().filter(is_plain).chain(faults.iter().filter(is_sure)).cloned().collect()
 }
 
 fn why_wasted(round: &Round, judgement: &Judgement) -> InconclusiveReason {
-    match judgement.errors.first() {
-        _ if judgement.refused > 0 => ReasonKind::Refused.because(
+    let unanswered = round.exchanges.iter().position(|one| one.reply.outcome.answer().is_none());
+    match judgement.errors.first().copied().or(unanswered) {
+        _ if !judgement.refused.is_empty() => ReasonKind::Refused.because(
             "the server refused so many calls that no two overlapped",
             "raise its rate limit for the test, or lower --batch",
         ),
-        Some(&error) => ReasonKind::ServerFailed.because(
+        Some(error) => ReasonKind::ServerFailed.because(
             format!("calls stopped succeeding, alone too: {}", round.exchanges[error].reply.outcome.describe()),
-            "check the server's log, restart it, and run again",
+            "check the server's log, restart it, and run again; if that error is a rate limit, name it with --refusal",
         ),
         None => ReasonKind::NoUsableTool.because(
             format!(

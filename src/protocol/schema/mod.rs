@@ -1,5 +1,6 @@
 //! JSON Schema: bounded validation, and values made to fit a schema.
 
+mod dialect;
 mod generate;
 mod numbers;
 mod strings;

@@ -1,8 +1,10 @@
 //! JSON Schema validation that a server cannot turn against the harness: nothing is fetched, and cost is bounded.
 
 use jsonschema::error::ValidationErrorKind;
-use jsonschema::{PatternOptions, Validator};
-use serde_json::Value;
+use jsonschema::{Draft, PatternOptions, Validator};
+use serde_json::{Value, json};
+
+use super::dialect;
 
 use crate::limits;
 use crate::text::shorten;
@@ -10,10 +12,14 @@ use crate::text::shorten;
 /// Subschemas inside each other at one place of an instance. More means that the schema refers to itself in place.
 const IN_PLACE_DEPTH: usize = 64;
 
+const NULLABLE: &str = r#"is wrong only in its dialect: `nullable` is OpenAPI's, so strict clients reject a null there; add "null" to the type"#;
+
 pub struct Schema {
     validator: Validator,
     /// Kept only if it has references, the one way for a small schema to cost a great deal.
     referring: Option<Value>,
+    /// How it had to be read otherwise than it is written, each as the end of a sentence.
+    pub remarks: Vec<String>,
 }
 
 #[derive(Debug, PartialEq)]
@@ -33,21 +39,30 @@ impl Schema {
         if referring && !is_affordable(schema, &Value::Null) {
             return Err("it refers to itself without end, or costs too much to check".into());
         }
-        // Formats are annotations in 2020-12, so a server that bends one has broken no rule.
-        let options = || jsonschema::options().offline().should_validate_formats(false);
-        let backtracking = PatternOptions::fancy_regex().backtrack_limit(limits::PATTERN_STEPS);
-        let validator = options().with_pattern_options(PatternOptions::regex()).build(schema);
-        let validator = validator.or_else(|_| options().with_pattern_options(backtracking).build(schema));
-        let validator = validator.map_err(|problem| match problem.kind() {
-            ValidationErrorKind::Referencing(_) => {
-                format!("a $ref leads outside it, and none is ever fetched ({problem})")
+        let (mut schema, mut remarks) = (schema.clone(), Vec::new());
+        dialect::visit(&mut schema, &mut |keywords| {
+            remarks.extend(dialect::allow_null(keywords).then(|| NULLABLE.to_owned()));
+            let Some(pattern) = keywords.get("pattern").and_then(Value::as_str).map(dialect::respell) else { return };
+            if build(&json!({"pattern": pattern}), None).is_ok() {
+                keywords.insert("pattern".into(), pattern.into());
+            } else if let Some(pattern) = keywords.remove("pattern") {
+                remarks.push(format!("has a pattern that was not checked: {}", shorten(&pattern.to_string(), 80)));
             }
-            _ => problem.to_string(),
         });
-        Ok(Self {
-            validator: validator.map_err(|why| shorten(&why, 200))?,
-            referring: referring.then(|| schema.clone()),
-        })
+        remarks.sort();
+        remarks.dedup();
+        let validator = build(&schema, None).or_else(|problem| {
+            let mut plain = schema.clone();
+            plain.as_object_mut().and_then(|keywords| keywords.remove("$schema"));
+            let drafts = [(Draft::Draft202012, "2020-12"), (Draft::Draft7, "draft 7"), (Draft::Draft4, "draft 4")];
+            let built = drafts.into_iter().find_map(|(draft, name)| Some((build(&plain, Some(draft)).ok()?, name)));
+            let (validator, name) = built.ok_or(problem)?;
+            remarks.push(format!(
+                "is wrong only in its dialect: it was read as {name}, which its $schema does not say, so strict clients reject it"
+            ));
+            Ok::<_, String>(validator)
+        })?;
+        Ok(Self { validator, referring: referring.then_some(schema), remarks })
     }
 
     pub fn accepts(&self, value: &Value) -> bool {
@@ -72,6 +87,25 @@ impl Schema {
     fn can_afford(&self, value: &Value) -> bool {
         self.referring.as_ref().is_none_or(|schema| is_affordable(schema, value))
     }
+}
+
+fn build(schema: &Value, draft: Option<Draft>) -> Result<Validator, String> {
+    // Formats are annotations in 2020-12, so a server that bends one has broken no rule.
+    let options = || {
+        let options = jsonschema::options().offline().should_validate_formats(false);
+        draft.into_iter().fold(options, |options, draft| options.with_draft(draft))
+    };
+    let backtracking = PatternOptions::fancy_regex().backtrack_limit(limits::PATTERN_STEPS);
+    let validator = options().with_pattern_options(PatternOptions::regex()).build(schema);
+    validator.or_else(|_| options().with_pattern_options(backtracking).build(schema)).map_err(|problem| {
+        let why = match problem.kind() {
+            ValidationErrorKind::Referencing(_) => {
+                format!("a $ref leads outside it, and none is ever fetched ({problem})")
+            }
+            _ => problem.to_string(),
+        };
+        shorten(&why, 200)
+    })
 }
 
 /// What a reference within `root` points to: a JSON Pointer, an anchor or an embedded `$id`.
@@ -146,6 +180,41 @@ mod tests {
         let schema = Schema::new(&json!({"properties": {"lon": {"type": "number"}}})).unwrap();
         assert_eq!(schema.check(&json!({"lon": 1})), Ok(()));
         assert!(matches!(schema.check(&json!({"lon": "x"})), Err(Problem::Invalid(why)) if why.starts_with("at /lon")));
+    }
+
+    #[test]
+    fn another_dialect_is_said_to_be_one_and_still_checked() {
+        for (schema, good, bad) in [
+            (
+                json!({"properties": {"nullable": {"type": "string", "nullable": true}}}),
+                json!({"nullable": null}),
+                json!({"nullable": 1}),
+            ),
+            (json!({"items": [{"type": "string"}, {"type": "number"}]}), json!(["a", 1]), json!([1, "a"])),
+            (json!({"minimum": 0, "exclusiveMinimum": true}), json!(1), json!(0)),
+        ] {
+            let schema = Schema::new(&schema).unwrap();
+            assert!(schema.accepts(&good) && !schema.accepts(&bad), "{good}");
+            assert!(schema.remarks[0].contains("dialect"));
+        }
+    }
+
+    #[test]
+    fn patterns_are_read_as_ecma_262() {
+        for (pattern, good, bad) in [
+            ("^a[^]b$", "a\nb", "ab"),
+            (r"^[[\]]+$", "[]", "a"),
+            (r"^{\w{2}}$", "{ab}", "{a}"),
+            (r"^\<a\>|[]$", "<a>", "a"),
+            (r"^[a&&b]\p{Lu}$", "&É", "&é"),
+        ] {
+            let schema = Schema::new(&json!({"pattern": pattern})).unwrap();
+            assert!(
+                schema.remarks.is_empty() && schema.accepts(&json!(good)) && !schema.accepts(&json!(bad)),
+                "{pattern}"
+            );
+        }
+        assert!(Schema::new(&json!({"pattern": "("})).unwrap().remarks[0].contains("not checked"));
     }
 
     #[test]

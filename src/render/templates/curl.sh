@@ -190,6 +190,23 @@ answer() {
   LC_ALL=C sed -n '$s/"id": *[0-9]*//p' "$work/$1"
 }
 
+# Usage: pieces FILE. The fields and words of its last message, one to a line, that are too long to match by chance.
+pieces() {
+  answer "$1" | LC_ALL=C sed 's/\\[nrt]/ /g; s/\\//g; s/": */":/g' | LC_ALL=C tr -s ',{}[] ' '\n' |
+    FIELD={{ field }} LC_ALL=C awk '{ value = $0; sub(/^".*":/, "", value) }
+      length(value) > 6 || index($0, "\"" ENVIRON["FIELD"] "\":") == 1' >"$work/pieces.$1"
+}
+
+# Usage: borrowed NUMBER OTHER. A piece that the one got, which the other has each time alone and it has not.
+borrowed() {
+  for file in "got.$1" "alone.$1" "again.$1" "alone.$2" "again.$2"; do pieces "$file"; done
+  (
+    cd "$work" && export LC_ALL=C &&
+      grep -xFf "pieces.alone.$2" "pieces.got.$1" | grep -xFf "pieces.again.$2" |
+      grep -vxF -f "pieces.alone.$1" -f "pieces.again.$1" | sed 1q
+  )
+}
+
 # Usage: show NUMBER
 show() {
   cat "$work/asked.$1"
@@ -204,6 +221,8 @@ show() {
       echo "    CROSSED: it got the answer to call $other"
     elif grep -q "$theirs" "$work/got.$1" && ! grep -q "$theirs" "$work/alone.$1"; then
       echo "    CROSSED: it got the marker of call $other"
+    elif piece=$(borrowed "$1" "$other") && [ -n "$piece" ]; then
+      printf '    CROSSED: it got %s from call %s\n' "$piece" "$other"
     else
       continue
     fi
@@ -235,8 +254,7 @@ while [ $((round += 1)) -le "$rounds" ]; do
     messages <"$stream" | grep -vxFf "$work/answers" | LC_ALL=C sed "s/^/  session ${stream##*.} also heard /"
   done >"$work/heard"
   {%- endif %}
-  pass=alone
-  calls
+  for pass in alone again; do calls; done
 
   echo "round $round"
   for number in $numbers; do show "$number"; done

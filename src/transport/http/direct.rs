@@ -30,6 +30,7 @@ pub struct Idle(Arc<Mutex<Vec<(Connection, Instant)>>>);
 struct Connection {
     stream: TcpStream,
     received: BytesMut,
+    is_used: bool,
 }
 
 pub struct Primed {
@@ -71,11 +72,15 @@ impl Origin {
             self.reached.get_or_init(|| address);
         }
         stream.set_nodelay(true)?;
-        Ok(Connection { stream, received: BytesMut::new() })
+        Ok(Connection { stream, received: BytesMut::new(), is_used: false })
     }
 }
 
 impl Idle {
+    pub fn clear(&self) {
+        self.0.lock().unwrap().clear();
+    }
+
     fn take(&self) -> Option<Connection> {
         let mut idle = self.0.lock().unwrap();
         let quiet =
@@ -86,8 +91,14 @@ impl Idle {
     }
 }
 
-pub async fn prime(origin: &Origin, idle: &Idle, request: HttpRequest<'_>, hold: bool) -> Result<Primed, Outcome> {
-    let mut connection = match idle.take() {
+pub async fn prime(
+    origin: &Origin,
+    idle: &Idle,
+    may_reuse: bool,
+    request: HttpRequest<'_>,
+    hold: bool,
+) -> Result<Primed, Outcome> {
+    let mut connection = match idle.take().filter(|_| may_reuse) {
         Some(connection) => connection,
         None => Box::pin(origin.connect()).await.map_err(|problem| connect_failure(&problem))?,
     };
@@ -108,13 +119,17 @@ pub async fn prime(origin: &Origin, idle: &Idle, request: HttpRequest<'_>, hold:
     unsent.extend_from_slice(body);
     if hold {
         let last = unsent.split_off(unsent.len() - 1);
-        connection.stream.write_all(&unsent).await.map_err(broken)?;
+        // If this fails, so does the rest, and `send` says how.
+        let _ = connection.stream.write_all(&unsent).await;
         unsent = last;
     }
     Ok(Primed { connection, idle: idle.clone(), unsent })
 }
 
 impl Primed {
+    pub fn is_reused(&self) -> bool {
+        self.connection.is_used
+    }
     pub async fn send(self) -> Result<Response, Outcome> {
         let Self { mut connection, idle, unsent } = self;
         // A server may refuse a request and close before reading all of it; its answer says more than the write.
@@ -126,7 +141,7 @@ impl Primed {
                 Some((head, framing, reusable)) => {
                     let idle = (reusable && written).then_some(idle);
                     let body = super::Body::Direct(Body { connection: Some(connection), idle, framing });
-                    return Ok(Response { head, body });
+                    return Ok(Response::new(head, body));
                 }
                 None => connection.receive_more("before any reply").await?,
             }
@@ -241,7 +256,7 @@ impl Body {
         if let (Some(connection), Some(idle)) = (self.connection.take(), self.idle.take())
             && connection.received.is_empty()
         {
-            idle.0.lock().unwrap().push((connection, Instant::now()));
+            idle.0.lock().unwrap().push((Connection { is_used: true, ..connection }, Instant::now()));
         }
     }
 }
@@ -270,9 +285,9 @@ mod tests {
                 }
                 io::Result::Ok(())
             });
-            let http = Http::new(Route::new(&url, None).unwrap());
+            let http = Http::new(Route::new(&url, None, Arc::default()).unwrap());
             let request = HttpRequest { method: "GET", url: &url, headers: "", body: b"" };
-            let body = async { http.prime(request, false).await?.send().await?.whole_body().await }.await;
+            let body = async { http.send(http.prime(request, false).await?).await?.whole_body().await }.await;
             bodies.push(body.map_or_else(|end| end.describe(), |body| String::from_utf8_lossy(&body).into_owned()));
         }
         bodies.dedup();

@@ -5,6 +5,8 @@ use std::path::Path;
 
 use bytes::Bytes;
 use futures_util::{StreamExt, stream};
+use rustls::pki_types::CertificateDer;
+use rustls::pki_types::pem::PemObject;
 use tokio::sync::oneshot;
 use tokio_util::task::AbortOnDropHandle;
 use url::Url;
@@ -19,7 +21,11 @@ pub enum Primed {
     Held { release: oneshot::Sender<()>, response: AbortOnDropHandle<reqwest::Result<reqwest::Response>> },
 }
 
-pub fn client(url: &Url, ca: Option<&Path>) -> Result<reqwest::Client> {
+pub fn client(url: &Url, ca: Option<&Path>, reuses_connections: bool) -> Result<reqwest::Client> {
+    let cannot = |why: String| {
+        Error::new(format!("TLS cannot be set up: {why}"))
+            .help("install the system's CA certificates, or give a valid PEM file with --ca")
+    };
     // This fails, harmlessly, where the program has already chosen a provider.
     #[allow(deprecated, reason = "the other provider adds minutes to a first build")]
     let _ = rustls::crypto::ring::default_provider().install_default();
@@ -27,22 +33,21 @@ pub fn client(url: &Url, ca: Option<&Path>) -> Result<reqwest::Client> {
         .redirect(reqwest::redirect::Policy::none())
         .retry(reqwest::retry::never())
         .pool_idle_timeout(std::time::Duration::from_millis(1500))
+        .pool_max_idle_per_host(if reuses_connections { usize::MAX } else { 0 })
         .http1_only();
     if is_loopback(url) {
         builder = builder.no_proxy();
     }
     if let Some(path) = ca {
-        let certificates = reqwest::Certificate::from_pem_bundle(read_text(path)?.as_bytes());
+        let certificates = CertificateDer::pem_slice_iter(read_text(path)?.as_bytes()).collect::<Result<Vec<_>, _>>();
         let certificates = certificates.ok().filter(|found| !found.is_empty()).ok_or_else(|| {
             Error::new(format!("{} holds no certificate", path.display()))
                 .help("give a PEM file, which has a line -----BEGIN CERTIFICATE-----")
         })?;
-        builder = builder.tls_certs_merge(certificates);
+        let config = super::tls::trusting(certificates).map_err(|problem| cannot(problem.to_string()))?;
+        builder = builder.tls_backend_preconfigured(config);
     }
-    builder.build().map_err(|problem| {
-        Error::new(format!("TLS cannot be set up: {}", root_cause(&problem)))
-            .help("install the system's CA certificates, or give a valid PEM file with --ca")
-    })
+    builder.build().map_err(|problem| cannot(root_cause(&problem)))
 }
 
 pub async fn prime(client: &reqwest::Client, request: HttpRequest<'_>, hold: bool) -> Primed {
@@ -81,7 +86,7 @@ impl Primed {
         let response = response.map_err(failure)?;
         let mut head = Head { status: response.status().as_u16(), ..Head::default() };
         response.headers().iter().for_each(|(name, value)| head.take_header(name.as_str(), value.as_bytes()));
-        Ok(Response { head, body: Body::General(Box::new(response)) })
+        Ok(Response::new(head, Body::General(Box::new(response))))
     }
 }
 

@@ -1,35 +1,52 @@
 //! HTTP with the control that races need: connect first, then send; hold the last byte; never retry or redirect.
 
+mod cookies;
 mod direct;
 mod general;
+mod reuse;
+mod tls;
 
+use std::io::Write;
 use std::path::Path;
 use std::sync::Arc;
 use std::time::Duration;
 
 use bytes::Bytes;
-pub use general::client as general_client;
+pub use cookies::Cookies;
+use flate2::write::MultiGzDecoder;
+pub use general::{client as general_client, failure as general_failure};
+use reuse::Reuse;
 use url::{Host, Url};
 
+use super::received::Received;
 use crate::error::Result;
 use crate::limits;
 use crate::model::{Absence, Outcome};
 
+/// Deflate shrinks text a thousand times at most, so a piece of this size stays within the limit on a message.
+const INFLATED_AT_ONCE: usize = 4096;
+
 /// How to reach one origin.
-#[derive(Clone)]
-pub enum Route {
+pub struct Route {
+    way: Way,
+    reuse: Reuse,
+    received: Arc<Received>,
+}
+
+enum Way {
     /// Plain HTTP with no proxy, on our own sockets: much of a fast run's time would otherwise go to the client.
-    Direct(Arc<direct::Origin>),
+    Direct(direct::Origin),
     /// TLS or a proxy.
-    General(reqwest::Client),
+    General { pooled: reqwest::Client, unpooled: reqwest::Client },
 }
 
 /// One caller's connections.
 pub struct Http {
-    route: Route,
+    route: Arc<Route>,
     idle: direct::Idle,
 }
 
+#[derive(Clone, Copy)]
 pub struct HttpRequest<'a> {
     pub method: &'static str,
     pub url: &'a Url,
@@ -41,12 +58,20 @@ pub struct HttpRequest<'a> {
 /// A request that is ready to go.
 pub enum Primed {
     Direct(direct::Primed),
-    General(general::Primed),
+    /// With whether its connection may have been used before.
+    General(general::Primed, bool),
 }
 
 pub struct Response {
     pub head: Head,
     body: Body,
+    gzip: Option<Box<Gzip>>,
+    received: Option<Arc<Received>>,
+}
+
+struct Gzip {
+    decoder: MultiGzDecoder<Vec<u8>>,
+    compressed: Bytes,
 }
 
 #[derive(Default)]
@@ -56,6 +81,12 @@ pub struct Head {
     pub session_id: Option<String>,
     pub location: Option<String>,
     pub retry_after: Option<Duration>,
+    pub cookies: Vec<String>,
+    /// Why credentials were refused, as `WWW-Authenticate` says.
+    pub challenge: Option<Box<str>>,
+    /// Set on a 401 that another token may cure.
+    pub wants_new_token: bool,
+    is_gzip: bool,
 }
 
 #[derive(Clone, Copy, Default, PartialEq)]
@@ -72,16 +103,21 @@ enum Body {
 }
 
 impl Route {
-    pub fn new(url: &Url, ca: Option<&Path>) -> Result<Self> {
+    pub fn new(url: &Url, ca: Option<&Path>, received: Arc<Received>) -> Result<Arc<Self>> {
         let proxied = || {
             let names = ["http_proxy", "HTTP_PROXY", "all_proxy", "ALL_PROXY"];
             !is_loopback(url) && names.iter().any(|name| std::env::var_os(name).is_some_and(|value| !value.is_empty()))
         };
-        if url.scheme() == "http" && !proxied() {
-            Ok(Self::Direct(Arc::new(direct::Origin::new(url))))
+        let way = if url.scheme() == "http" && !proxied() {
+            Way::Direct(direct::Origin::new(url))
         } else {
-            general::client(url, ca).map(Self::General)
-        }
+            Way::General { pooled: general::client(url, ca, true)?, unpooled: general::client(url, ca, false)? }
+        };
+        Ok(Arc::new(Self { way, reuse: Reuse::default(), received }))
+    }
+
+    pub fn is_direct(&self) -> bool {
+        matches!(self.way, Way::Direct(_))
     }
 }
 
@@ -95,25 +131,38 @@ pub fn is_loopback(url: &Url) -> bool {
 }
 
 impl Http {
-    pub fn new(route: Route) -> Self {
+    pub fn new(route: Arc<Route>) -> Self {
         Self { route, idle: direct::Idle::default() }
+    }
+
+    pub fn disconnect(&self) {
+        self.idle.clear();
     }
 
     /// Connects. With `hold`, it also sends all but the body's last byte.
     pub async fn prime(&self, request: HttpRequest<'_>, hold: bool) -> Result<Primed, Outcome> {
-        match &self.route {
-            Route::Direct(origin) => direct::prime(origin, &self.idle, request, hold).await.map(Primed::Direct),
-            Route::General(client) => Ok(Primed::General(Box::pin(general::prime(client, request, hold)).await)),
+        let may_reuse = self.route.reuse.is_on();
+        match &self.route.way {
+            Way::Direct(origin) => {
+                direct::prime(origin, &self.idle, may_reuse, request, hold).await.map(Primed::Direct)
+            }
+            Way::General { pooled, unpooled } => {
+                let client = if may_reuse { pooled } else { unpooled };
+                Ok(Primed::General(Box::pin(general::prime(client, request, hold)).await, may_reuse))
+            }
         }
     }
-}
 
-impl Primed {
-    pub async fn send(self) -> Result<Response, Outcome> {
-        match self {
-            Self::Direct(primed) => primed.send().await,
-            Self::General(primed) => Box::pin(primed.send()).await,
-        }
+    /// Lets a request go, and waits for the head of its response.
+    pub async fn send(&self, primed: Primed) -> Result<Response, Outcome> {
+        let (is_reused, response) = match primed {
+            Primed::Direct(primed) => (primed.is_reused(), primed.send().await),
+            Primed::General(primed, is_reused) => (is_reused, Box::pin(primed.send()).await),
+        };
+        let mut response =
+            response.map_err(|outcome| if is_reused { self.route.reuse.failed(outcome) } else { outcome })?;
+        response.received = Some(Arc::clone(&self.route.received));
+        Ok(response)
     }
 }
 
@@ -131,6 +180,12 @@ impl Head {
             };
         } else if name.eq_ignore_ascii_case("mcp-session-id") {
             self.session_id = Some(text());
+        } else if name.eq_ignore_ascii_case("set-cookie") {
+            self.cookies.push(text());
+        } else if name.eq_ignore_ascii_case("content-encoding") {
+            self.is_gzip = starts(b"gzip") || starts(b"x-gzip");
+        } else if name.eq_ignore_ascii_case("www-authenticate") {
+            self.challenge = Some(text().into());
         } else if name.eq_ignore_ascii_case("location") {
             self.location = Some(text());
         } else if name.eq_ignore_ascii_case("retry-after") {
@@ -144,14 +199,20 @@ impl Head {
 }
 
 impl Response {
-    /// The next piece of the body, or None at its end.
-    pub async fn chunk(&mut self) -> Result<Option<Bytes>, Outcome> {
-        match &mut self.body {
-            Body::Direct(body) => body.chunk().await,
-            Body::General(response) => response.chunk().await.map_err(general::failure),
-        }
+    fn new(head: Head, body: Body) -> Self {
+        let gzip = || Box::new(Gzip { decoder: MultiGzDecoder::new(Vec::new()), compressed: Bytes::new() });
+        Self { gzip: head.is_gzip.then(gzip), head, body, received: None }
     }
 
+    /// The next piece of the body, inflated, or None at its end.
+    pub async fn chunk(&mut self) -> Result<Option<Bytes>, Outcome> {
+        let chunk = match &mut self.gzip {
+            None => self.body.chunk().await?,
+            Some(gzip) => Box::pin(gzip.inflate(&mut self.body)).await?,
+        };
+        self.received.iter().zip(&chunk).try_for_each(|(received, chunk)| received.add(chunk.len()))?;
+        Ok(chunk)
+    }
     pub async fn whole_body(&mut self) -> Result<Bytes, Outcome> {
         let Some(first) = self.chunk().await? else { return Ok(Bytes::new()) };
         let Some(second) = self.chunk().await? else { return Ok(first) };
@@ -162,7 +223,30 @@ impl Response {
             }
             body.extend_from_slice(&chunk);
         }
+        body.shrink_to_fit();
         Ok(body.into())
+    }
+}
+
+impl Body {
+    async fn chunk(&mut self) -> Result<Option<Bytes>, Outcome> {
+        match self {
+            Self::Direct(body) => body.chunk().await,
+            Self::General(response) => response.chunk().await.map_err(general::failure),
+        }
+    }
+}
+
+impl Gzip {
+    async fn inflate(&mut self, body: &mut Body) -> Result<Option<Bytes>, Outcome> {
+        if self.compressed.is_empty() {
+            let Some(compressed) = body.chunk().await? else { return Ok(None) };
+            self.compressed = compressed;
+        }
+        let piece = self.compressed.split_to(self.compressed.len().min(INFLATED_AT_ONCE));
+        let written = self.decoder.write_all(&piece).and_then(|()| self.decoder.flush());
+        written.map_err(|problem| Outcome::Broken(format!("the reply is not valid gzip ({problem})")))?;
+        Ok(Some(std::mem::take(self.decoder.get_mut()).into()))
     }
 }
 

@@ -29,6 +29,7 @@ pub struct Process {
     draining: Mutex<Vec<tokio::task::JoinHandle<()>>>,
     known: Arc<Mutex<Vec<usage::Descendant>>>,
     stopped: std::sync::atomic::AtomicBool,
+    group: Arc<platform::Group>,
 }
 
 impl Process {
@@ -39,9 +40,16 @@ impl Process {
     ) -> Result<(Self, ChildStdin, ChildStdout), InconclusiveReason> {
         let (program, arguments) = command.words.split_first().expect("an empty command is refused when it is read");
         // Platforms differ on whether a relative program is found from the old folder or the new one.
-        let in_folder = command.cwd.as_ref().filter(|_| program.contains('/')).map(|folder| folder.join(program));
+        let in_folder = command
+            .cwd
+            .as_ref()
+            .filter(|_| program.contains(std::path::is_separator))
+            .map(|folder| folder.join(program));
         let in_folder = in_folder.and_then(|path| std::path::absolute(path).ok());
-        let mut builder = tokio::process::Command::new(in_folder.unwrap_or_else(|| program.into()));
+        let mut builder = tokio::process::Command::new(platform::find_program(
+            in_folder.unwrap_or_else(|| program.into()),
+            &command.env,
+        ));
         builder.args(arguments).envs(command.env.iter().cloned());
         builder.stdin(Stdio::piped()).stdout(Stdio::piped()).stderr(Stdio::piped());
         if let Some(folder) = &command.cwd {
@@ -54,6 +62,7 @@ impl Process {
         })?;
         let pipes = (child.id(), child.stdin.take(), child.stdout.take(), child.stderr.take());
         let (Some(pid), Some(stdin), Some(stdout), Some(stderr)) = pipes else { unreachable!("all three are piped") };
+        let group = Arc::new(platform::Group::of(pid, &child));
         let (exited, exit) = watch::channel(None);
         recorder.trace(None, || Happening::ProcessStarted { pid });
         let (recorder, at_exit) = (Arc::clone(recorder), Arc::clone(recorder));
@@ -63,8 +72,15 @@ impl Process {
                 .inspect(|status| at_exit.trace(None, || Happening::ProcessEnded { pid, status: status.to_string() }));
             exited.send(status)
         });
-        let process =
-            Self { pid, exit, recorder, draining: Mutex::default(), known: Arc::default(), stopped: false.into() };
+        let process = Self {
+            pid,
+            exit,
+            recorder,
+            draining: Mutex::default(),
+            known: Arc::default(),
+            stopped: false.into(),
+            group,
+        };
         process.keep_output(stderr);
         Ok((process, stdin, stdout))
     }
@@ -108,12 +124,14 @@ impl Process {
     /// Keeps note of its descendants, for a command that may end by itself and orphan some outside its group.
     pub fn watch_descendants(&self) {
         let (pid, exit, known) = (self.pid, self.exit.clone(), Arc::clone(&self.known));
+        let group = Arc::clone(&self.group);
         tokio::spawn(async move {
             let started = Instant::now();
             while exit.borrow().is_none() {
                 let earlier = known.lock().unwrap().clone();
                 let look = move || usage::descendants(Some(pid), &earlier);
                 let Ok(now) = tokio::task::spawn_blocking(look).await else { return };
+                group.watch(&now.iter().map(|descendant| descendant.pid).collect::<Vec<_>>());
                 *known.lock().unwrap() = now;
                 sleep((started.elapsed() / 4).clamp(Duration::from_millis(50), Duration::from_secs(1))).await;
             }
@@ -130,10 +148,11 @@ impl Process {
     pub async fn stop(&self, grace: Duration) {
         let tree = self.descendants();
         let _ = time::timeout(grace, self.exited()).await;
-        platform::terminate(self.pid, &tree);
+        self.group.terminate(&tree);
         let _ = time::timeout(TIME_TO_TERMINATE, self.exited()).await;
-        platform::kill(self.pid, &tree);
+        self.group.kill(&tree);
         let _ = time::timeout(TIME_TO_TERMINATE, self.exited()).await;
+        self.group.dismiss();
         self.finish_reading().await;
         self.stopped.store(true, std::sync::atomic::Ordering::Relaxed);
     }
@@ -142,8 +161,8 @@ impl Process {
 impl Drop for Process {
     fn drop(&mut self) {
         if !*self.stopped.get_mut() {
-            let tree = self.descendants();
-            platform::kill(self.pid, &tree);
+            self.group.kill(&self.descendants());
         }
+        self.group.dismiss();
     }
 }

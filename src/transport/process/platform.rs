@@ -4,8 +4,10 @@ pub use imp::*;
 
 #[cfg(unix)]
 mod imp {
-    use std::io;
+    use std::io::{self, Write};
     use std::path::{Path, PathBuf};
+    use std::process::{ChildStdin, Stdio};
+    use std::sync::{LazyLock, Mutex};
 
     use rustix::io::Errno;
     use rustix::process::{Pid, Resource, Rlimit, Signal, getrlimit, kill_process, kill_process_group, setrlimit};
@@ -16,12 +18,9 @@ mod imp {
         command.process_group(0);
     }
 
-    pub fn terminate(leader: u32, descendants: &[u32]) {
-        send(Signal::TERM, leader, descendants);
-    }
-
-    pub fn kill(leader: u32, descendants: &[u32]) {
-        send(Signal::KILL, leader, descendants);
+    /// The system looks along the command's own `PATH`.
+    pub fn find_program(program: PathBuf, _: &[(String, String)]) -> PathBuf {
+        program
     }
 
     // Descendants are named too, since some leave the group. One that has already ended is no error.
@@ -33,10 +32,70 @@ mod imp {
         }
     }
 
+    /// A command's process group. A watchdog kills it if the harness ends with no chance to, as on SIGKILL: a shell in a
+    /// group of its own, which acts once its input closes, on the last line of process ids that it was sent.
+    pub struct Group {
+        leader: u32,
+        watchdog: Mutex<Option<ChildStdin>>,
+    }
+
+    impl Group {
+        pub fn of(leader: u32, _: &tokio::process::Child) -> Self {
+            let script = r#"trap '' HUP INT QUIT TERM; while read -r line; do ids=$line; done; [ -z "$ids" ] || kill -s KILL -- $ids"#;
+            let mut shell = tokio::process::Command::new("/bin/sh");
+            shell
+                .args(["-c", script])
+                .env_clear()
+                .process_group(0)
+                .stdin(Stdio::piped())
+                .stdout(Stdio::null())
+                .stderr(Stdio::null());
+            // Without a shell the command is still stopped on every ordinary path.
+            let input = shell.spawn().ok().and_then(|mut shell| {
+                let input = shell.stdin.take()?.into_owned_fd().ok();
+                tokio::spawn(async move { shell.wait().await });
+                input
+            });
+            let group = Self { leader, watchdog: Mutex::new(input.map(ChildStdin::from)) };
+            group.watch(&[]);
+            group
+        }
+
+        pub fn terminate(&self, descendants: &[u32]) {
+            send(Signal::TERM, self.leader, descendants);
+        }
+
+        pub fn kill(&self, descendants: &[u32]) {
+            send(Signal::KILL, self.leader, descendants);
+        }
+
+        pub fn watch(&self, descendants: &[u32]) {
+            let line = descendants.iter().fold(format!("-{}", self.leader), |line, pid| format!("{line} {pid}")) + "\n";
+            let _ = self.watchdog.lock().unwrap().as_mut().map(|input| input.write_all(line.as_bytes()));
+        }
+
+        /// The ids may soon be another process's.
+        pub fn dismiss(&self) {
+            let _ = self.watchdog.lock().unwrap().take().map(|mut input| input.write_all(b"\n"));
+        }
+    }
+
+    /// A child inherits an ignored signal, as under `nohup`, and so survives sending it to itself.
+    static IGNORES_HANGUP: LazyLock<bool> = LazyLock::new(|| {
+        std::process::Command::new("/bin/sh")
+            .args(["-c", "kill -s HUP $$"])
+            .status()
+            .is_ok_and(|status| status.success())
+    });
+
     /// Listens from now on, and resolves at Ctrl-C, SIGTERM or the terminal closing.
     pub fn interrupted() -> impl Future<Output = ()> + Send {
-        let kinds = [SignalKind::interrupt(), SignalKind::terminate(), SignalKind::hangup()];
-        let mut signals: Vec<_> = kinds.into_iter().filter_map(|kind| signal(kind).ok()).collect();
+        let hangup = (!*IGNORES_HANGUP).then(SignalKind::hangup);
+        let mut signals: Vec<_> = [SignalKind::interrupt(), SignalKind::terminate()]
+            .into_iter()
+            .chain(hangup)
+            .filter_map(|kind| signal(kind).ok())
+            .collect();
         std::future::poll_fn(move |context| match signals.iter_mut().any(|one| one.poll_recv(context).is_ready()) {
             true => std::task::Poll::Ready(()),
             false => std::task::Poll::Pending,
@@ -69,20 +128,51 @@ mod imp {
     }
 }
 
-#[cfg(not(unix))]
+#[cfg(windows)]
 mod imp {
     use std::io;
     use std::path::{Path, PathBuf};
+    use std::sync::Mutex;
 
-    pub fn give_own_group(_: &mut tokio::process::Command) {}
+    use win32job::{ExtendedLimitInfo, Job};
 
-    pub fn terminate(leader: u32, descendants: &[u32]) {
-        kill(leader, descendants);
+    /// Keeps the console's Ctrl-C from it.
+    pub fn give_own_group(command: &mut tokio::process::Command) {
+        const CREATE_NEW_PROCESS_GROUP: u32 = 0x200;
+        command.creation_flags(CREATE_NEW_PROCESS_GROUP).kill_on_drop(true);
     }
 
-    pub fn kill(leader: u32, descendants: &[u32]) {
-        for pid in descendants.iter().chain([&leader]) {
-            let _ = std::process::Command::new("taskkill").args(["/F", "/T", "/PID", &pid.to_string()]).output();
+    /// Windows tries only `.exe`, and `npx` and `npm` are `.cmd` files.
+    pub fn find_program(program: PathBuf, env: &[(String, String)]) -> PathBuf {
+        let own = env.iter().rfind(|(name, _)| name.eq_ignore_ascii_case("PATH")).map(|(_, path)| path.into());
+        let here = std::env::current_dir().unwrap_or_default();
+        which::which_in(&program, own.or(std::env::var_os("PATH")), here).unwrap_or(program)
+    }
+
+    /// A Job Object, whose processes end when it is closed, also by the harness being killed. No process is ended by
+    /// its id, which may have become a stranger's.
+    pub struct Group(Mutex<Option<Job>>);
+
+    impl Group {
+        pub fn of(_: u32, child: &tokio::process::Child) -> Self {
+            let job = Job::create_with_limit_info(ExtendedLimitInfo::new().limit_kill_on_job_close()).ok();
+            let has_joined =
+                |job: &Job| child.raw_handle().is_some_and(|handle| job.assign_process(handle as isize).is_ok());
+            Self(Mutex::new(job.filter(has_joined)))
+        }
+
+        pub fn terminate(&self, _: &[u32]) {
+            self.dismiss();
+        }
+
+        pub fn kill(&self, _: &[u32]) {
+            self.dismiss();
+        }
+
+        pub fn watch(&self, _: &[u32]) {}
+
+        pub fn dismiss(&self) {
+            self.0.lock().unwrap().take();
         }
     }
 

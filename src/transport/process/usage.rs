@@ -38,7 +38,12 @@ pub(super) fn descendants(root: Option<u32>, known: &[Descendant]) -> Vec<Descen
     let mut tree: Vec<Pid> = root.into_iter().chain(living).map(Pid::from_u32).collect();
     let mut next = 0;
     while let Some(&parent) = tree.get(next) {
-        let children = system.processes().values().filter(|process| process.parent() == Some(parent));
+        // On Windows an orphan keeps its parent's id, which a later process may get.
+        let born = system.process(parent).map_or(0, sysinfo::Process::start_time);
+        let children = system
+            .processes()
+            .values()
+            .filter(|process| process.parent() == Some(parent) && process.start_time() >= born);
         let new: Vec<Pid> = children.map(|process| process.pid()).filter(|pid| !tree.contains(pid)).collect();
         tree.extend(new);
         next += 1;

@@ -1,26 +1,35 @@
 //! One request, from its preparation until the wait for its answer ends.
 
+mod task;
+
 use std::sync::Arc;
 use std::sync::atomic::Ordering;
 use std::time::Duration;
 
+use bytes::Bytes;
 use serde_json::{Value, json};
 use tokio::time;
 use tokio::time::sleep;
 
-use super::http::{Media, Primed, Response};
-use super::session::{Link, WireSession};
+use super::http::{Media, Response};
+use super::inbox::Arrival;
+use super::oauth::challenge_parameter;
+use super::session::{Link, Primed, WireSession};
 use super::streams::EventStream;
 use super::{Outgoing, Prepared, input};
 use crate::limits;
-use crate::model::{Call, CallerBehaviour, Exchange, Frames, Happening, Marker, Outcome, Reply, Stream, Time};
-use crate::protocol::{Id, decode, is_response};
+use crate::model::{
+    Call, CallerBehaviour, Exchange, Frames, Happening, Marker, Outcome, Refusals, Reply, Stream, Time,
+};
+use crate::protocol::{Id, decode, is_response, outline_of_large};
 use crate::text::shorten;
 
 /// How long a stream that stays open after its answer is watched for a second one.
 const LINGER: Duration = Duration::from_millis(25);
 /// How long a stream that was asked for again is read; a server may keep it open.
 const REPLAY_WINDOW: Duration = Duration::from_millis(150);
+/// The waits between polls that bring nothing, where the server names none. They double.
+const POLL_PAUSES: [Duration; 2] = [Duration::from_millis(5), Duration::from_millis(160)];
 const SLOW_READ_PAUSE: Duration = Duration::from_millis(2);
 /// Added to a call's id for each `input_required` retry, so that ids equal across sessions stay equal.
 const RETRY_ID_STEP: i64 = 10_000_000_000;
@@ -44,14 +53,16 @@ struct Receiver<'a> {
     id: Id,
     marker: Option<Marker>,
     behaviour: CallerBehaviour,
-    answer: Option<(Outcome, Time)>,
+    answer: Option<(Arrival, Time)>,
+    wants_new_token: bool,
     reply: Reply,
 }
 
 impl WireSession {
     pub(super) async fn prepare_call(self: Arc<Self>, call: Call, hold: bool, timeout: Duration) -> Prepared {
         let serial = self.next_serial();
-        let message = Outgoing::call(&call.id, &call.request, (self.number, serial));
+        let message =
+            Outgoing { behaviour: call.behaviour, ..Outgoing::call(&call.id, &call.request, (self.number, serial)) };
         let request = time::timeout(timeout, self.ready(&Stream::Request(call.id.clone()), &message, hold)).await;
         let request = request.unwrap_or_else(|_| Err(Outcome::Broken("no connection was accepted in time".into())));
         Box::pin(PreparedCall { session: self, call, serial, request }.fire(timeout))
@@ -76,10 +87,14 @@ impl WireSession {
         let message = Outgoing::new(Some(id), method, params);
         let waited = time::timeout(timeout, async {
             let ready = self.ready(&receiver.stream(), &message, false).await?;
-            receiver.send(ready).await
+            receiver.send_renewing(ready, &message).await
         })
         .await;
-        let (reply, _) = receiver.finish(waited.unwrap_or(Err(Outcome::TimedOut(timeout))));
+        let (mut reply, _) = receiver.finish(waited.unwrap_or(Err(Outcome::TimedOut(timeout))));
+        Refusals::default().recognise(&mut reply.outcome);
+        if let Some(Ok(whole)) = reply.whole.iter().filter_map(|bytes| decode(bytes).ok()?.next()).next() {
+            reply.outcome = Outcome::Answered(whole);
+        }
         let garbled = reply.side.kept.into_iter().find_map(|frame| frame.content.err());
         match (reply.outcome, garbled) {
             (Outcome::Answered(mut message), _) if message.get("result").is_some() => Ok(message["result"].take()),
@@ -135,7 +150,7 @@ async fn walk_away<E>(
 
 impl<'a> Receiver<'a> {
     fn new(session: &'a Arc<WireSession>, id: Id, marker: Option<Marker>, behaviour: CallerBehaviour) -> Self {
-        Self { session, id, marker, behaviour, answer: None, reply: Outcome::Empty.into() }
+        Self { session, id, marker, behaviour, answer: None, wants_new_token: false, reply: Outcome::Empty.into() }
     }
 
     fn finish(mut self, waited: Result<(), Outcome>) -> (Reply, Time) {
@@ -143,8 +158,8 @@ impl<'a> Receiver<'a> {
             self.session.inbox.lock().unwrap().abandon(&self.id);
         }
         let ended;
-        (self.reply.outcome, ended) =
-            self.answer.unwrap_or_else(|| (waited.err().unwrap_or(Outcome::Empty), self.session.now()));
+        (Arrival { outcome: self.reply.outcome, size: self.reply.size, whole: self.reply.whole }, ended) =
+            self.answer.unwrap_or_else(|| (waited.err().unwrap_or(Outcome::Empty).into(), self.session.now()));
         let outcome = &self.reply.outcome;
         self.session.trace(|| Happening::CallEnded {
             id: &self.id,
@@ -160,21 +175,37 @@ impl<'a> Receiver<'a> {
 
     /// Sends the call, and repeats it for as long as the server asks for more input.
     async fn converse(&mut self, request: Result<Ready, Outcome>, call: &Call, serial: u64) -> Result<(), Outcome> {
-        self.send(request?).await?;
-        if self.session.endpoint.revision.is_modern() { Box::pin(self.give_input(call, serial)).await } else { Ok(()) }
+        let message = Outgoing {
+            behaviour: call.behaviour,
+            ..Outgoing::call(&call.id, &call.request, (self.session.number, serial))
+        };
+        self.send_renewing(request?, &message).await?;
+        if self.session.endpoint.revision.is_modern() {
+            Box::pin(self.give_input(call, serial)).await?;
+        }
+        if call.behaviour == CallerBehaviour::AsTask || call.request.operation.only_as_task {
+            Box::pin(self.collect_task(call)).await?;
+        }
+        Ok(())
     }
 
     async fn give_input(&mut self, call: &Call, serial: u64) -> Result<(), Outcome> {
+        let (mut questions, mut pause) = (0, POLL_PAUSES[0]);
         for retry in 1.. {
-            let wants_input = |(outcome, _): &mut (Outcome, _)| {
-                outcome.success().is_some_and(|r| r["resultType"] == "input_required")
+            let wants_input = |(arrival, _): &mut (Arrival, _)| {
+                arrival.outcome.success().is_some_and(|r| r["resultType"] == "input_required")
             };
-            let Some((Outcome::Answered(interim), _)) = self.answer.take_if(wants_input) else { break };
-            if retry > limits::INPUT_RETRIES {
-                return Err(Outcome::OverLimit(format!(
-                    "a call asked for input more than {} times",
-                    limits::INPUT_RETRIES
-                )));
+            let Some((Arrival { outcome: Outcome::Answered(interim), .. }, _)) = self.answer.take_if(wants_input)
+            else {
+                break;
+            };
+            if interim["result"]["inputRequests"].as_object().is_none_or(|requests| requests.is_empty()) {
+                // With only a state it asks nothing: the server has put the call off, for as long as it likes.
+                self.wait_to_poll(None, &mut pause).await;
+            } else if questions == limits::INPUT_RETRIES {
+                return Err(Outcome::OverLimit(format!("a call asked for input more than {questions} times")));
+            } else {
+                questions += 1;
             }
             let params =
                 input::retry_params(&interim["result"], self.session.endpoint.wire.markers, call.request.marker);
@@ -187,11 +218,29 @@ impl<'a> Receiver<'a> {
                 Id::Text(text) => Id::Text(format!("{text}-{retry}")),
             };
             let id = self.id.clone();
-            let message =
-                Outgoing { params: Some(&params), ..Outgoing::call(&id, &call.request, (self.session.number, serial)) };
-            self.send(self.session.ready(&self.stream(), &message, false).await?).await?;
+            let message = Outgoing {
+                params: Some(&params),
+                behaviour: call.behaviour,
+                ..Outgoing::call(&id, &call.request, (self.session.number, serial))
+            };
+            self.send_renewing(self.session.ready(&self.stream(), &message, false).await?, &message).await?;
         }
         Ok(())
+    }
+
+    async fn wait_to_poll(&mut self, asked: Option<Duration>, pause: &mut Duration) {
+        self.reply.polled = Some(self.session.now());
+        sleep(asked.unwrap_or(*pause).max(POLL_PAUSES[0])).await;
+        *pause = POLL_PAUSES[1].min(*pause * 2);
+    }
+
+    /// A request that met a 401 has not run, so it is sent again once its token has been renewed.
+    async fn send_renewing(&mut self, request: Ready, message: &Outgoing<'_>) -> Result<(), Outcome> {
+        let sent = self.send(request).await;
+        if !std::mem::take(&mut self.wants_new_token) {
+            return sent;
+        }
+        Box::pin(async { self.send(self.session.ready(&self.stream(), message, false).await?).await }).await
     }
 
     async fn send(&mut self, request: Ready) -> Result<(), Outcome> {
@@ -207,7 +256,7 @@ impl<'a> Receiver<'a> {
             (Ready::Post(primed), _) => self.read(session.send(&self.stream(), primed).await?).await?,
         }
         if let Some(answer) = answer.filter(|_| self.answer.is_none()) {
-            self.answer = Some((answer.await.unwrap_or(Outcome::Left), self.session.now()));
+            self.answer = Some((answer.await.unwrap_or_else(|_| Outcome::Left.into()), self.session.now()));
         }
         Ok(())
     }
@@ -217,7 +266,8 @@ impl<'a> Receiver<'a> {
             self.session.id.get_or_init(|| id);
         }
         if !response.head.is_success() || (response.head.media == Media::Page && !self.session.is_multiplexed()) {
-            return Err(Box::pin(refusal(self.session, &self.stream(), &mut response)).await);
+            self.wants_new_token = response.head.wants_new_token;
+            return Err(Box::pin(refusal(self.session, &self.stream(), Some(&self.id), &mut response)).await);
         }
         if self.behaviour == CallerBehaviour::ReadSlowly {
             sleep(SLOW_READ_PAUSE * 25).await;
@@ -230,21 +280,21 @@ impl<'a> Receiver<'a> {
             return Box::pin(self.read_events(EventStream::new(response))).await;
         }
         let body = response.whole_body().await?;
-        if body.is_empty() { Ok(()) } else { self.take(&body) }
+        if body.is_empty() { Ok(()) } else { self.take(body) }
     }
 
     async fn read_events(&mut self, mut stream: EventStream) -> Result<(), Outcome> {
         let resumable = !self.session.endpoint.revision.is_modern();
         let mut leave_early = resumable && self.behaviour == CallerBehaviour::ResumeMidway;
-        let (mut first_id, mut resumed_from) = (None, None);
+        let (mut first_id, mut resumed_from, mut pause) = (None, None, POLL_PAUSES[0]);
         loop {
-            let event = match &self.answer {
+            let mut event = match &self.answer {
                 Some(_) => time::timeout(LINGER, stream.next()).await.unwrap_or(Ok(None)),
                 None => stream.next().await,
             };
-            if let Ok(Some(event)) = &event {
+            if let Ok(Some(event)) = &mut event {
                 if event.is_message() {
-                    self.take(&event.data)?;
+                    self.take(std::mem::take(&mut event.data).into())?;
                 }
                 first_id = first_id.or_else(|| stream.events.last_id.clone());
                 if self.behaviour == CallerBehaviour::ReadSlowly && self.reply.side.seen < 100 {
@@ -258,13 +308,12 @@ impl<'a> Receiver<'a> {
             let worth_resuming = resumable && self.answer.is_none() && !matches!(event, Err(Outcome::OverLimit(_)));
             let (last_id, retry) = (stream.events.last_id.take().or(resumed_from.clone()), stream.events.retry);
             drop(stream);
-            match last_id.filter(|id| worth_resuming && (retry.is_some() || resumed_from.as_ref() != Some(id))) {
+            match last_id.filter(|_| worth_resuming) {
                 Some(id) => {
                     if !matches!(event, Ok(Some(_))) {
-                        sleep(retry.unwrap_or_default().max(Duration::from_millis(5))).await;
+                        self.wait_to_poll(retry, &mut pause).await;
                     }
-                    let resumed = EventStream::of(self.session.bodiless("GET", &self.stream(), Some(&id)).await?);
-                    let Some(resumed) = resumed else { return event.map(drop) };
+                    let Some(resumed) = self.resume(&id, &mut pause).await? else { return event.map(drop) };
                     (stream, resumed_from) = (resumed, Some(id));
                     stream.events.retry = retry;
                     self.reply.resumed = true;
@@ -285,9 +334,23 @@ impl<'a> Receiver<'a> {
         }
     }
 
-    fn take(&mut self, frame: &[u8]) -> Result<(), Outcome> {
-        self.session.trace_frame(&self.stream(), false, frame);
-        for content in decode(frame)? {
+    /// The stream from this event on, if the server gives it. The call is running, so a refusal is waited out.
+    async fn resume(&mut self, from: &str, pause: &mut Duration) -> Result<Option<EventStream>, Outcome> {
+        loop {
+            let response = self.session.bodiless("GET", &self.stream(), Some(from)).await?;
+            if !matches!(response.head.status, 429 | 502..=504) {
+                return Ok(EventStream::of(response));
+            }
+            self.reply.throttled |= response.head.status == 429;
+            self.wait_to_poll(response.head.retry_after, pause).await;
+        }
+    }
+
+    fn take(&mut self, frame: Bytes) -> Result<(), Outcome> {
+        self.session.trace_frame(&self.stream(), false, &frame);
+        let outline = outline_of_large(&frame);
+        let (whole, messages) = if outline.is_some() { (Some(&frame), None) } else { (None, Some(decode(&frame)?)) };
+        for content in outline.map(Ok).into_iter().chain(messages.into_iter().flatten()) {
             // An error with no id says that this very request could not be read.
             let is_ours = |message: &Value| match Id::of(&message["id"]) {
                 Some(id) => id == self.id,
@@ -295,10 +358,14 @@ impl<'a> Receiver<'a> {
             };
             match content {
                 Ok(message) if self.answer.is_none() && is_response(&message) && is_ours(&message) => {
-                    self.answer = Some((Outcome::Answered(message), self.session.now()));
+                    let arrival =
+                        Arrival { outcome: Outcome::Answered(message), size: frame.len(), whole: whole.cloned() };
+                    self.answer = Some((arrival, self.session.now()));
                 }
                 content => {
-                    content.iter().for_each(|message| self.session.answer_if_request(message, self.marker));
+                    if let Ok(message) = &content {
+                        self.session.answer_if_request(message, self.marker);
+                    }
                     self.reply.side.push(self.session.now(), content, frame.len());
                 }
             }
@@ -325,7 +392,12 @@ async fn replay(session: &WireSession, of: &Stream, from: &str, frames: &mut Fra
 }
 
 /// How a request ends whose HTTP response is not the one asked for.
-pub(super) async fn refusal(session: &WireSession, stream: &Stream, response: &mut Response) -> Outcome {
+pub(super) async fn refusal(
+    session: &WireSession,
+    stream: &Stream,
+    id: Option<&Id>,
+    response: &mut Response,
+) -> Outcome {
     let body = time::timeout(Duration::from_secs(1), response.whole_body())
         .await
         .ok()
@@ -335,15 +407,39 @@ pub(super) async fn refusal(session: &WireSession, stream: &Stream, response: &m
         session.trace_frame(stream, false, &body);
     }
     let head = &response.head;
-    if head.status == 404 && session.id.get().is_some() {
-        session.spoilt.store(true, Ordering::Relaxed);
+    let has_expired = head.status == 404 && (session.id.get().is_some() || session.is_multiplexed());
+    session.spoilt.fetch_or(has_expired, Ordering::Relaxed);
+    // These statuses say more than their bodies. With any other, an error for this very request is its answer.
+    let is_its_error =
+        |message: &Value| message.get("error").is_some() && id.is_some() && Id::of(&message["id"]).as_ref() == id;
+    if !has_expired
+        && !matches!(head.status, 401 | 403 | 407 | 429 | 503)
+        && let Some(error) = decode(&body).into_iter().flatten().flatten().find(is_its_error)
+    {
+        return Outcome::Answered(error);
     }
+    let text = match head.media {
+        Media::Page => Outcome::WebPage.describe(),
+        _ => shorten(String::from_utf8_lossy(&body[..body.len().min(2000)]).trim(), 300),
+    };
     match (head.status, &head.location) {
         (429 | 503, _) => Outcome::Refused(head.retry_after),
-        (401, _) if session.endpoint.wire.credentials.renew() => Outcome::Refused(Some(Duration::ZERO)),
+        (401, _) if head.wants_new_token => Outcome::Refused(Some(Duration::ZERO)),
+        (401 | 403, _) => {
+            let reasons = ["error", "error_description", "scope"]
+                .map(|name| challenge_parameter(head.challenge.as_deref()?, name));
+            let reasons = reasons
+                .into_iter()
+                .flatten()
+                .filter(|reason| !text.contains(reason))
+                .map(|reason| shorten(&reason, 300));
+            Outcome::Status(
+                head.status,
+                reasons.chain((!text.is_empty()).then(|| text.clone())).collect::<Vec<_>>().join(": "),
+            )
+        }
         (300..=399, Some(location)) => Outcome::Status(head.status, location.clone()),
         (200..300, _) if head.media == Media::Page => Outcome::WebPage,
-        _ if head.media == Media::Page => Outcome::Status(head.status, Outcome::WebPage.describe()),
-        _ => Outcome::Status(head.status, shorten(String::from_utf8_lossy(&body[..body.len().min(2000)]).trim(), 300)),
+        _ => Outcome::Status(head.status, text),
     }
 }

@@ -1,0 +1,61 @@
+// Packs the launcher, and one package for each binary:
+//   node npm/pack.mjs FOLDER BINARY                           for this platform
+//   node npm/pack.mjs FOLDER linux-x64=BINARY win32-x64=...   for several
+import { execSync } from "node:child_process";
+import fs from "node:fs";
+import { tmpdir } from "node:os";
+import { join, resolve } from "node:path";
+import { fileURLToPath } from "node:url";
+
+const root = fileURLToPath(new URL("..", import.meta.url));
+const manifest = fs.readFileSync(join(root, "Cargo.toml"), "utf8");
+const [version, description, license] = ["version", "description", "license"].map(
+  (key) => manifest.match(new RegExp(`^${key} = "(.*)"`, "m"))?.[1],
+);
+const [folder, ...given] = process.argv.slice(2);
+const binaries = given.map((word) => {
+  const [, os = process.platform, cpu = process.arch, path] =
+    word.match(/^(?:([a-z0-9]+)-([a-z0-9]+)=)?(.*)$/s) ?? [];
+  return { name: `mcp-crosstalk-${os}-${cpu}`, os, cpu, path };
+});
+const missing = binaries.find(({ path }) => !fs.existsSync(path));
+if (binaries.length === 0 || missing) {
+  console.error(missing ? `error: there is no ${missing.path}` : "error: no binary was given");
+  console.error("  help: node npm/pack.mjs dist target/release/mcp-crosstalk");
+  process.exit(2);
+}
+
+/**
+ * @param {object} fields what package.json has besides those of Cargo.toml
+ * @param {Record<string, string>} programs each one's name in the package, and its path
+ */
+function pack(fields, programs) {
+  const staged = fs.mkdtempSync(join(tmpdir(), "mcp-crosstalk-"));
+  const whole = { version, description, license, ...fields };
+  fs.writeFileSync(join(staged, "package.json"), JSON.stringify(whole, null, 2));
+  for (const name of ["README.md", "LICENSE-APACHE", "LICENSE-MIT"]) {
+    fs.copyFileSync(join(root, name), join(staged, name));
+  }
+  for (const [name, path] of Object.entries(programs)) {
+    fs.copyFileSync(path, join(staged, name));
+    fs.chmodSync(join(staged, name), 0o755);
+  }
+  const env = { ...process.env, npm_config_pack_destination: resolve(folder) };
+  execSync("npm pack --silent", { cwd: staged, env, stdio: "inherit" });
+  fs.rmSync(staged, { recursive: true });
+}
+
+fs.mkdirSync(folder, { recursive: true });
+for (const { name, os, cpu, path } of binaries) {
+  const file = os === "win32" ? "mcp-crosstalk.exe" : "mcp-crosstalk";
+  pack({ name, os: [os], cpu: [cpu], preferUnplugged: true }, { [file]: path });
+}
+pack(
+  {
+    name: "mcp-crosstalk",
+    bin: { "mcp-crosstalk": "launcher.mjs" },
+    engines: { node: ">=18" },
+    optionalDependencies: Object.fromEntries(binaries.map(({ name }) => [name, version])),
+  },
+  { "launcher.mjs": join(root, "npm", "launcher.mjs") },
+);

@@ -1,0 +1,75 @@
+//! Tells errors that shed load from a fault by experiment, whatever their language.
+
+use std::time::Duration;
+
+use tokio::time::sleep;
+
+use crate::diagnose::{Batch, Lead, Member};
+use crate::discover::Lab;
+use crate::model::{Purpose, Release};
+
+/// Rounds to find the cap, and rounds within it that must all succeed.
+const AT_ONCE: (usize, usize) = (10, 30);
+/// The same for a rate limit, with a rest before each.
+const RESTED: (usize, usize) = (2, 5);
+const REST: Duration = Duration::from_millis(1200);
+
+/// How many calls the server steadily takes at once, if that is two or more. A race has no such number.
+pub async fn steady_cap(lab: &mut Lab, lead: &Lead) -> Option<usize> {
+    let probe = lead.batch.members[lead.symptom.victim?].request.probe;
+    lab.close_sessions().await;
+    let mut experiment = Experiment { lab, like: &lead.batch, probe, rest: Duration::ZERO, was_starved: false };
+    if let Some(cap) = experiment.cap(AT_ONCE).await {
+        return Some(cap);
+    }
+    experiment.rest = experiment.was_starved.then_some(REST)?;
+    experiment.cap(RESTED).await
+}
+
+struct Experiment<'a> {
+    lab: &'a mut Lab,
+    like: &'a Batch,
+    probe: usize,
+    rest: Duration,
+    was_starved: bool,
+}
+
+impl Experiment<'_> {
+    async fn cap(&mut self, (to_find, to_confirm): (usize, usize)) -> Option<usize> {
+        let (all, mut least, mut short_rounds) = (self.like.members.len(), usize::MAX, 0);
+        for _ in 0..to_find {
+            let served = self.served(all).await?;
+            (least, short_rounds) = (least.min(served), short_rounds + usize::from(served < all));
+        }
+        if self.rest.is_zero() && 2 * short_rounds < to_find {
+            return None;
+        }
+        // On a busy machine calls arrive spread out, and one more than the cap may have got through each time.
+        for cap in (least.saturating_sub(1).max(2)..=least).rev() {
+            let mut clean = 0;
+            while clean < to_confirm && self.served(cap).await? == cap {
+                clean += 1;
+            }
+            if clean == to_confirm {
+                return Some(cap);
+            }
+        }
+        None
+    }
+
+    /// How many of this many calls succeed. None if fewer than two do.
+    async fn served(&mut self, callers: usize) -> Option<usize> {
+        sleep(self.rest).await;
+        let like = |(nth, member): (usize, &Member)| Member {
+            request: self.lab.judgeable(self.probe, member.request.identity, nth),
+            ..member.clone()
+        };
+        let members = self.like.members.iter().take(callers).enumerate().map(like).collect();
+        let plan =
+            Batch { members, release: Release::Barrier, idle: None, ..*self.like }.plan(self.lab, Purpose::Diagnosis);
+        let round = self.lab.engine.run(plan).await;
+        let served = self.lab.oracle.judge(&round, None).served;
+        self.was_starved |= served < 2;
+        (served >= 2).then_some(served)
+    }
+}

@@ -1,0 +1,416 @@
+//! One race in one layout: serial runs to learn from, then trials, with more serial runs as their controls.
+
+use std::time::Duration;
+
+use rand::prelude::*;
+use tokio::time::{Instant, sleep};
+
+use super::stage::{How, Stage, Trial, effect_of};
+use crate::checks::conclusion::Unable;
+use crate::discover::Lab;
+use crate::error::Error;
+use crate::judge::races::{Entry, History, Order, SerialRuns, orders};
+use crate::judge::{Odds, Standing};
+use crate::model::{Effect, Exchange, InconclusiveReason, Race, ReasonKind, Release, Round, Sessions, Tally};
+use crate::text::shorten;
+
+/// A store may show a write only after a moment, so a read that does not fit is made again after these waits.
+const CATCHING_UP: [Duration; 2] = [Duration::from_millis(100), Duration::from_millis(700)];
+const CONTROLS_FOR_EACH: usize = 3;
+const TRIALS_FOR_EACH_CONTROL: u64 = 8;
+const FEWEST_TRIALS: u64 = 4;
+/// The trials after a lone mismatch, and the most to settle a repeated one, and their time.
+const TO_REPEAT: u64 = 30;
+const TO_SETTLE: (u64, Duration) = (200, Duration::from_secs(75));
+
+/// What says whether a trial went right.
+pub enum Oracle {
+    SerialRuns(SerialRuns),
+    /// The reads must show the marker of each acknowledged write.
+    Markers,
+}
+
+/// A trial that no order explains.
+pub struct Mismatch {
+    pub round: Round,
+    pub entries: Vec<Entry>,
+    pub history: History,
+    /// For `Oracle::Markers`, the calls whose marker is missing.
+    pub missing: Vec<usize>,
+    pub number: u64,
+    pub timing: (Release, Vec<Duration>),
+}
+
+pub struct Contest<'s, 'a, 'c> {
+    pub stage: &'s mut Stage<'a, 'c>,
+    pub race: Race,
+    /// Gives the callers new arguments for each trial.
+    pub renew: Option<fn(&mut Lab, &mut Race)>,
+    pub sessions: Sessions,
+    pub oracle: Oracle,
+    pub trials: u64,
+    pub controls: Tally,
+    pub mismatches: Vec<Mismatch>,
+    /// One serial run of each whole order, to show.
+    pub examples: Vec<(Order, Round, Vec<Entry>)>,
+    /// Set when the server stopped working, in turn too, right after a mismatch.
+    pub is_lasting: bool,
+    /// The wait before reading, for a store that has shown that it needs one.
+    pub settling: Duration,
+    /// No trial starts after this, unless a mismatch is to be settled.
+    pub deadline: Option<Instant>,
+    longest_call: Duration,
+}
+
+impl<'s, 'a, 'c> Contest<'s, 'a, 'c> {
+    pub fn new(stage: &'s mut Stage<'a, 'c>, race: Race, sessions: Sessions, oracle: Oracle) -> Self {
+        let (renew, trials, controls, mismatches, examples, is_lasting, settling, longest_call) = Default::default();
+        Self {
+            stage,
+            race,
+            renew,
+            sessions,
+            oracle,
+            trials,
+            controls,
+            mismatches,
+            examples,
+            is_lasting,
+            settling,
+            longest_call,
+            deadline: None,
+        }
+    }
+
+    pub fn callers(&self) -> Order {
+        (0..self.race.together.len()).collect()
+    }
+
+    pub fn serial_runs(&self) -> Option<&SerialRuns> {
+        if let Oracle::SerialRuns(serial) = &self.oracle { Some(serial) } else { None }
+    }
+
+    async fn start(&mut self, how: How<'_>) -> Result<Trial, InconclusiveReason> {
+        if self.mismatches.is_empty() && self.deadline.is_some_and(|deadline| Instant::now() > deadline) {
+            return Err(ReasonKind::TooSlow.because(super::NO_TIME, ""));
+        }
+        self.renew.into_iter().for_each(|renew| renew(self.stage.lab, &mut self.race));
+        if self.serial_runs().is_some() && self.stage.writes_in(&self.race) > self.stage.writes_left() {
+            let what = format!("the cap of {} writes was reached", self.stage.context.scenario.max_writes);
+            return Err(ReasonKind::HarnessLimit.because(what, "raise it with --max-writes"));
+        }
+        let mut trial = self.stage.start(&self.race, self.sessions, how).await;
+        sleep(self.settling).await;
+        self.stage.observe(&self.race, &mut trial).await;
+        Ok(trial)
+    }
+
+    /// The first run may differ from all later ones, so it only shows whether the race can be run at all.
+    pub async fn warm_up(&mut self) -> Result<(), Unable> {
+        let order = self.callers();
+        for is_last_try in [false, true] {
+            let trial = self.start(How::InTurn(&order)).await?;
+            let (failed_setup, round) = (trial.failed_setup.clone(), self.stage.finish(&self.race, trial).await.0);
+            self.longest_call =
+                round.exchanges.iter().take(order.len()).map(Exchange::latency).max().unwrap_or_default();
+            let uncaptured =
+                self.race.together.iter().flatten().zip(&round.exchanges).take(self.race.together[0].len()).find_map(
+                    |(step, exchange)| {
+                        let (name, _) = step.capture.iter().find(|(_, capture)| {
+                            exchange
+                                .result()
+                                .is_some_and(|result| crate::engine::find_capture(capture, &result).is_none())
+                        })?;
+                        Some((step.clone(), exchange.reply.outcome.clone(), Some(name.clone())))
+                    },
+                );
+            match failed_setup.or(uncaptured) {
+                Some((step, outcome, Some(name))) => {
+                    let error = Error::new(format!(
+                        "the capture `{name}` finds nothing in what {} answers: {}",
+                        step.tool,
+                        shorten(&outcome.describe(), 200)
+                    ));
+                    return Err(Unable::Mistake(
+                        error.help("correct it, going by that answer").at(step.places[2].clone()),
+                    ));
+                }
+                Some((step, outcome, None)) if is_last_try => {
+                    let what = format!("its setup call {} failed: {}", step.tool, outcome.describe());
+                    return Err(ReasonKind::SetupFailed
+                        .because(what, "correct that step, going by the server's answer")
+                        .into());
+                }
+                Some(_) => {}
+                None => break,
+            }
+        }
+        Ok(())
+    }
+
+    /// Makes sure of this many serial runs of each of these orders.
+    pub async fn learn(&mut self, orders: &[Order], runs: usize) -> Result<(), InconclusiveReason> {
+        for pass in 0..runs + 2 {
+            for order in orders {
+                if self.serial_runs().is_some_and(|serial| serial.count(order) < runs.min(pass + 1)) {
+                    self.in_turn(order).await?;
+                }
+            }
+        }
+        Ok(())
+    }
+
+    /// Whether the reads change if they are made again a moment later. If so, each waits that long from now on.
+    pub async fn needs_settling(&mut self) -> Result<bool, InconclusiveReason> {
+        let (order, wait) = (self.callers(), CATCHING_UP.iter().sum());
+        let mut trial = self.start(How::InTurn(&order)).await?;
+        let at_once = self.stage.history(&self.race, &trial).map(|history| history.entries);
+        sleep(wait).await;
+        self.stage.observe(&self.race, &mut trial).await;
+        let differs = at_once != self.stage.history(&self.race, &trial).map(|history| history.entries);
+        self.stage.finish(&self.race, trial).await;
+        self.settling = if differs { wait } else { self.settling };
+        Ok(differs)
+    }
+
+    /// One serial run. None if it showed nothing; otherwise whether it went as the oracle expected.
+    pub async fn in_turn(&mut self, order: &Order) -> Result<Option<bool>, InconclusiveReason> {
+        let mut trial = self.start(How::InTurn(order)).await?;
+        let is_heard = trial.round.exchanges.iter().all(|exchange| exchange.reply.outcome.answer().is_some());
+        let was_ever_readable = self.examples.iter().any(|(_, round, entries)| !has_failed_reads(round, entries));
+        let is_usable =
+            is_heard && !(trial.is_broken() && was_ever_readable && order.len() == self.race.together.len());
+        let fits = match self.stage.history(&self.race, &trial).filter(|_| is_usable) {
+            Some(history) if let Oracle::SerialRuns(serial) = &mut self.oracle => {
+                Some(!serial.add(order.clone(), history))
+            }
+            Some(_) => Some(self.mismatch(&mut trial, true).await.is_none()),
+            None => None,
+        };
+        let (round, entries) = self.stage.finish(&self.race, trial).await;
+        if fits.is_some()
+            && order.len() == self.race.together.len()
+            && self.examples.iter().all(|(known, ..)| known != order)
+            && self.examples.len() < 6
+        {
+            self.examples.push((order.clone(), round, entries));
+        }
+        Ok(fits)
+    }
+
+    /// Runs this many trials, or as many as fit in `time`, and more while a mismatch is unsettled.
+    pub async fn run(&mut self, wanted: u64, time: Duration) -> Result<(), InconclusiveReason> {
+        let (started, mut wasted) = (Instant::now(), 0);
+        while !self.is_proven() {
+            let is_planned = self.trials < wanted && (self.trials < FEWEST_TRIALS || started.elapsed() < time);
+            let is_open = match self.mismatches.as_slice() {
+                [] => false,
+                [only] => self.trials < only.number + TO_REPEAT && started.elapsed() < time + TO_SETTLE.1 / 4,
+                _ => {
+                    self.odds().standing() == Standing::Open
+                        && self.trials < TO_SETTLE.0
+                        && started.elapsed() < time + TO_SETTLE.1
+                }
+            };
+            if !is_planned && !is_open {
+                break;
+            }
+            let is_judged = self.together().await?;
+            wasted = if is_judged { 0 } else { wasted + 1 };
+            if wasted == 2 * TRIALS_FOR_EACH_CONTROL {
+                return Err(ReasonKind::Refused.because(
+                    "its calls were refused or cut off, so that none overlapped",
+                    "raise the server's limits for the test",
+                ));
+            }
+            let is_due = !is_judged || self.trials.is_multiple_of(TRIALS_FOR_EACH_CONTROL);
+            for _ in 0..if self.mismatches.is_empty() { usize::from(is_due) } else { CONTROLS_FOR_EACH } {
+                self.control().await?;
+            }
+        }
+        Ok(())
+    }
+
+    /// The first mismatch is why controls were made, so it counts for nothing.
+    pub fn odds(&self) -> Odds {
+        let (mut odds, share) = (Odds::default(), 1.0 - 1.0 / (1 + CONTROLS_FOR_EACH) as f64);
+        (0..self.mismatches.len()).for_each(|nth| odds.add_trial(if nth == 0 { 0.0 } else { share }));
+        (0..self.controls.hits).for_each(|_| odds.add_control(share));
+        odds
+    }
+
+    pub fn is_proven(&self) -> bool {
+        self.is_lasting || self.odds().standing() == Standing::Proven
+    }
+
+    /// One trial. False if it showed nothing.
+    async fn together(&mut self) -> Result<bool, InconclusiveReason> {
+        let timing = self.timing();
+        let mut trial = self.start(How::Together(timing.0, &timing.1)).await?;
+        let history = self.stage.history(&self.race, &trial);
+        let is_caller = |index: usize| !trial.entries[index].is_read;
+        let was_taken = |exchange: &Exchange| {
+            matches!(exchange.reply.outcome, crate::model::Outcome::Conflict(_))
+                || exchange.reply.outcome.effect() != Effect::Failed
+                || exchange.reply.outcome.answer().is_some()
+        };
+        let overlaps = trial.round.has_overlap(|index, exchange| is_caller(index) && was_taken(exchange));
+        // Reads are repeated until they fit, so the first few mismatches show whether that ever helps.
+        let mut found =
+            if history.is_some() { self.mismatch(&mut trial, self.mismatches.len() < 2).await } else { None };
+        let (round, entries) = self.stage.finish(&self.race, trial).await;
+        let Some(history) = history else { return Ok(false) };
+        if found.is_some() && self.serial_runs().is_some() {
+            self.learn(&history.possible_orders(), 2).await?;
+            found.take_if(|(history, _)| self.serial_runs().is_some_and(|serial| serial.explaining(history).is_some()));
+        }
+        if !overlaps && found.is_none() {
+            return Ok(timing.0 == Release::Stagger);
+        }
+        self.trials += 1;
+        self.count(&round, &entries, &history);
+        if let Some((history, missing)) = found {
+            self.mismatches.push(Mismatch { round, entries, history, missing, number: self.trials, timing });
+        }
+        Ok(true)
+    }
+
+    fn count(&mut self, round: &Round, entries: &[Entry], history: &History) {
+        let calls = || round.exchanges.iter().zip(entries).filter(|(_, entry)| !entry.is_read);
+        let fails_in_turn = |entry: &Entry| {
+            let serial = self.examples.iter().flat_map(|(_, round, entries)| round.exchanges.iter().zip(entries));
+            serial.filter(|(_, other)| *other == entry).any(|(exchange, _)| effect_of(exchange) != Effect::Succeeded)
+        };
+        let turned_away = calls().find(|(_, entry)| {
+            entry.caller.is_some_and(|caller| history.effects[caller] == Effect::Failed) && !fails_in_turn(entry)
+        });
+        let outcome = &mut self.stage.context.current;
+        outcome.shedding.count(turned_away.map(|(exchange, _)| exchange));
+        (outcome.calls, outcome.has_overlap) = (outcome.calls + calls().count() as u64, true);
+        outcome.overlapped.extend(
+            round
+                .exchanges
+                .iter()
+                .zip(entries)
+                .filter(|(exchange, _)| exchange.success().is_some())
+                .map(|(_, entry)| entry.tool.clone()),
+        );
+    }
+
+    /// All at once, or one caller after a part of another's call. A timing that has failed is mostly kept.
+    fn timing(&mut self) -> (Release, Vec<Duration>) {
+        let (rng, callers) = (&mut self.stage.lab.rng, self.race.together.len());
+        if let Some(earlier) = self.mismatches.choose(rng).filter(|_| rng.random_bool(0.75)) {
+            return earlier.timing.clone();
+        }
+        let (first, wait) = (rng.random_range(0..callers), self.longest_call.mul_f64(rng.random_range(0.05..0.8)));
+        match rng.random_range(0..5) {
+            0 | 1 if self.trials > 0 => (
+                Release::Stagger,
+                (0..callers).map(|caller| if caller == first { Duration::ZERO } else { wait }).collect(),
+            ),
+            2 if !self.stage.lab.is_stdio() => (Release::LastByte, Vec::new()),
+            _ => (Release::Barrier, Vec::new()),
+        }
+    }
+
+    /// The trial's history and missing markers, if it does not fit; with `is_patient`, not after reading again either.
+    async fn mismatch(&mut self, trial: &mut Trial, is_patient: bool) -> Option<(History, Vec<usize>)> {
+        let (mut waits, mut waited) = (
+            CATCHING_UP
+                .into_iter()
+                .filter(|_| is_patient && !self.race.observe.is_empty())
+                .collect::<Vec<_>>()
+                .into_iter(),
+            Duration::ZERO,
+        );
+        loop {
+            let history = self.stage.history(&self.race, trial)?;
+            let missing = if self.serial_runs().is_none() { self.missing_markers(trial) } else { Vec::new() };
+            let is_unlearnt =
+                |serial: &SerialRuns| history.possible_orders().iter().any(|order| serial.count(order) == 0);
+            if self.serial_runs().map_or(missing.is_empty(), |serial| serial.explaining(&history).is_some()) {
+                self.settling += waited;
+                self.settling = self.settling.min(CATCHING_UP.iter().sum());
+                return None;
+            }
+            let Some(wait) = waits.next().filter(|_| !self.serial_runs().is_some_and(is_unlearnt)) else {
+                return Some((history, missing));
+            };
+            sleep(wait).await;
+            waited += wait;
+            self.stage.observe(&self.race, trial).await;
+        }
+    }
+
+    fn missing_markers(&self, trial: &Trial) -> Vec<usize> {
+        let (markers, calls) =
+            (self.stage.lab.oracle.markers, trial.entries.iter().zip(&trial.round.exchanges).enumerate());
+        let (reads, writes): (Vec<_>, Vec<_>) = calls.partition(|(_, (entry, _))| entry.is_read);
+        let shown: Vec<_> = reads
+            .iter()
+            .filter_map(|(_, (_, read))| read.result())
+            .flat_map(|result| markers.find_in(&result))
+            .collect();
+        let is_lost =
+            |write: &Exchange| effect_of(write) == Effect::Succeeded && !shown.contains(&write.call.request.marker);
+        writes.into_iter().filter(|(_, (_, write))| is_lost(write)).map(|(index, _)| index).collect()
+    }
+
+    async fn control(&mut self) -> Result<(), InconclusiveReason> {
+        let mut order = self.callers();
+        order.shuffle(&mut self.stage.lab.rng);
+        for wait in [0, 300, 1500].into_iter().filter(|_| !self.is_lasting).collect::<Vec<_>>() {
+            sleep(Duration::from_millis(wait)).await;
+            let Some(fits) = self.in_turn(&order).await? else { continue };
+            // What a serial run shows to vary is no longer held against any trial.
+            if let Oracle::SerialRuns(serial) = &self.oracle {
+                self.mismatches.retain(|mismatch| fits || serial.explaining(&mismatch.history).is_none());
+            }
+            self.controls.add(!fits && self.serial_runs().is_none());
+            return Ok(());
+        }
+        self.explain_breakdown(&order).await
+    }
+
+    /// Serial runs worked before the last trial, and do not now.
+    async fn explain_breakdown(&mut self, order: &Order) -> Result<(), InconclusiveReason> {
+        if self.is_lasting {
+            return Ok(());
+        }
+        if self.stage.lab.server().can_restart {
+            self.stage.lab.engine.restart().await?;
+            if self.in_turn(order).await?.is_some() {
+                return Ok(());
+            }
+        }
+        let broke_it =
+            |last: &Mismatch| last.number == self.trials && last.history.effects.contains(&Effect::Succeeded);
+        self.is_lasting = self.mismatches.last().is_some_and(broke_it);
+        self.mismatches.drain(..self.mismatches.len().saturating_sub(1));
+        let stopped = || {
+            ReasonKind::ServerFailed
+                .because("its calls stopped working, in turn too", "check the server's log, restart it, and run again")
+        };
+        if self.is_lasting { Ok(()) } else { Err(stopped()) }
+    }
+
+    /// Learns every whole order, and what the reads give when nobody calls.
+    pub async fn learn_all_orders(&mut self) -> Result<(), InconclusiveReason> {
+        let all = orders(&self.callers());
+        self.learn(&all, if all.len() > 2 { 2 } else { 3 }).await?;
+        self.learn(&[Vec::new()], usize::from(!self.race.observe.is_empty())).await?;
+        let unlearnt =
+            || ReasonKind::ControlFailed.because("its calls get no answer even in turn", "check the server's log");
+        if self.serial_runs().is_some_and(|serial| all.iter().all(|order| serial.count(order) >= 2)) {
+            Ok(())
+        } else {
+            Err(unlearnt())
+        }
+    }
+}
+
+fn has_failed_reads(round: &Round, entries: &[Entry]) -> bool {
+    let mut reads = round.exchanges.iter().zip(entries).filter(|(_, entry)| entry.is_read).peekable();
+    reads.peek().is_some() && reads.all(|(read, _)| effect_of(read) != Effect::Succeeded)
+}

@@ -1,0 +1,225 @@
+//! The things that races are run on: those that a tool creates, and how other tools' arguments name them.
+
+use std::collections::BTreeSet;
+
+use serde_json::Value;
+
+use crate::discover::{Form, Slot, is_id_shaped, leaves, singular};
+use crate::model::{Capture, PLACEHOLDER, RaceStep, TRIAL};
+use crate::protocol::{structured, texts};
+use crate::text::{is_one_of, words};
+
+/// Two words for edits to find, in whatever holds a body of text.
+const BODY: &str = "{{trial}}p\n{{trial}}r";
+const SEARCHED: [&str; 2] = ["{{trial}}p", "{{trial}}r"];
+
+/// Something that a trial can create for itself.
+#[derive(Clone, Default)]
+pub struct Entity {
+    pub nouns: BTreeSet<String>,
+    /// The calls that make it, those for its parents first.
+    pub setup: Vec<RaceStep>,
+    /// What names it, or one of its parents; its own come first.
+    pub keys: Vec<Key>,
+    pub cleanup: Vec<RaceStep>,
+}
+
+#[derive(Clone)]
+pub struct Key {
+    pub nouns: BTreeSet<String>,
+    /// The words of the argument or the field that held it.
+    pub words: Vec<String>,
+    pub value: String,
+    /// The server chose it, so it may also be the id of something else that was there before.
+    pub is_captured: bool,
+    pub is_path: bool,
+}
+
+/// A tool's arguments, filled in for one entity.
+#[derive(Clone)]
+pub struct Bound {
+    pub form: Form,
+    /// The pointers of the slots that name the entity, or a second one like it, and their values.
+    pub named: Vec<(String, Value)>,
+    pub needs_second: bool,
+}
+
+impl Key {
+    fn suits(&self, slot: &Slot, form: &Form) -> bool {
+        let last = |words: &[String]| words.last().map(|word| singular(word));
+        let takes_its_type = self.is_captured || (slot.is_free && !slot.is_number);
+        if slot.is_folder() || slot.is_searched_for() || !takes_its_type {
+            return false;
+        }
+        if self.is_path || slot.is_path() {
+            return self.is_path && (slot.is_path() || slot.words == ["source"]);
+        }
+        // Its own name says what it takes or, failing that, its tool's does.
+        let about = if slot.nouns().is_empty() { form.nouns.clone() } else { slot.nouns() };
+        let is_mentioned =
+            slot.nouns().is_empty() && !crate::discover::nouns(form.description()).is_disjoint(&self.nouns);
+        let is_about_it = !about.is_disjoint(&self.nouns)
+            || ((about.is_empty() || !self.is_captured || slot.names_a_second_thing()) && is_mentioned);
+        let is_an_id =
+            |words: &[String]| last(words).is_some_and(|last| is_one_of(&last, "id uuid number no identifier ref"));
+        let is_vague = !slot.names_a_thing()
+            && !slot.is_free_text()
+            && (slot.names_a_second_thing() || slot.nouns().is_subset(&self.nouns));
+        let is_same_field = last(&slot.words) == last(&self.words)
+            && (slot.names_a_thing() || !slot.is_free_text() || form.slots.len() == 1);
+        let is_same_name = !self.is_captured && slot.words == self.words && !slot.is_free_text();
+        is_same_name
+            || (is_about_it
+                && (is_same_field
+                    || is_vague
+                    || (is_an_id(&slot.words)
+                        && (self.is_captured || slot.words.last().is_some_and(|last| last != "id")))))
+    }
+}
+
+/// The same step for a second entity of the kind.
+pub fn second(step: &RaceStep, captured: &[String]) -> RaceStep {
+    let rename = |text: &str| {
+        captured.iter().fold(text.replace(TRIAL, "{{trial}}b"), |text, name| {
+            text.replace(&format!("{{{{{name}}}}}"), &format!("{{{{{name}_2}}}}"))
+        })
+    };
+    let capture = step.capture.iter().map(|(name, capture)| (format!("{name}_2"), capture.clone())).collect();
+    RaceStep { capture, ..RaceStep::new(&step.tool, crate::json::map_values(&step.arguments, &rename)) }
+}
+
+impl Entity {
+    pub fn captured(&self) -> Vec<String> {
+        self.setup.iter().flat_map(|step| step.capture.keys().cloned()).collect()
+    }
+
+    /// These steps, and with `both` the same for a second entity.
+    pub fn doubled(&self, steps: &[RaceStep], both: bool) -> Vec<RaceStep> {
+        let seconds = steps.iter().filter(|_| both).map(|step| second(step, &self.captured()));
+        steps.iter().cloned().chain(seconds).collect()
+    }
+
+    /// None unless one of the tool's arguments names this entity itself.
+    pub fn bind(&self, form: &Form) -> Option<Bound> {
+        let (mut bound, mut used) = (Bound { form: form.clone(), named: Vec::new(), needs_second: false }, Vec::new());
+        for slot in &form.slots {
+            let Some(place) = self.keys.iter().position(|key| key.suits(slot, form)) else { continue };
+            let mut step = RaceStep::new("", self.keys[place].value.clone().into());
+            if used.contains(&place) {
+                if !slot.names_a_second_thing() || bound.needs_second {
+                    continue;
+                }
+                (step, bound.needs_second) = (second(&step, &self.captured()), true);
+            }
+            used.push(place);
+            bound.named.push((slot.pointer.clone(), step.arguments));
+        }
+        used.iter().any(|&place| self.keys[place].nouns == self.nouns).then_some(bound)
+    }
+}
+
+impl Bound {
+    pub fn unbound(form: &Form) -> Self {
+        Self { form: form.clone(), named: Vec::new(), needs_second: false }
+    }
+
+    pub fn value(&self, slot: &Slot) -> Option<Value> {
+        self.named.iter().find(|(pointer, _)| *pointer == slot.pointer).map(|(_, value)| value.clone())
+    }
+
+    /// The argument that could reach data which this run did not create, if there is one. New text names nothing.
+    pub fn foreign_argument(&self) -> Option<&Slot> {
+        let may_be_foreign = |slot: &&Slot| {
+            slot.is_folder()
+                || (!slot.is_free
+                    && (slot.names_a_thing()
+                        || slot.names_a_second_thing()
+                        || (!slot.is_number && self.named.is_empty() && !slot.nouns().is_disjoint(&self.form.nouns))))
+        };
+        self.form.slots.iter().filter(|slot| self.value(slot).is_none()).find(may_be_foreign)
+    }
+
+    /// Caller number `nth`'s call: its text is its own, and so is the word that it replaces.
+    pub fn step(&self, nth: usize) -> RaceStep {
+        let arguments = self
+            .form
+            .filled(PLACEHOLDER, |slot| self.value(slot).or(slot.is_searched_for().then(|| SEARCHED[nth % 2].into())));
+        RaceStep::new(&self.form.name, arguments)
+    }
+
+    /// The call that creates something, and the keys that its arguments give that. Files go in `folder`.
+    pub fn creation(&self, folder: Option<&str>, suffix: &str) -> (RaceStep, Vec<Key>) {
+        let (name, mut keys) = (format!("{TRIAL}{suffix}"), Vec::new());
+        let about = format!("{} {} {}", self.form.name, self.form.description(), self.form.definition["inputSchema"]);
+        let endings =
+            [("directory folder", ""), ("workbook excel xlsx", ".xlsx"), ("docx", ".docx"), ("markdown", ".md")];
+        let mentions = |list: &str, text: &str| crate::text::word_among(text, list).is_some();
+        let ending = endings
+            .iter()
+            .find(|(list, ending)| mentions(list, if ending.is_empty() { &self.form.name } else { &about }))
+            .map_or(".txt", |(_, ending)| ending);
+        let has_other_text = |slot: &Slot| {
+            self.form.slots.iter().any(|other| other.pointer != slot.pointer && (other.is_free || other.is_path()))
+        };
+        let arguments = self.form.filled(&name, |slot| {
+            if let Some(value) = self.value(slot) {
+                return Some(value);
+            }
+            if slot.holds_a_body() && has_other_text(slot) {
+                return Some(BODY.into());
+            }
+            let value = match folder {
+                Some(folder) if slot.is_path() => format!("{}/{name}{ending}", folder.trim_end_matches('/')),
+                _ if slot.is_path() => format!("{name}{ending}"),
+                _ => name.clone(),
+            };
+            let key = Key {
+                nouns: self.form.nouns.clone(),
+                words: slot.words.clone(),
+                value: value.clone(),
+                is_captured: false,
+                is_path: slot.is_path(),
+            };
+            keys.extend((slot.is_free || slot.is_path()).then_some(key));
+            slot.is_path().then(|| value.into())
+        });
+        keys.sort_by_key(|key| !key.words.last().is_some_and(|last| is_one_of(last, "id key name path title")));
+        (RaceStep::new(&self.form.name, arguments), keys)
+    }
+}
+
+/// Where two answers of a creating tool give the new thing's id, and what it is called there. It must be labelled as an
+/// id: a count of items also differs, and might be the id of one that was there before.
+pub fn id_in([first, second]: [&Value; 2], nouns: &BTreeSet<String>) -> Option<(Capture, Vec<String>)> {
+    let is_label =
+        |word: &str| is_one_of(word, "id uuid number no key slug permalink") || nouns.contains(&singular(word));
+    let (ours, theirs) = (structured(first), structured(second));
+    let in_json = leaves(&ours).into_iter().find_map(|(path, value)| {
+        let (pointer, label) =
+            (path.iter().map(|step| format!("/{}", step.replace('*', "0"))).collect::<String>(), words(path.last()?));
+        let is_own = label.last().is_some_and(|last| is_one_of(last, "id uuid number no key slug permalink"))
+            && (label.len() == 1 || label.iter().all(|word| is_label(word)));
+        (is_own && theirs.pointer(&pointer).is_some_and(|other| other != value))
+            .then_some((Capture::Pointer(pointer), label))
+    });
+    in_json.or_else(|| {
+        let tokens = |result| {
+            let text: &str = texts(result).next().unwrap_or_default();
+            text.split(|one: char| !one.is_alphanumeric() && !"-_#".contains(one))
+                .filter(|word| !word.is_empty())
+                .collect::<Vec<_>>()
+        };
+        let (ours, theirs) = (tokens(first), tokens(second));
+        (0..ours.len().min(theirs.len())).find_map(|place| {
+            let (word, before) = (ours[place], place.checked_sub(1).map_or("", |before| ours[before]));
+            let is_number = word.trim_start_matches('#').parse::<u64>().is_ok();
+            let is_id = word.starts_with('#')
+                || is_label(&before.to_lowercase())
+                || (!is_number && word.starts_with(char::is_alphabetic) && word.contains('-'));
+            let start = if before.is_empty() { r"^\W*".to_owned() } else { format!(r"\b{}\W+", regex::escape(before)) };
+            let is_steady = before.is_empty() || before == theirs[place - 1];
+            (is_id && is_steady && word != theirs[place] && is_id_shaped(word) && !word.contains("xt"))
+                .then(|| (Capture::Regex { regex: format!(r"{start}(\w[\w-]*)") }, vec!["id".to_owned()]))
+        })
+    })
+}

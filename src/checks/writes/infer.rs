@@ -1,0 +1,505 @@
+//! Works out races with no scenario: which tools create, change, read and delete the same thing. Names suggest how they
+//! fit together, and a serial call shows whether they do.
+
+use std::collections::BTreeMap;
+
+use serde_json::{Value, json};
+use tokio::time::Instant;
+
+use super::entities::{Bound, Entity, Key, id_in};
+use super::pairs::{Subject, lists_for, main_call};
+use super::stage::{How, Stage, Values, captures, effect_of};
+use crate::checks::Context;
+use crate::discover::{Answer, Class, Form, Lab, Role, Slot, existing_values, nouns, writable_folder};
+use crate::model::{
+    Allow, Capture, Effect, Exchange, PLACEHOLDER, Race, RaceRun, RaceStep, Reach, Sessions, Status, TRIAL,
+};
+use crate::text::{shorten, word_among};
+
+/// A sheet in a workbook in a folder.
+const DEEPEST: usize = 3;
+const MOST_GUESSES: usize = 24;
+const HOLDING: &str = "subscribe psubscribe watch listen monitor connect";
+
+#[derive(Default)]
+pub struct Inferred {
+    /// Each tool beside itself.
+    pub races: Vec<Race>,
+    /// The less likely pairs, worth running only for tools whose writes have proved visible.
+    pub later: Vec<Race>,
+    /// Why each writing tool has no race.
+    pub unraced: BTreeMap<String, String>,
+}
+
+struct Inference<'s, 'a, 'c> {
+    stage: &'s mut Stage<'a, 'c>,
+    /// Nothing is called, and every call is taken to work.
+    is_dry: bool,
+    touches_existing: bool,
+    /// Half of the time is kept for the races themselves.
+    deadline: Instant,
+    forms: Vec<Form>,
+    subjects: Vec<Subject>,
+    /// Why each writing tool has not worked so far.
+    failures: BTreeMap<String, String>,
+    /// What was created before a tool to delete it was known: by which tool, and the values that name it.
+    leftovers: Vec<(String, Values)>,
+}
+
+/// Lists the races that would be run, and calls nothing.
+pub async fn preview(context: &mut Context<'_>, lab: &mut Lab) {
+    let given = context.scenario.races.clone();
+    let Inferred { mut races, later, unraced } = infer(&mut Stage::new(context, lab), true).await;
+    races.extend(later);
+    for race in given.iter().chain(&races) {
+        let calls: Vec<String> =
+            race.together.iter().flatten().map(|step| format!("{} {}", step.tool, step.arguments)).collect();
+        context.current.races.push(RaceRun {
+            name: race.name.clone(),
+            status: Status::NotRun,
+            rounds: 0,
+            detail: shorten(&calls.join(" beside "), 200),
+        });
+    }
+    for tool in context.current.tools.iter_mut().filter(|tool| !tool.used) {
+        if given.iter().chain(&races).flat_map(Race::steps).any(|step| step.tool == tool.name) {
+            (tool.used, tool.allowed, tool.reason) = (true, true, "would be called in a race".into());
+        } else if let Some(why) = unraced.get(&tool.name) {
+            tool.reason = format!("not raced: {why}");
+        }
+    }
+}
+
+pub async fn infer(stage: &mut Stage<'_, '_>, is_dry: bool) -> Inferred {
+    let (scenario, mut failures, mut forms) = (stage.context.scenario, BTreeMap::new(), Vec::new());
+    let Some(allow @ (Allow::Writes | Allow::All)) = scenario.allow else { return Inferred::default() };
+    for tool in stage.lab.catalog.tools.clone() {
+        let (name, class) = (tool["name"].as_str().unwrap_or_default(), Class::of(&tool));
+        let is_named = scenario.calls.iter().any(|call| call.name == name);
+        let twins = stage.lab.catalog.tools.iter().filter(|other| other["name"] == name).count();
+        match Form::of(&tool) {
+            _ if scenario.skipped_tools.iter().any(|skipped| skipped == name)
+                || stage.tool(name).is_none()
+                || twins > 1 => {}
+            Some(form) if matches!(class, Class::Acts(_)) && !is_named => suggest(stage, &form),
+            Some(_) if !class.reads() && word_among(name, HOLDING).is_some() => {
+                failures.insert(name.to_owned(), "each call would leave something open or running".to_owned());
+            }
+            Some(form) => forms.push(form),
+            None => failures.extend(
+                (!class.reads()).then(|| (name.to_owned(), "it takes SQL, which only a [[race]] can give".to_owned())),
+            ),
+        }
+    }
+    let mut inference = Inference {
+        stage,
+        is_dry,
+        touches_existing: allow == Allow::All,
+        deadline: Instant::now() + scenario.duration.unwrap_or(super::TIME_TO_INFER) / 2,
+        forms,
+        subjects: Vec::new(),
+        leftovers: Vec::new(),
+        failures,
+    };
+    let mut waiting: Vec<Form> =
+        inference.forms.iter().filter(|form| !matches!(form.role, Role::Reads | Role::Chooses)).cloned().collect();
+    // Tools that need an entity are tried on each that is known, before any is taken for one that creates its own.
+    waiting.sort_by_key(|form| {
+        (
+            form.slots.iter().filter(|slot| slot.names_a_thing() && !slot.nouns().is_subset(&form.nouns)).count(),
+            form.slots.len(),
+        )
+    });
+    for _ in 0..DEEPEST {
+        for form in std::mem::take(&mut waiting) {
+            inference.stage.context.progress.stage(format!("writes: trying {}", form.name));
+            if !inference.on_own_entity(&form).await {
+                waiting.push(form);
+            }
+        }
+    }
+    inference.sweep().await;
+    let mut others = Vec::new();
+    for form in waiting {
+        others.extend(inference.on_existing_data(&form).await);
+    }
+    let choices = inference.choices().await;
+    let Inference { forms, subjects, failures, .. } = inference;
+    let (first, later): (Vec<_>, Vec<_>) = subjects.iter().map(|subject| subject.changes(&forms).into()).unzip();
+    let mut races: Vec<Race> = subjects.iter().flat_map(|subject| subject.creations(&forms)).collect();
+    races.extend(first.into_iter().flatten().chain(others).chain(choices));
+    let (mut later, mut names) = (later.concat(), std::collections::BTreeSet::new());
+    [&mut races, &mut later].into_iter().for_each(|races| races.retain(|race| names.insert(race.name.clone())));
+    Inferred { races, later, unraced: failures }
+}
+
+/// Offers a race for a tool that is left out for safety, unless it runs commands.
+fn suggest(stage: &mut Stage<'_, '_>, form: &Form) {
+    let call = RaceStep::new(&form.name, form.filled(TRIAL, |_| None));
+    let race = Race {
+        name: format!("{} twice", form.name),
+        together: vec![vec![call.clone()], vec![call]],
+        ..Race::default()
+    };
+    if word_among(&format!("{} {}", form.name, form.arguments), "command cmd script code shell bash exec eval")
+        .is_none()
+    {
+        stage.context.current.suggested_races.push(crate::scenario::writer::race(&race));
+    }
+}
+
+impl Inference<'_, '_, '_> {
+    /// Makes these calls once after the entity's setup. Returns the last, or why it did not work.
+    async fn attempt(&mut self, entity: &Entity, both: bool, steps: Vec<RaceStep>) -> Result<Option<Exchange>, String> {
+        let race = Race {
+            setup: entity.doubled(&entity.setup, both),
+            together: vec![steps],
+            cleanup: entity.doubled(&entity.cleanup, both),
+            ..Race::default()
+        };
+        if self.is_dry {
+            return Ok(None);
+        }
+        if Instant::now() > self.deadline {
+            return Err(super::NO_TIME.into());
+        }
+        if self.stage.writes_in(&race) > self.stage.writes_left() {
+            return Err("the cap on writes was reached; raise it with --max-writes".into());
+        }
+        let trial = self.stage.start(&race, Sessions::Shared, How::InTurn(&vec![0])).await;
+        let (first, mut values) =
+            (race.steps().next().map(|step| step.tool.clone()).unwrap_or_default(), trial.values.clone());
+        let (mut round, _) = self.stage.finish(&race, trial).await;
+        let exchange = round.exchanges.pop().ok_or("what it needs could not be created again")?;
+        if entity.cleanup.is_empty() && (!entity.setup.is_empty() || effect_of(&exchange) == Effect::Succeeded) {
+            values.extend(captures(&race.together[0][0], &exchange));
+            self.leftovers.push((first, values));
+        }
+        let found_nothing = Answer::of(&exchange.reply.outcome, &exchange.call.request.arguments)
+            .is_some_and(|answer| answer.says_not_found);
+        if effect_of(&exchange) != Effect::Succeeded || found_nothing {
+            return Err(format!("its calls failed: {}", shorten(&exchange.reply.outcome.describe(), 160)));
+        }
+        Ok(Some(exchange))
+    }
+
+    async fn sweep(&mut self) {
+        for (tool, values) in std::mem::take(&mut self.leftovers) {
+            let is_its_kind =
+                |subject: &&Subject| matches!(subject.entity.setup.as_slice(), [only] if only.tool == tool);
+            let cleanup = self.subjects.iter().find(is_its_kind).map(|subject| subject.entity.cleanup.clone());
+            self.stage.sweep(&cleanup.unwrap_or_default(), values).await;
+        }
+    }
+
+    /// The first attempt was the best guess, so its failure says most.
+    fn fail(&mut self, form: &Form, why: String) {
+        self.failures.entry(form.name.clone()).or_insert(why);
+    }
+
+    /// Whether the tool may be called with these arguments.
+    fn is_allowed(&mut self, bound: &Bound) -> bool {
+        let Some(slot) = bound.foreign_argument() else { return true };
+        let why = format!(
+            "its `{}` would name something that was there before; --allow all permits that",
+            slot.words.join("_")
+        );
+        if !self.touches_existing {
+            self.fail(&bound.form, why);
+        }
+        false
+    }
+
+    /// Fits a tool to something that this run creates. False if it does not fit yet.
+    async fn on_own_entity(&mut self, form: &Form) -> bool {
+        let mut fitting: Vec<(usize, Bound)> = self
+            .subjects
+            .iter()
+            .enumerate()
+            .filter_map(|(place, subject)| Some((place, subject.entity.bind(form)?)))
+            .collect();
+        fitting.sort_by_key(|(place, bound)| {
+            (std::cmp::Reverse(bound.named.len()), self.subjects[*place].entity.nouns.is_disjoint(&form.nouns))
+        });
+        for (place, bound) in fitting.into_iter().take(DEEPEST) {
+            let entity = self.subjects[place].entity.clone();
+            let is_its_own_name = form.role == Role::Creates
+                && bound
+                    .named
+                    .iter()
+                    .any(|(_, value)| entity.keys.iter().any(|key| *value == key.value && !key.is_captured))
+                && form.slots.iter().all(|slot| {
+                    bound.value(slot).is_none() || (slot.nouns().is_subset(&form.nouns) && !slot.names_a_second_thing())
+                })
+                && form
+                    .slots
+                    .iter()
+                    .all(|slot| !slot.is_path() || form.slots.len() == 1 || form.slots.iter().any(Slot::holds_a_body));
+            if is_its_own_name && form.nouns != entity.nouns || !self.is_allowed(&bound) {
+                continue;
+            }
+            if let Err(why) = self.attempt(&entity, bound.needs_second, vec![main_call(&bound, 0)]).await {
+                self.fail(form, why);
+                continue;
+            }
+            self.failures.remove(&form.name);
+            let subject = &mut self.subjects[place];
+            if form.role == Role::Deletes
+                && subject.deleter.is_none()
+                && (!form.nouns.is_disjoint(&entity.nouns) || form.nouns.is_empty())
+            {
+                subject.entity.cleanup.insert(0, bound.step(0));
+                subject.deleter = Some(bound);
+            } else {
+                subject.changers.push(bound.clone());
+                // What is added to an entity may be one itself, if some tool names it.
+                if form.role == Role::Creates && !bound.needs_second && self.is_named_elsewhere(form, &entity) {
+                    self.create(&bound, &entity).await;
+                }
+            }
+            return true;
+        }
+        form.role == Role::Creates && self.create(&Bound::unbound(form), &Entity::default()).await
+    }
+
+    fn is_named_elsewhere(&self, creator: &Form, parent: &Entity) -> bool {
+        let own = &creator.nouns - &parent.nouns;
+        let names_it = |slot: &Slot| {
+            slot.nouns().iter().any(|noun| own.iter().any(|own| own.ends_with(noun.as_str())))
+                && (slot.names_a_thing() || !slot.is_free_text())
+        };
+        self.forms.iter().any(|form| {
+            form.name != creator.name
+                && form.slots.iter().any(|slot| {
+                    names_it(slot)
+                        || (slot.names_a_thing()
+                            && slot.nouns().is_empty()
+                            && !slot.is_path()
+                            && !form.nouns.is_disjoint(&own))
+                })
+        })
+    }
+
+    /// Adds what this tool creates to the subjects, if it works with new text alone.
+    async fn create(&mut self, bound: &Bound, parent: &Entity) -> bool {
+        let form = &bound.form;
+        let folder = writable_folder(self.stage.context.scenario);
+        let (mut step, mut keys) = bound.creation(folder.as_deref(), &"c".repeat(parent.setup.len()));
+        if keys.is_empty() && !form.slots.is_empty() && word_among(&form.name, "create new").is_none() {
+            if !self.touches_existing {
+                self.fail(
+                    form,
+                    "it takes no text that would make what it adds this run's own; --allow all permits that".into(),
+                );
+            }
+            return false;
+        }
+        let mut results = Vec::new();
+        while results.len() < 2 {
+            if !self.is_allowed(bound) {
+                return false;
+            }
+            match self.attempt(parent, false, vec![step.clone()]).await {
+                Ok(exchange) => results.push(exchange.and_then(|exchange| Some(exchange.result()?.into_owned()))),
+                Err(why) => {
+                    self.fail(form, why);
+                    return false;
+                }
+            }
+        }
+        self.failures.remove(&form.name);
+        let id = match &results[..] {
+            [Some(first), Some(second)] => id_in([first, second], &form.nouns),
+            _ => Some((Capture::Pointer("/id".into()), vec!["id".into()])),
+        };
+        if let Some((capture, words)) = id {
+            let name = if parent.setup.is_empty() { "id".to_owned() } else { format!("id{}", parent.setup.len() + 1) };
+            keys.insert(
+                0,
+                Key {
+                    nouns: form.nouns.clone(),
+                    words,
+                    value: format!("{{{{{name}}}}}"),
+                    is_captured: true,
+                    is_path: false,
+                },
+            );
+            for ((_, values), result) in
+                self.leftovers.iter_mut().rev().zip(results.iter().rev().flatten()).filter(|_| parent.setup.is_empty())
+            {
+                values.extend(crate::engine::find_capture(&capture, result).map(|id| (name.clone(), id)));
+            }
+            step.capture.insert(name, capture);
+        }
+        let entity = Entity {
+            nouns: form.nouns.clone(),
+            setup: [parent.setup.clone(), vec![step]].concat(),
+            keys: [keys, parent.keys.clone()].concat(),
+            cleanup: parent.cleanup.clone(),
+        };
+        let mut readers = Vec::new();
+        for reader in
+            self.forms.clone().iter().filter(|other| other.role == Role::Reads).filter_map(|other| entity.bind(other))
+        {
+            if readers.len() < 4 && self.attempt(&entity, reader.needs_second, vec![reader.step(0)]).await.is_ok() {
+                readers.push(reader);
+            }
+        }
+        self.subjects.push(Subject { entity, changers: Vec::new(), deleter: None, readers });
+        true
+    }
+
+    /// Races for a tool that fits nothing which this run can create.
+    async fn on_existing_data(&mut self, form: &Form) -> Vec<Race> {
+        if !self.touches_existing {
+            let why =
+                "it cannot be kept to what this run creates; --allow all lets it change what was there".to_owned();
+            self.fail(form, why);
+            suggest(self.stage, form);
+            return Vec::new();
+        }
+        let wipes = word_among(&form.name, "clear reset purge flush wipe truncate all").is_some();
+        if form.role == Role::Deletes || wipes {
+            self.fail(form, "it deletes what this run cannot create again".into());
+            return Vec::new();
+        }
+        if Instant::now() > self.deadline {
+            self.fail(form, super::NO_TIME.into());
+            return Vec::new();
+        }
+        let Some(bound) = self.find_existing(form).await else { return Vec::new() };
+        self.failures.remove(&form.name);
+        let named = |other: &Form| {
+            let value =
+                |slot: &Slot| form.slots.iter().filter(|own| own.words == slot.words).find_map(|own| bound.value(own));
+            let named: Vec<_> =
+                other.slots.iter().filter_map(|slot| Some((slot.pointer.clone(), value(slot)?))).collect();
+            (!named.is_empty() && named.len() == other.slots.len()).then(|| Bound { named, ..Bound::unbound(other) })
+        };
+        let readers = self.forms.iter().filter(|other| other.role == Role::Reads).filter_map(named).collect();
+        let related = |other: &&Form| other.name != form.name && !other.nouns.is_disjoint(&form.nouns);
+        // A known start: something new for each caller to take, or a call that undoes this one.
+        let supply = self.subjects.iter().find(|subject| {
+            form.slots.iter().all(|slot| slot.is_free)
+                && bound.named.is_empty()
+                && !subject.entity.nouns.is_disjoint(&form.nouns)
+        });
+        let inverse = self
+            .forms
+            .iter()
+            .filter(related)
+            .filter(|other| matches!(other.role, Role::Changes | Role::Deletes))
+            .find_map(named);
+        let setup = match (supply, inverse) {
+            (Some(subject), _) => subject.entity.doubled(&subject.entity.setup, true),
+            (_, Some(inverse)) => vec![inverse.step(0)],
+            _ => Vec::new(),
+        };
+        let subject = Subject {
+            entity: Entity { setup, ..Entity::default() },
+            changers: vec![bound.clone()],
+            deleter: None,
+            readers,
+        };
+        let [mut races, _] = subject.changes(&self.forms);
+        // Two amounts that go opposite ways take their locks in opposite orders.
+        if let ([(first, a), (second, b)], Some(race)) = (bound.named.as_slice(), races.first()) {
+            let back = Bound { named: vec![(first.clone(), b.clone()), (second.clone(), a.clone())], ..bound.clone() };
+            let together = vec![vec![bound.step(0)], vec![bound.step(1)], vec![back.step(0)]];
+            let is_transfer = form.slots.iter().filter(|slot| slot.names_a_second_thing()).count() == 2;
+            races.extend(
+                is_transfer
+                    .then(|| Race { name: format!("{} both ways", form.name), together, ..race.clone() })
+                    .into_iter()
+                    .collect::<Vec<_>>(),
+            );
+        }
+        races
+    }
+
+    /// Arguments with which the tool works on what is already there.
+    async fn find_existing(&mut self, form: &Form) -> Option<Bound> {
+        let wanting: Vec<&Slot> =
+            form.slots.iter().filter(|slot| !slot.is_free_text() && (slot.is_free || slot.names_a_thing())).collect();
+        let mut guesses = existing_values(
+            self.stage.lab,
+            self.stage.context.scenario,
+            &self.stage.context.explorations,
+            form,
+            &wanting,
+            self.is_dry,
+        )
+        .await;
+        guesses.truncate(MOST_GUESSES);
+        for named in guesses.into_iter().chain([Vec::new()]) {
+            let bound = Bound { named, ..Bound::unbound(form) };
+            match self.attempt(&Entity::default(), false, vec![main_call(&bound, 0)]).await {
+                Ok(_) => return Some(bound),
+                Err(why) => self.fail(form, why),
+            }
+        }
+        // It may have nothing to take until something has been created.
+        let has_supply =
+            wanting.is_empty() && self.subjects.iter().any(|subject| !subject.entity.nouns.is_disjoint(&form.nouns));
+        has_supply.then(|| Bound::unbound(form))
+    }
+
+    /// One session's choice against another's, each followed by a read on its own session.
+    async fn choices(&mut self) -> Vec<Race> {
+        let mut races = Vec::new();
+        for form in self.forms.clone().iter().filter(|form| form.role == Role::Chooses) {
+            let is_of_session = nouns(form.description()).iter().any(|noun| noun == "session" || noun == "connection");
+            let slots: Vec<&Slot> = form.slots.iter().take(1).collect();
+            let reads = lists_for(&self.forms, &[form]);
+            if self.stage.lab.is_stdio() || !self.stage.lab.server().has_sessions {
+                self.fail(
+                    form,
+                    "it sets a session's context, and this target has no two sessions in one process".into(),
+                );
+            } else if !self.touches_existing && !is_of_session {
+                self.fail(form, "what it chooses may outlast the session; --allow all permits that".into());
+            } else {
+                let (mut callers, mut last) = (Vec::new(), None);
+                let guesses = existing_values(
+                    self.stage.lab,
+                    self.stage.context.scenario,
+                    &self.stage.context.explorations,
+                    form,
+                    &slots,
+                    self.is_dry,
+                )
+                .await;
+                let made_up = slots.iter().map(|slot| vec![(slot.pointer.clone(), json!(PLACEHOLDER))]).cycle().take(2);
+                for named in guesses.into_iter().take(MOST_GUESSES / 3).chain(made_up) {
+                    let steps: Vec<RaceStep> = [Bound { named, ..Bound::unbound(form) }.step(0)]
+                        .into_iter()
+                        .chain(reads.first().cloned())
+                        .collect();
+                    let Ok(read) = self.attempt(&Entity::default(), false, steps.clone()).await else { continue };
+                    let shown = read
+                        .and_then(|read| Answer::of(&read.reply.outcome, &Value::Null))
+                        .filter(|answer| answer.reach == Reach::Real)
+                        .map(|answer| answer.content);
+                    if steps.len() > 1
+                        && (self.is_dry || (shown.is_some() && std::mem::replace(&mut last, shown.clone()) != shown))
+                    {
+                        callers.push(steps);
+                    }
+                    if callers.len() == 2 {
+                        break;
+                    }
+                }
+                self.stage.lab.engine.close_from(0).await;
+                match callers.len() {
+                    2 => races.push(Race {
+                        name: format!("{} on two sessions", form.name),
+                        together: callers,
+                        ..Race::default()
+                    }),
+                    _ => self.fail(form, "no two choices were found that a read tells apart".into()),
+                }
+            }
+        }
+        races
+    }
+}

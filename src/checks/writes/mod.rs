@@ -1,0 +1,328 @@
+//! `writes`: calls that are made together leave what one of their serial orders would.
+
+pub mod contest;
+mod entities;
+mod finding;
+mod infer;
+mod pairs;
+pub mod stage;
+#[cfg(test)]
+mod tests;
+
+use std::collections::BTreeMap;
+use std::time::Duration;
+
+use contest::{Contest, Oracle};
+pub use infer::preview;
+use stage::Stage;
+use tokio::time::Instant;
+
+use super::Context;
+use super::conclusion::{Checked, Conclusion, Unable, not_applicable};
+use crate::discover::{Lab, Role};
+use crate::judge::races::SerialRuns;
+use crate::model::{
+    Check, InconclusiveReason, Race, RaceRun, RaceStep, Reach, ReasonKind, Sample, Sessions, Status, ToolUse,
+};
+use crate::protocol::Method;
+use crate::scenario::Scenario;
+use crate::text::{count, shorten};
+
+pub const NAME: &str = "writes";
+/// Trials of one race in one layout, and their time, for a scenario's race and for an inferred one.
+const GIVEN: (u64, Duration) = (40, Duration::from_secs(10));
+const INFERRED: (u64, Duration) = (20, Duration::from_secs(3));
+/// No further inferred race starts after this long.
+const TIME_TO_INFER: Duration = Duration::from_secs(70);
+
+const TIME_TO_FINISH: Duration = Duration::from_secs(10);
+const NO_TIME: &str = "there was no time left; give more with --duration";
+
+pub fn is_chosen(scenario: &Scenario) -> bool {
+    scenario.checks.include(Check::Writes, scenario.has_races())
+}
+
+/// A race to run, and in which layouts.
+struct Planned {
+    race: Race,
+    layouts: Vec<Sessions>,
+    is_given: bool,
+    /// It is run only if earlier races have shown its first tool's writes.
+    is_follow_up: bool,
+}
+
+/// The scenario's races, and then the inferred ones, the likeliest first.
+fn plan(stage: &Stage<'_, '_>, first: &[Race], later: &[Race]) -> Vec<Planned> {
+    let scenario = stage.context.scenario;
+    let one = |race: &Race, is_given, is_follow_up| Planned {
+        layouts: layouts(stage, race, is_given),
+        race: race.clone(),
+        is_given,
+        is_follow_up,
+    };
+    let mut planned: Vec<Planned> = scenario.races.iter().map(|race| one(race, true, false)).collect();
+    planned.extend(first.iter().map(|race| one(race, false, false)));
+    // A second process shares the store or it does not, and one race for each tool shows which.
+    let mut tools = std::collections::BTreeSet::new();
+    for race in first
+        .iter()
+        .filter(|race| stage.lab.is_stdio() && scenario.sessions.is_empty() && tools.insert(&race.together[0][0].tool))
+    {
+        let race = Race { name: format!("{}, from two processes", race.name), ..race.clone() };
+        planned.push(Planned { layouts: vec![Sessions::Separate], ..one(&race, false, true) });
+    }
+    planned.extend(later.iter().map(|race| one(race, false, true)));
+    planned
+}
+
+fn why_left_out(stage: &Stage<'_, '_>, one: &Planned, is_late: bool, was_blind: bool) -> Option<&'static str> {
+    let (context, findings) = (&*stage.context, &stage.context.current.findings);
+    let is_accused = |step: &RaceStep| {
+        !stage.only_reads(std::slice::from_ref(step))
+            && findings.iter().any(|found| found.race.is_some() && found.tools.contains(&step.tool))
+    };
+    if context.should_fail_fast() || findings.iter().any(|found| found.lasting) {
+        Some("a fault was already found")
+    } else if one.is_given {
+        None
+    } else if !context.scenario.exhaustive && context.has_fault() && one.race.together.iter().flatten().any(is_accused)
+    {
+        Some("a race was already found in one of its tools")
+    } else if one.is_follow_up && was_blind {
+        Some("its first tool could not be raced with itself")
+    } else {
+        is_late.then_some(NO_TIME)
+    }
+}
+
+pub async fn check(context: &mut Context<'_>, lab: &mut Lab) -> Checked {
+    let scenario = context.scenario;
+    if !scenario.has_races() {
+        return not_applicable(
+            "it needs a [[race]], or leave to write",
+            "add --allow writes, or a [[race]] to the scenario",
+        );
+    }
+    let (mut stage, deadline) = (Stage::new(context, lab), Instant::now() + scenario.duration.unwrap_or(TIME_TO_INFER));
+    let infer::Inferred { races, later, mut unraced } = Box::pin(infer::infer(&mut stage, false)).await;
+    let planned = plan(&stage, &races, &later);
+    if planned.is_empty() && unraced.is_empty() && stage.context.current.suggested_races.is_empty() {
+        return not_applicable("the server has no tool that writes", "leave this check out");
+    }
+    let (all, mut unsettled, mut was_raced) = (planned.len(), None, BTreeMap::new());
+    for (done, one) in planned.iter().enumerate() {
+        stage.context.progress.stage(format!("writes: {}; {} left", one.race.name, count(all - done - 1, "race")));
+        stage.context.progress.advance_to(done as f64 / all as f64);
+        let (tool, is_late) = (&one.race.together[0][0].tool, Instant::now() > deadline);
+        let left_out = why_left_out(&stage, one, is_late, was_raced.get(tool) == Some(&false));
+        let mut run = RaceRun {
+            name: one.race.name.clone(),
+            status: Status::NotRun,
+            rounds: 0,
+            detail: left_out.unwrap_or_default().into(),
+        };
+        if left_out.is_none()
+            && let Err(reason) =
+                run_race(&mut stage, one, (!one.is_given).then(|| deadline + TIME_TO_FINISH), &mut run).await?
+        {
+            // An inferred race is a guess, so one that cannot be run is only listed.
+            let counts = one.is_given || matches!(reason.kind, ReasonKind::Unsettled | ReasonKind::ServerFailed);
+            (run.status, run.detail) =
+                (if counts { Status::Inconclusive } else { Status::NotRun }, reason.what.clone());
+            let what = format!("the race \"{}\" proved nothing: {}", one.race.name, reason.what);
+            unsettled = unsettled.or(counts.then_some(InconclusiveReason { what, ..reason }));
+        }
+        for step in one.race.together.iter().flatten().filter(|_| run.rounds == 0) {
+            unraced.entry(step.tool.clone()).or_insert_with(|| run.detail.clone());
+        }
+        if left_out.is_none() {
+            *was_raced.entry(tool).or_default() |= run.rounds > 0;
+        }
+        stage.context.current.races.push(run);
+        stage.context.stamp_findings().await;
+    }
+    Ok(conclude(&mut stage, unraced, unsettled))
+}
+
+/// A caller's steps may lean on its session, so it gets one of its own unless the user says otherwise.
+fn layouts(stage: &Stage<'_, '_>, race: &Race, is_given: bool) -> Vec<Sessions> {
+    match stage.context.scenario.sessions.as_slice() {
+        [] if race.together.iter().any(|steps| steps.len() > 1) => vec![Sessions::Separate],
+        [] if stage.lab.is_stdio() => vec![Sessions::Shared],
+        [] if is_given && stage.lab.server().has_sessions => vec![Sessions::Separate, Sessions::Shared],
+        [] => vec![Sessions::Separate],
+        _ if !is_given && race.together.iter().any(|steps| steps.len() > 1) => vec![Sessions::Separate],
+        chosen => chosen.to_vec(),
+    }
+}
+
+/// The outer error is the user's mistake; the inner says why nothing was proven.
+async fn run_race(
+    stage: &mut Stage<'_, '_>,
+    planned: &Planned,
+    deadline: Option<Instant>,
+    run: &mut RaceRun,
+) -> Result<Result<(), InconclusiveReason>, Unable> {
+    let scenario = stage.context.scenario;
+    let (trials, time) = match scenario.rounds {
+        Some(rounds) if planned.is_given => (rounds, Duration::MAX / 2),
+        None if planned.is_given => GIVEN,
+        rounds => (rounds.unwrap_or(u64::MAX).min(INFERRED.0), INFERRED.1),
+    };
+    let mut unable = None;
+    for &sessions in &planned.layouts {
+        let oracle = Oracle::SerialRuns(SerialRuns::ignoring(scenario.ignore.clone()));
+        let mut contest = Contest::new(stage, planned.race.clone(), sessions, oracle);
+        contest.deadline = deadline;
+        let ended = match Box::pin(prepare(&mut contest, planned.is_given)).await {
+            Ok(()) => {
+                Box::pin(contest.run(trials, time)).await.and_then(|()| why_unsettled(&contest, planned.is_given))
+            }
+            Err(Unable::Mistake(error)) if planned.is_given => return Err(Unable::Mistake(error)),
+            Err(Unable::Mistake(error)) => Err(ReasonKind::SetupFailed.because(error.in_one_line(), "")),
+            Err(Unable::NotApplicable(reason) | Unable::Undecided(reason)) => Err(reason),
+        };
+        let finding = if contest.is_proven() { Box::pin(finding::of(&mut contest)).await } else { None };
+        if ended.is_ok() || finding.is_some() {
+            run.rounds += contest.trials;
+            list_raced_tools(&mut contest);
+        }
+        if contest.mismatches.len() == 1 && finding.is_none() && ended.is_ok() {
+            contest.stage.context.current.note(format!(
+                "Too few to tell: one trial of \"{}\" matched no serial order, and none did again.",
+                run.name
+            ));
+        }
+        let is_open = contest.mismatches.len() > 1;
+        stage.lab.close_sessions().await;
+        run.status = if finding.is_some() { Status::Found } else { Status::Passed };
+        match (finding, ended) {
+            (Some(finding), _) => {
+                stage.context.current.add_finding(finding);
+                return Ok(Ok(()));
+            }
+            (_, Err(reason)) if is_open => {
+                return Ok(Err(InconclusiveReason { kind: ReasonKind::Unsettled, ..reason }));
+            }
+            (_, ended) => unable = unable.or(ended.err()),
+        }
+    }
+    Ok(unable.filter(|_| run.rounds == 0 || !scenario.sessions.is_empty()).map_or(Ok(()), Err))
+}
+
+/// Learns the serial orders, and makes sure that a race could be seen in them.
+async fn prepare(contest: &mut Contest<'_, '_, '_>, is_given: bool) -> Result<(), Unable> {
+    contest.warm_up().await?;
+    contest.learn_all_orders().await?;
+    if why_blind(contest, is_given).is_some() && !contest.race.observe.is_empty() && contest.needs_settling().await? {
+        contest.oracle = Oracle::SerialRuns(SerialRuns::ignoring(contest.stage.context.scenario.ignore.clone()));
+        contest.learn_all_orders().await?;
+    }
+    why_blind(contest, is_given).map_or(Ok(()), |reason| Err(reason.into()))
+}
+
+fn why_blind(contest: &Contest<'_, '_, '_>, is_given: bool) -> Option<InconclusiveReason> {
+    let (serial, race, stage) = (contest.serial_runs()?, &contest.race, &*contest.stage);
+    let creates = || {
+        race.together.iter().flatten().all(|step| stage.tool(&step.tool).is_some_and(|tool| tool.role == Role::Creates))
+    };
+    let ends_in_reads = race.together.iter().all(|steps| stage.only_reads(&steps[steps.len() - 1..]));
+    let is_telling = serial.shows_the_writes()
+        || (ends_in_reads && serial.tells_callers_apart(false))
+        || ((race.observe.is_empty() || (!is_given && creates())) && serial.tells_callers_apart(true));
+    let unsteady = serial.unsteady().find(|entry| !is_telling || (is_given && !entry.is_read));
+    if let Some(entry) = unsteady {
+        let what = format!("serial runs disagree with each other in what {} answers", entry.tool);
+        return Some(
+            ReasonKind::ControlFailed
+                .because(what, "give each trial a known start with `setup`, or leave what varies out with `ignore`"),
+        );
+    }
+    let (_, round, _) = contest.examples.first()?;
+    if round.exchanges.iter().all(|exchange| stage::effect_of(exchange) != crate::model::Effect::Succeeded) {
+        let what = format!(
+            "its calls fail even in turn: {}",
+            shorten(&round.exchanges.first()?.reply.outcome.describe(), 120)
+        );
+        return Some(
+            ReasonKind::ControlFailed.because(what, "correct its arguments or its `setup`, going by that answer"),
+        );
+    }
+    let first = shorten(&round.exchanges.first()?.reply.outcome.describe(), 120);
+    let what = format!("no read shows the write, and its answer is the same in any order: {first}");
+    (!is_telling).then(|| {
+        ReasonKind::ControlFailed.because(what, "add an `observe` that shows it, or a `setup` that lets it take effect")
+    })
+}
+
+fn why_unsettled(contest: &Contest<'_, '_, '_>, is_given: bool) -> Result<(), InconclusiveReason> {
+    let what = format!(
+        "{} of {} matched no serial order: too few to be sure",
+        contest.mismatches.len(),
+        count(contest.trials, "trial")
+    );
+    let unsettled =
+        (contest.mismatches.len() > 1).then(|| ReasonKind::Unsettled.because(what, "run it again, with more --rounds"));
+    // The controls may have shown since that what it relied on varies by itself.
+    unsettled.or_else(|| why_blind(contest, is_given)).map_or(Ok(()), Err)
+}
+
+fn list_raced_tools(contest: &mut Contest<'_, '_, '_>) {
+    let calls = contest
+        .examples
+        .iter()
+        .flat_map(|(_, round, _)| &round.exchanges)
+        .filter(|exchange| exchange.success().is_some());
+    for exchange in calls {
+        let (request, outcome) = (&exchange.call.request, &mut contest.stage.context.current);
+        let sample =
+            Sample { arguments: request.arguments.clone(), answer: shorten(&exchange.reply.outcome.describe(), 240) };
+        let listed = ToolUse {
+            used: true,
+            works_alone: true,
+            sample: Some(sample),
+            ..tool_use(&request.operation.name, "judged by its serial runs".into())
+        };
+        if outcome.tools.iter().all(|known| known.name != listed.name) {
+            outcome.tools.push(ToolUse { allowed: true, ..listed });
+        }
+    }
+}
+
+fn tool_use(name: &str, reason: String) -> ToolUse {
+    ToolUse {
+        name: name.into(),
+        reason,
+        reach: Some(Reach::None),
+        method: Some(Method::CallTool),
+        ..ToolUse::default()
+    }
+}
+
+fn conclude(
+    stage: &mut Stage<'_, '_>,
+    mut unraced: BTreeMap<String, String>,
+    unsettled: Option<InconclusiveReason>,
+) -> Conclusion {
+    let context = &mut *stage.context;
+    unraced.retain(|tool, _| {
+        context.outcomes().flat_map(|outcome| &outcome.tools).all(|listed| listed.name != *tool || !listed.works_alone)
+    });
+    context.outcomes_mut().for_each(|outcome| outcome.tools.retain(|listed| !unraced.contains_key(&listed.name)));
+    context.current.tools.extend(unraced.iter().map(|(tool, why)| tool_use(tool, format!("not raced: {why}"))));
+    let outcome = &context.current;
+    let (raced, rounds) =
+        (outcome.races.iter().filter(|run| run.rounds > 0).count(), outcome.races.iter().map(|run| run.rounds).sum());
+    let none = (raced == 0).then(|| {
+        let example =
+            unraced.iter().next().map_or(", since each writing tool was left out for safety".into(), |(tool, why)| {
+                format!("; {tool}, for one, since {why}")
+            });
+        ReasonKind::NoUsableTool.because(
+            format!("no write could be raced{example}"),
+            "write a [[race]] for it, or on a throwaway server use --allow all",
+        )
+    });
+    let detail = format!("{raced} of {}", count(outcome.races.len(), "race"));
+    Conclusion { unsettled: unsettled.or(none), ..Conclusion::new(rounds, detail, None) }
+}

@@ -1,0 +1,202 @@
+//! The pairs of calls that are worth racing on one thing.
+
+use serde_json::{Value, json};
+
+use super::entities::{Bound, Entity, second};
+use crate::discover::{Form, Role, nouns};
+use crate::model::{PLACEHOLDER, Race, RaceStep};
+
+const MOST_READS: usize = 3;
+const MOST_OPTIONS: usize = 4;
+/// No store has counted this far. A huge amount would succeed, where an unknown id fails.
+const UNKNOWN_ID: u64 = 987_654_321;
+
+/// One thing, with the tools that work on it.
+pub struct Subject {
+    /// For a thing that was there before, it has no keys, and its setup is at most an inverse call.
+    pub entity: Entity,
+    pub changers: Vec<Bound>,
+    pub deleter: Option<Bound>,
+    /// The reads that name it.
+    pub readers: Vec<Bound>,
+}
+
+/// The reads that need no argument and may show what these tools do, the likeliest first.
+pub fn lists_for(forms: &[Form], about: &[&Form]) -> Vec<RaceStep> {
+    let shared = |list: &Form, with_descriptions: bool| {
+        let words =
+            |form: &Form| if with_descriptions { &nouns(form.description()) | &form.nouns } else { form.nouns.clone() };
+        about
+            .iter()
+            .filter(|form| !words(form).is_disjoint(&list.nouns) || !words(list).is_disjoint(&form.nouns))
+            .count()
+    };
+    let mut lists: Vec<&Form> = forms.iter().filter(|form| form.role == Role::Reads && form.slots.is_empty()).collect();
+    lists.sort_by_key(|list| std::cmp::Reverse((shared(list, false), shared(list, true))));
+    let has_namesake = lists.first().is_some_and(|list| shared(list, false) > 0);
+    let lists = lists.into_iter().filter(|list| !has_namesake || shared(list, false) > 0);
+    lists.take(MOST_READS).map(|list| RaceStep::new(&list.name, json!({}))).collect()
+}
+
+impl Subject {
+    fn race(&self, name: String, together: [RaceStep; 2], both: bool, forms: &[Form]) -> Race {
+        let about: Vec<&Form> = forms
+            .iter()
+            .filter(|form| together.iter().chain(&self.entity.setup).any(|step| step.tool == form.name))
+            .collect();
+        let mut readers: Vec<&Bound> = self.readers.iter().filter(|reader| !reader.needs_second).collect();
+        readers.sort_by_key(|reader| {
+            about
+                .iter()
+                .filter(|form| together[0].tool == form.name)
+                .all(|form| form.nouns.is_disjoint(&reader.form.nouns))
+        });
+        let named: Vec<RaceStep> = readers.iter().take(MOST_READS).map(|reader| reader.step(0)).collect();
+        let lists = lists_for(forms, &about).into_iter().take(if named.is_empty() { MOST_READS } else { 1 });
+        Race {
+            name,
+            setup: self.entity.doubled(&self.entity.setup, both),
+            together: together.map(|step| vec![step]).into(),
+            observe: self.entity.doubled(&named, both).into_iter().chain(lists).collect(),
+            cleanup: self.entity.doubled(&self.entity.cleanup, both),
+        }
+    }
+
+    /// Its creating call beside itself, for two things and then for one.
+    pub fn creations(&self, forms: &[Form]) -> Vec<Race> {
+        let Some((create, parents)) = self.entity.setup.split_last().filter(|_| !self.entity.keys.is_empty()) else {
+            return Vec::new();
+        };
+        let own: Vec<String> = create.capture.keys().cloned().collect();
+        let other = |step: &RaceStep| {
+            // Parents are shared, so only the text that names this one differs.
+            let key = self
+                .entity
+                .keys
+                .iter()
+                .find(|key| !key.is_captured)
+                .and_then(|key| key.value.split("{{trial}}").nth(1)?.split('.').next());
+            let from = format!("{{{{trial}}}}{}", key.unwrap_or_default());
+            let arguments = if parents.is_empty() {
+                second(step, &[]).arguments
+            } else {
+                crate::json::replace(&step.arguments, &from, &format!("{from}b"))
+            };
+            RaceStep { arguments, ..step.clone() }
+        };
+        let differing = |steps: Vec<RaceStep>| {
+            let others: Vec<RaceStep> = steps
+                .iter()
+                .map(other)
+                .zip(&steps)
+                .filter(|(new, old)| new.arguments != old.arguments)
+                .map(|(new, _)| new)
+                .collect();
+            [steps, others].concat()
+        };
+        let same = Race {
+            setup: parents.to_vec(),
+            ..self.race(format!("{} twice with one name", create.tool), [create.clone(), create.clone()], false, forms)
+        };
+        let two = Race {
+            name: format!("{} twice", create.tool),
+            together: vec![vec![create.clone()], vec![other(create)]],
+            observe: differing(same.observe.clone()),
+            cleanup: differing(same.cleanup.clone()),
+            ..same.clone()
+        };
+        // Where the server chooses ids, a name need not be unique, but it may be meant to.
+        [two].into_iter().chain((own.is_empty() || self.entity.keys.len() > 1).then_some(same)).collect()
+    }
+
+    /// Each changing tool beside itself, and then the less likely pairs.
+    pub fn changes(&self, forms: &[Form]) -> [Vec<Race>; 2] {
+        let (mut first, mut later) = (Vec::new(), Vec::new());
+        for (place, changer) in self.changers.iter().enumerate() {
+            let (name, both) = (&changer.form.name, changer.needs_second);
+            let (options, call) = (options(changer), |nth| main_call(changer, nth));
+            first.push(self.race(format!("{name} twice"), [call(0), call(1)], both, forms));
+            for pair in options.windows(2) {
+                let calls = [0, 1].map(|nth| with(changer.step(nth), &pair[nth]));
+                first.push(self.race(format!("{name} of {} beside {}", pair[0].0, pair[1].0), calls, both, forms));
+            }
+            for reader in self.readers.iter().filter(|_| !self.entity.keys.is_empty()).take(2) {
+                later.push(self.race(
+                    format!("{name} beside {}", reader.form.name),
+                    [call(0), reader.step(0)],
+                    both,
+                    forms,
+                ));
+            }
+            if let Some((pointer, _)) = changer.named.first().filter(|_| !self.entity.keys.is_empty()) {
+                let (mut failing, is_number) =
+                    (call(1), changer.form.slots.iter().any(|slot| slot.pointer == *pointer && slot.is_number));
+                let unknown = |known: &Value| {
+                    known
+                        .as_str()
+                        .filter(|known| known.contains("{{trial}}"))
+                        .map_or(PLACEHOLDER.into(), |known| known.replace("{{trial}}", PLACEHOLDER))
+                };
+                failing
+                    .arguments
+                    .pointer_mut(pointer)
+                    .into_iter()
+                    .for_each(|id| *id = if is_number { UNKNOWN_ID.into() } else { unknown(id).into() });
+                later.push(self.race(format!("{name} beside a call that fails"), [call(0), failing], both, forms));
+            }
+            for other in self.changers.get(place + 1).into_iter().chain(&self.deleter) {
+                later.push(self.race(
+                    format!("{name} beside {}", other.form.name),
+                    [call(0), main_call(other, 1)],
+                    both || other.needs_second,
+                    forms,
+                ));
+            }
+        }
+        if let Some(deleter) = &self.deleter {
+            later.push(self.race(
+                format!("{} twice", deleter.form.name),
+                [deleter.step(0), deleter.step(1)],
+                false,
+                forms,
+            ));
+        }
+        if let Some(reader) = self.readers.first().filter(|_| !self.entity.keys.is_empty()) {
+            let calls = [reader.step(0), second(&reader.step(0), &self.entity.captured())];
+            later.push(Race {
+                observe: Vec::new(),
+                ..self.race(format!("{} of two things", reader.form.name), calls, true, forms)
+            });
+        }
+        [first, later]
+    }
+}
+
+/// Optional arguments are tried one at a time, since two updates may overwrite each other's. None names another thing.
+fn options(changer: &Bound) -> Vec<(String, Value)> {
+    let is_field = |(name, _): &&(String, Value)| {
+        crate::text::word_among(
+            name,
+            "id ids path parent index version revision etag timeout limit offset ttl expiration",
+        )
+        .is_none()
+    };
+    let mut options: Vec<_> = changer.form.options.iter().filter(is_field).cloned().collect();
+    options.sort_by_key(|(name, _)| {
+        crate::text::word_among(name, "title name").is_none() as u8
+            + crate::text::word_among(name, "title name description body content text").is_none() as u8
+    });
+    options.truncate(if changer.form.role == Role::Deletes { 0 } else { MOST_OPTIONS });
+    options
+}
+
+fn with(mut step: RaceStep, (name, value): &(String, Value)) -> RaceStep {
+    step.arguments[name] = value.clone();
+    step
+}
+
+/// A tool that needs only to be told which thing changes nothing without one of its options.
+pub fn main_call(changer: &Bound, nth: usize) -> RaceStep {
+    let has_nothing_to_say = changer.form.slots.iter().all(|slot| changer.value(slot).is_some());
+    options(changer).first().filter(|_| has_nothing_to_say).into_iter().fold(changer.step(nth), with)
+}

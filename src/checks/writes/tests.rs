@@ -1,0 +1,138 @@
+//! Races against stores in memory, each with its sound twin.
+
+use std::time::Duration;
+
+use serde_json::{Value, json};
+use tokio::time::sleep;
+
+use crate::checks::testing::{Tested, outcomes, scenario};
+use crate::model::{Check, CheckOutcome, Kind, Outcome, Race, RaceStep, ReasonKind};
+use crate::scenario::Scenario;
+use crate::transport::fake::{FakeServer, Incoming, answer, error, tool};
+
+fn writer(name: &str, arguments: &[&str]) -> Value {
+    let mut tool = tool(name, arguments);
+    tool["annotations"] = json!({"readOnlyHint": false});
+    tool
+}
+
+async fn writes(scenario: Scenario, server: FakeServer) -> CheckOutcome {
+    outcomes(&scenario.checks([Check::Writes]), server)
+        .await
+        .into_iter()
+        .find(|outcome| outcome.check == super::NAME)
+        .unwrap()
+}
+
+#[derive(Clone, Copy, PartialEq)]
+enum Counter {
+    Sound,
+    Racy,
+    /// Another client adds to it now and then.
+    Shared,
+    /// Every tenth call takes effect and is never answered.
+    Silent,
+    /// Its read shows nothing of it.
+    Hidden,
+}
+
+async fn count(kind: Counter) -> CheckOutcome {
+    let mut server = FakeServer::new(move |call| async move {
+        let now = || call.state().data.get("count").and_then(Value::as_u64).unwrap_or(0);
+        if call.request.operation.name == "get" {
+            return answer(json!({"count": if kind == Counter::Hidden { 0 } else { now() }}));
+        }
+        let (before, nth) = (now(), call.state().calls);
+        sleep(Duration::from_millis(10)).await;
+        let others = u64::from(kind == Counter::Shared && nth.wrapping_mul(2_654_435_761) % 97 < 15);
+        let after = 1 + others + if kind == Counter::Racy { before } else { now() };
+        call.state().data.insert("count".into(), after.into());
+        if kind == Counter::Silent && nth > 60 && nth % 10 == 0 {
+            Outcome::Empty.into()
+        } else {
+            answer(json!({"ok": true}))
+        }
+    });
+    server.tools = vec![writer("bump", &[]), tool("get", &[])];
+    let step = |name| vec![RaceStep::new(name, json!({}))];
+    let race =
+        Race { name: "two bumps".into(), together: vec![step("bump"); 2], observe: step("get"), ..Race::default() };
+    writes(Scenario { races: vec![race], ..scenario() }, server).await
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_given_race_is_accused_cleared_or_left_open() {
+    let finding = count(Counter::Racy).await.findings.remove(0);
+    assert_eq!((finding.kind, finding.cause()), (Kind::WriteRace, Some("unguarded-read-modify-write")));
+    assert!(
+        finding.summary.contains("changed by +1, where the same calls in turn change it by +2"),
+        "{}",
+        finding.summary
+    );
+    assert_eq!(Tested::from(&count(Counter::Sound).await), Tested::Cleared);
+    assert_eq!(Tested::from(&count(Counter::Hidden).await), Tested::Undecided(ReasonKind::ControlFailed));
+}
+
+#[tokio::test(start_paused = true)]
+async fn neither_another_client_nor_an_unanswered_call_makes_a_race() {
+    for kind in [Counter::Shared, Counter::Silent] {
+        assert!(count(kind).await.findings.iter().all(|finding| !finding.is_fault()));
+    }
+}
+
+async fn notes(call: Incoming, is_racy: bool) -> crate::model::Reply {
+    let (name, arguments) = (call.request.operation.name.as_str(), &call.request.arguments);
+    let id = arguments["id"].as_str().map_or_else(|| format!("n-{}", call.state().calls), String::from);
+    let stored = || call.state().data.get(&id).cloned();
+    assert!(name != "send_email" && (id != "n-0" || name == "get_note"), "{name} {arguments}");
+    let note = match (name, stored()) {
+        ("create_note", _) => json!({"id": id, "title": arguments["title"], "tags": []}),
+        (_, None) => return error("no such note"),
+        ("get_note", Some(note)) => return answer(note),
+        ("delete_note", _) => return answer(json!({"deleted": call.state().data.remove(&id).is_some()})),
+        (_, Some(before)) => {
+            sleep(Duration::from_millis(10)).await;
+            let Some(mut note) = stored().map(|now| if is_racy { before } else { now }) else {
+                return error("no such note");
+            };
+            note["tags"].as_array_mut().unwrap().push(arguments["tag"].clone());
+            note
+        }
+    };
+    call.state().data.insert(id.clone(), note);
+    answer(json!({"id": id}))
+}
+
+async fn infer(scenario: Scenario, is_racy: bool) -> CheckOutcome {
+    let mut server = FakeServer::new(move |call| notes(call, is_racy));
+    server.tools = vec![
+        writer("create_note", &["title"]),
+        writer("tag_note", &["id", "tag"]),
+        writer("delete_note", &["id"]),
+        writer("send_email", &["to"]),
+        tool("get_note", &["id"]),
+    ];
+    writes(scenario.allow_writes(), server).await
+}
+
+#[tokio::test(start_paused = true)]
+async fn inference_finds_the_race_cleans_up_and_leaves_the_outside_world_alone() {
+    let racy = infer(scenario(), true).await;
+    assert_eq!(
+        racy.findings.iter().map(|finding| finding.race.as_deref().unwrap()).collect::<Vec<_>>(),
+        ["tag_note twice"]
+    );
+    let sound = infer(scenario(), false).await;
+    assert_eq!(Tested::from(&sound), Tested::Cleared);
+    assert!(sound.races.iter().filter(|race| race.rounds > 0).count() >= 4, "{:?}", sound.races);
+
+    assert!(sound.writes.made > 100 && sound.writes.left_behind == 0, "{:?}", sound.writes);
+    assert!(sound.suggested_races[0].contains("send_email"));
+}
+
+#[tokio::test(start_paused = true)]
+async fn writes_stop_at_their_cap() {
+    let outcome = infer(Scenario { max_writes: 30, ..scenario() }, false).await;
+    assert!(outcome.writes.made <= 30 && outcome.races.iter().any(|race| race.detail.contains("cap of 30 writes")));
+    assert_ne!(Tested::from(&outcome), Tested::Cleared);
+}

@@ -1,0 +1,162 @@
+//! The one rule of evidence, for every symptom that could be innocent.
+//!
+//! If what is suspected makes no difference, a symptom falls in a trial or in a control according to their shares of the
+//! rounds. Each one that shows multiplies the odds against that. Such odds reach N with a chance of 1 in N at most,
+//! however often they are looked at and however the shares change (Ville's inequality).
+
+use crate::model::Tally;
+
+const PROOF: f64 = 10_000.0;
+const BACKGROUND: f64 = 0.1;
+/// How many times as often a fault might show in trials, each with its part in the odds.
+const EXCESSES: [(f64, f64); 3] = [(f64::INFINITY, 0.5), (16.0, 0.25), (4.0, 0.25)];
+/// The odds sink no lower than this over the controls' symptoms, so that early noise cannot hide a later fault.
+const FLOOR: f64 = 1e-3;
+/// A symptom that showed once is left as a fluke after this many more trials.
+pub const TRIALS_AFTER_A_FLUKE: u64 = 10;
+
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub enum Standing {
+    /// No trial showed it.
+    Absent,
+    /// Controls show it about as often.
+    Background,
+    Open,
+    Proven,
+}
+
+#[derive(Clone, Copy, Debug)]
+pub struct Odds {
+    pub in_trials: u64,
+    pub in_controls: u64,
+    ratios: [f64; 3],
+}
+
+impl Default for Odds {
+    fn default() -> Self {
+        Self { in_trials: 0, in_controls: 0, ratios: [1.0; 3] }
+    }
+}
+
+impl Odds {
+    /// A trial showed it, when this share of the rounds were controls.
+    pub fn add_trial(&mut self, share: f64) {
+        self.in_trials += 1;
+        self.scale(|excess| 1.0 / (1.0 - share + share / excess));
+    }
+
+    pub fn add_control(&mut self, share: f64) {
+        self.in_controls += 1;
+        self.scale(|excess| 1.0 / (excess * (1.0 - share).max(f64::EPSILON) + share));
+    }
+
+    fn scale(&mut self, by: impl Fn(f64) -> f64) {
+        let floor = FLOOR / (1 + self.in_controls) as f64;
+        for (ratio, (excess, _)) in self.ratios.iter_mut().zip(EXCESSES) {
+            *ratio = (*ratio * by(excess)).clamp(floor, f64::MAX);
+        }
+    }
+
+    fn value(&self) -> f64 {
+        self.ratios.iter().zip(EXCESSES).map(|(ratio, (_, part))| ratio * part).sum()
+    }
+
+    pub fn standing(&self) -> Standing {
+        match self.value() {
+            _ if self.in_trials == 0 => Standing::Absent,
+            PROOF.. => Standing::Proven,
+            ..BACKGROUND => Standing::Background,
+            _ => Standing::Open,
+        }
+    }
+
+    /// Not proven, yet too uneven for a pass.
+    pub fn is_suspicious(&self) -> bool {
+        self.standing() == Standing::Open && self.in_trials >= 3 && self.value() >= 1.0
+    }
+}
+
+/// Trials with and without the one thing that is suspected, for a check that takes them in turn.
+#[derive(Clone, Copy, Debug, Default)]
+pub struct Contrast {
+    pub suspect: Tally,
+    pub control: Tally,
+}
+
+impl Contrast {
+    const MOST_TRIALS: u64 = 40;
+    /// Controls succeed and so are quick, and more of them make each failed trial say more.
+    const CONTROLS_FOR_EACH: u64 = 3;
+
+    pub fn odds(self) -> Odds {
+        let (Self { suspect, control }, mut odds) = (self, Odds::default());
+        let share = control.trials as f64 / (control.trials + suspect.trials).max(1) as f64;
+        // The first is why the comparison was made, so it counts for nothing. Controls come last, so none meets the floor early.
+        (0..suspect.hits).for_each(|nth| odds.add_trial(if nth == 0 { 0.0 } else { share }));
+        (0..control.hits).for_each(|_| odds.add_control(share));
+        odds
+    }
+
+    pub fn is_proven(self) -> bool {
+        self.odds().standing() == Standing::Proven
+    }
+
+    /// Damage that lasts needs no statistics: it struck two processes in trials, and none in as many controls.
+    pub fn proves_damage(self) -> bool {
+        self.suspect.hits >= 2 && self.control.hits == 0 && self.control.trials >= 2
+    }
+
+    pub fn wants_trial(self) -> bool {
+        let is_fluke = self.suspect.hits == 1 && self.control.trials >= Self::CONTROLS_FOR_EACH * TRIALS_AFTER_A_FLUKE;
+        self.odds().standing() == Standing::Open && self.suspect.trials < Self::MOST_TRIALS && !is_fluke
+    }
+
+    pub fn wants_control(self) -> bool {
+        self.odds().standing() == Standing::Open && self.control.trials < Self::CONTROLS_FOR_EACH * self.suspect.trials
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use rand::prelude::*;
+
+    use super::*;
+
+    fn contrast([hits, trials]: [u64; 2], [theirs, controls]: [u64; 2]) -> Contrast {
+        Contrast { suspect: Tally { hits, trials }, control: Tally { hits: theirs, trials: controls } }
+    }
+
+    #[test]
+    fn only_a_clear_excess_over_the_controls_is_proof() {
+        let standing = |suspect, control| contrast(suspect, control).odds().standing();
+        assert_eq!(standing([9, 9], [0, 27]), Standing::Proven);
+        assert_eq!(standing([30, 30], [3, 90]), Standing::Proven);
+        assert_eq!(standing([5, 5], [0, 15]), Standing::Open);
+        assert_eq!(standing([500, 500], [0, 0]), Standing::Open);
+        assert_eq!(standing([3400, 10_000], [2800, 10_000]), Standing::Background);
+        assert_eq!(standing([0, 9], [4, 27]), Standing::Absent);
+        assert!(contrast([3, 9], [0, 27]).odds().is_suspicious() && !contrast([2, 9], [0, 27]).odds().is_suspicious());
+    }
+
+    #[test]
+    fn noise_seldom_gives_proof_however_the_share_follows_it_and_hides_no_later_fault() {
+        let mut rng = StdRng::seed_from_u64(1);
+        let mut false_alarms = 0;
+        for _ in 0..10_000 {
+            let (mut odds, mut was_proven) = (Odds::default(), false);
+            for _ in 0..100 {
+                let share = if odds.standing() == Standing::Open { 0.5 } else { 0.1 };
+                if rng.random_bool(share) {
+                    odds.add_control(share)
+                } else {
+                    odds.add_trial(share)
+                }
+                was_proven |= odds.standing() == Standing::Proven;
+            }
+            false_alarms += u32::from(was_proven);
+            (0..30).for_each(|_| odds.add_trial(0.5));
+            assert_eq!(odds.standing(), Standing::Proven);
+        }
+        assert!(false_alarms <= 3, "{false_alarms}");
+    }
+}

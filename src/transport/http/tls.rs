@@ -1,0 +1,90 @@
+//! Trust in the certificates of `--ca`, as curl gives it. A plain `openssl req -x509` makes one that is marked as a CA
+//! and names its host only in the subject, and rustls refuses both in a server's own certificate.
+
+use std::sync::Arc;
+
+use rustls::client::danger::{HandshakeSignatureValid, ServerCertVerified, ServerCertVerifier};
+use rustls::pki_types::{CertificateDer, ServerName, UnixTime};
+use rustls::server::ParsedCertificate;
+use rustls::{CertificateError, ClientConfig, DigitallySignedStruct, Error, SignatureScheme};
+use rustls_platform_verifier::Verifier;
+
+#[derive(Debug)]
+struct Trusting {
+    usual: Verifier,
+    given: Vec<CertificateDer<'static>>,
+}
+
+pub fn trusting(given: Vec<CertificateDer<'static>>) -> Result<ClientConfig, Error> {
+    #[allow(deprecated, reason = "the other provider adds minutes to a first build")]
+    let provider = Arc::new(rustls::crypto::ring::default_provider());
+    let usual = Verifier::new_with_extra_roots(given.clone(), Arc::clone(&provider))?;
+    let config = ClientConfig::builder_with_provider(provider).with_safe_default_protocol_versions()?;
+    Ok(config.dangerous().with_custom_certificate_verifier(Arc::new(Trusting { usual, given })).with_no_client_auth())
+}
+
+impl ServerCertVerifier for Trusting {
+    fn verify_server_cert(
+        &self,
+        own: &CertificateDer<'_>,
+        chain: &[CertificateDer<'_>],
+        name: &ServerName<'_>,
+        ocsp: &[u8],
+        now: UnixTime,
+    ) -> Result<ServerCertVerified, Error> {
+        self.usual.verify_server_cert(own, chain, name, ocsp, now).or_else(|problem| {
+            // Both are checked after the dates, so an expired certificate never gets here.
+            let is_excusable = match &problem {
+                Error::InvalidCertificate(CertificateError::Other(why)) => {
+                    format!("{why:?}").contains("CaUsedAsEndEntity")
+                }
+                Error::InvalidCertificate(CertificateError::NotValidForNameContext { .. }) => true,
+                _ => false,
+            };
+            if !is_excusable || !self.given.contains(own) {
+                return Err(problem);
+            }
+            match rustls::client::verify_server_name(&ParsedCertificate::try_from(own)?, name) {
+                Err(Error::InvalidCertificate(CertificateError::NotValidForNameContext { presented, .. }))
+                    if presented.is_empty() && has_common_name(own, &name.to_str()) =>
+                {
+                    Ok(())
+                }
+                checked => checked,
+            }
+            .map(|()| ServerCertVerified::assertion())
+        })
+    }
+
+    fn verify_tls12_signature(
+        &self,
+        message: &[u8],
+        certificate: &CertificateDer<'_>,
+        signed: &DigitallySignedStruct,
+    ) -> Result<HandshakeSignatureValid, Error> {
+        self.usual.verify_tls12_signature(message, certificate, signed)
+    }
+
+    fn verify_tls13_signature(
+        &self,
+        message: &[u8],
+        certificate: &CertificateDer<'_>,
+        signed: &DigitallySignedStruct,
+    ) -> Result<HandshakeSignatureValid, Error> {
+        self.usual.verify_tls13_signature(message, certificate, signed)
+    }
+
+    fn supported_verify_schemes(&self) -> Vec<SignatureScheme> {
+        self.usual.supported_verify_schemes()
+    }
+}
+
+/// In DER a common name is its object id, a string's tag, its length and its text. The user gave this very
+/// certificate, so nobody has placed those bytes elsewhere in it.
+fn has_common_name(certificate: &[u8], host: &str) -> bool {
+    const COMMON_NAME: [u8; 5] = [6, 3, 0x55, 4, 3];
+    certificate.windows(COMMON_NAME.len() + 2 + host.len()).any(|bytes| {
+        matches!(bytes.strip_prefix(&COMMON_NAME), Some([_, length, text @ ..])
+            if usize::from(*length) == host.len() && text.eq_ignore_ascii_case(host.as_bytes()))
+    })
+}
