@@ -24,7 +24,12 @@ pub fn map(value: &Value, text: &impl Fn(&str) -> String, key: &impl Fn(&str) ->
     match value {
         Value::String(string) => text(string).into(),
         Value::Array(items) => items.iter().map(|item| map(item, text, key)).collect(),
-        Value::Object(fields) => fields.iter().map(|(name, field)| (key(name), map(field, text, key))).collect(),
+        Value::Object(fields) => {
+            // Collecting would first gather and sort them in a list.
+            let mut changed = serde_json::Map::new();
+            changed.extend(fields.iter().map(|(name, field)| (key(name), map(field, text, key))));
+            changed.into()
+        }
         other => other.clone(),
     }
 }

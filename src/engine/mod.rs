@@ -8,8 +8,9 @@ use std::collections::btree_map::Entry;
 use std::sync::Arc;
 use std::time::Duration;
 
-use futures_util::FutureExt;
 use futures_util::future::{BoxFuture, OptionFuture, join_all, ready};
+use futures_util::stream::FuturesUnordered;
+use futures_util::{FutureExt, StreamExt};
 pub use setup::Setup;
 use tokio::time::sleep;
 use variables::Variables;
@@ -273,7 +274,7 @@ impl Engine {
                 Box::pin(ready(unsent))
             }
         };
-        let prepared = join_mostly_ready(calls.into_iter().map(prepare).collect()).await;
+        let prepared = join_mostly_ready(calls.into_iter().map(prepare)).await;
         if hold {
             sleep(LAST_BYTE_PAUSE).await;
         }
@@ -282,12 +283,15 @@ impl Engine {
             sleep(after).await;
             session.close().await;
         }));
-        let (mut exchanges, _) = tokio::join!(biased; join_all(prepared), closed);
+        let (mut exchanges, _) = tokio::join!(biased; join_in_place(prepared), closed);
         for exchange in &mut exchanges {
             self.refusals.recognise(&mut exchange.reply.outcome);
             running.variables.capture(exchange);
         }
-        running.round.exchanges.extend(exchanges);
+        match &mut running.round.exchanges {
+            none if none.is_empty() => *none = exchanges,
+            earlier => earlier.extend(exchanges),
+        }
     }
 }
 
@@ -307,7 +311,7 @@ fn prepare_with(
 }
 
 /// Like `join_all`, but cheaper for futures that need not wait, as on warm connections.
-async fn join_mostly_ready<F: Future + Unpin>(futures: Vec<F>) -> Vec<F::Output> {
+async fn join_mostly_ready<F: Future + Unpin>(futures: impl ExactSizeIterator<Item = F>) -> Vec<F::Output> {
     let (mut outputs, mut waiting) = (Vec::with_capacity(futures.len()), Vec::new());
     for mut future in futures {
         let output = (&mut future).now_or_never();
@@ -316,6 +320,15 @@ async fn join_mostly_ready<F: Future + Unpin>(futures: Vec<F>) -> Vec<F::Output>
     }
     let mut waited = join_all(waiting).await.into_iter();
     outputs.into_iter().filter_map(|output| output.or_else(|| waited.next())).collect()
+}
+
+/// Like `join_all`, which moves each output through a heap and a growing list to put them in order.
+async fn join_in_place<F: Future>(futures: Vec<F>) -> Vec<F::Output> {
+    let mut outputs: Vec<_> = futures.iter().map(|_| None).collect();
+    let places = futures.into_iter().zip(&mut outputs);
+    let running: FuturesUnordered<_> = places.map(|(future, place)| future.map(|done| *place = Some(done))).collect();
+    running.collect::<()>().await;
+    outputs.into_iter().map(|output| output.expect("every future has ended")).collect()
 }
 
 #[cfg(test)]

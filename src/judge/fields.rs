@@ -4,7 +4,7 @@
 //! unsteady field, and not a row of fields of which the last always seems to echo its caller.
 
 use std::hash::{BuildHasher, Hash, Hasher};
-
+use std::ops::Range;
 use std::sync::LazyLock;
 
 use foldhash::HashMap;
@@ -69,6 +69,9 @@ pub struct Label {
     /// By its name or its unit it says how long something took, which grows under load by right.
     pub is_timing: bool,
 }
+
+/// A marker, and where it stands in a text.
+type Found = (Range<usize>, Marker);
 
 pub type Labels = HashMap<Key, Label>;
 
@@ -197,7 +200,7 @@ impl<'a> Reader<'a> {
             }
             Value::String(text) => self.read_text(text, key),
             other => {
-                self.add_value(&other.to_string(), key, false);
+                self.add_value(&other.to_string(), None, key, false);
                 self.label(key, |label| {
                     let name = label.path.rsplit('/').next().unwrap_or_default();
                     label.is_timing = other.is_number() && word_among(name, TIMINGS).is_some();
@@ -226,11 +229,15 @@ impl<'a> Reader<'a> {
             self.unpacking -= 1;
             return;
         }
-        if text.len() >= MARKER_LENGTH {
-            self.read_mentions(text, key);
+        let mut found = self.markers.find(text);
+        let first = (text.len() >= MARKER_LENGTH).then(|| found.next()).flatten();
+        let rest: Vec<_> = if first.is_some() { found.collect() } else { Vec::new() };
+        if let Some(first) = &first {
+            self.read_mentions(first, &rest, key);
         }
         if !text.bytes().any(|byte| ends_word(byte.into())) {
-            return self.add_value(text, key, self.path.ends_with(':'));
+            let marked = first.into_iter().chain(rest).map(|(place, _)| place);
+            return self.add_value(text, marked, key, self.path.ends_with(':'));
         }
         let words = || text.split(ends_word).filter(|word| !word.is_empty());
         let count = if text.len() > 2 * WORDS_AT_EACH_END { words().count() } else { 0 };
@@ -242,22 +249,23 @@ impl<'a> Reader<'a> {
                 _ => ("~", index / WORDS_IN_A_BLOCK * WORDS_IN_A_BLOCK),
             };
             let own = hash(key, 2 * place + usize::from(side == "-"));
-            self.within(own, format_args!(" word {side}{place}"), |reader, key| reader.add_value(word, key, true));
+            let found = (first.is_some() && word.len() >= MARKER_LENGTH).then(|| self.markers.find(word));
+            let marked = found.into_iter().flatten().map(|(place, _)| place);
+            self.within(own, format_args!(" word {side}{place}"), |reader, key| {
+                reader.add_value(word, marked, key, true)
+            });
             if let Some(number) = before.replace(own).filter(|_| self.labels.is_some() && is_unit_of_time(word)) {
                 self.label(number, |label| label.is_timing = true);
             }
         }
     }
 
-    fn read_mentions(&mut self, text: &str, key: Key) {
-        let mut found = self.markers.find(text);
-        let Some(first) = found.next() else { return };
-        let rest: Vec<_> = found.collect();
+    fn read_mentions(&mut self, first: &Found, rest: &[Found], key: Key) {
         let gap_after =
             |index: usize| rest[index].0.start - if index == 0 { first.0.end } else { rest[index - 1].0.end };
         // In "Results for A. Recent: B, C, A" the list shows others by design, and the marker that stands
         // apart from it is the echo.
-        let apart = match rest.as_slice() {
+        let apart = match rest {
             [] => Some(first.1),
             [only] => Some(first.1).filter(|&marker| marker == only.1),
             [.., last] => match (gap_after(0), gap_after(rest.len() - 1)) {
@@ -287,13 +295,12 @@ impl<'a> Reader<'a> {
         self.label(key, |label| label.is_mention = true);
     }
 
-    fn add_value(&mut self, text: &str, key: Key, is_word: bool) {
+    /// `marked` is where the text has markers.
+    fn add_value(&mut self, text: &str, marked: impl IntoIterator<Item = Range<usize>>, key: Key, is_word: bool) {
         let (mut hasher, mut from, mut weight) = (FixedState::default().build_hasher(), 0, text.len());
-        if text.len() >= MARKER_LENGTH {
-            for (place, _) in self.markers.find(text) {
-                text[from..place.start].hash(&mut hasher);
-                (from, weight) = (place.end, weight - place.len());
-            }
+        for place in marked {
+            text[from..place.start].hash(&mut hasher);
+            (from, weight) = (place.end, weight - place.len());
         }
         text[from..].hash(&mut hasher);
         self.add(key, hasher.finish(), weight.min(1000) as u32);

@@ -37,15 +37,18 @@ impl Markers {
     }
 
     pub fn text(self, marker: Marker) -> String {
-        let mut text = [0; MARKER_LENGTH];
-        text[..PREFIX].copy_from_slice(&self.0);
-        write_base36(marker.0, &mut text[PREFIX..]);
-        String::from_utf8_lossy(&text).into_owned()
+        self.text_before(marker, "")
     }
 
     /// The same with a tail, whose length differs between neighbouring calls.
     pub fn text_with_tail(self, marker: Marker) -> String {
-        self.text(marker) + TAILS[marker.0 as usize % TAILS.len()]
+        self.text_before(marker, TAILS[marker.0 as usize % TAILS.len()])
+    }
+
+    fn text_before(self, marker: Marker, tail: &str) -> String {
+        let mut digits = [0; MARKER_LENGTH - PREFIX];
+        write_base36(marker.0, &mut digits);
+        String::from_utf8([&self.0, &digits[..], tail.as_bytes()].concat()).expect("a marker is ASCII")
     }
 
     /// This run's markers in `text`, with where each stands.

@@ -150,7 +150,7 @@ impl WireSession {
         let mut response = http.send(primed).await?;
         response.head.wants_new_token =
             self.endpoint.wire.credentials.answered(self.opening.identity, token, response.head.status);
-        response.head.cookies.iter().for_each(|cookie| self.cookies.set(cookie));
+        response.head.details().cookies.iter().for_each(|cookie| self.cookies.set(cookie));
         self.trace(|| Happening::HttpResponse { stream, status: response.head.status });
         Ok(response)
     }
@@ -222,7 +222,7 @@ impl WireSession {
         }
         let mut response = self.post(&Stream::Notice, message, &body).await?;
         match response.head.status {
-            429 | 503 => Err(Outcome::Refused(response.head.retry_after)),
+            429 | 503 => Err(Outcome::Refused(response.head.details().retry_after)),
             // Read to the end only to keep the connection.
             _ => time::timeout(Duration::from_millis(50), response.whole_body()).await.map(drop).or(Ok(())),
         }

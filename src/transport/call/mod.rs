@@ -2,11 +2,13 @@
 
 mod task;
 
+use std::pin::pin;
 use std::sync::Arc;
 use std::sync::atomic::Ordering;
 use std::time::Duration;
 
 use bytes::Bytes;
+use futures_util::FutureExt;
 use serde_json::{Value, json};
 use tokio::time;
 use tokio::time::sleep;
@@ -63,8 +65,17 @@ impl WireSession {
         let serial = self.next_serial();
         let message =
             Outgoing { behaviour: call.behaviour, ..Outgoing::call(&call.id, &call.request, (self.number, serial)) };
-        let request = time::timeout(timeout, self.ready(&Stream::Request(call.id.clone()), &message, hold)).await;
-        let request = request.unwrap_or_else(|_| Err(Outcome::Broken("no connection was accepted in time".into())));
+        let request = {
+            let stream = Stream::Request(call.id.clone());
+            let mut ready = pin!(self.ready(&stream, &message, hold));
+            // On a warm connection there is nothing to wait for, and a timer would cost more than the work.
+            match ready.as_mut().now_or_never() {
+                Some(request) => request,
+                None => Box::pin(time::timeout(timeout, ready))
+                    .await
+                    .unwrap_or_else(|_| Err(Outcome::Broken("no connection was accepted in time".into()))),
+            }
+        };
         Box::pin(PreparedCall { session: self, call, serial, request }.fire(timeout))
     }
 
@@ -262,8 +273,8 @@ impl<'a> Receiver<'a> {
     }
 
     async fn read(&mut self, mut response: Response) -> Result<(), Outcome> {
-        if let Some(id) = response.head.session_id.take().filter(|_| self.session.agreed.get().is_none()) {
-            self.session.id.get_or_init(|| id);
+        if let Some(id) = response.head.details().session_id.as_ref().filter(|_| self.session.agreed.get().is_none()) {
+            self.session.id.get_or_init(|| id.clone());
         }
         if !response.head.is_success() || (response.head.media == Media::Page && !self.session.is_multiplexed()) {
             self.wants_new_token = response.head.wants_new_token;
@@ -342,7 +353,7 @@ impl<'a> Receiver<'a> {
                 return Ok(EventStream::of(response));
             }
             self.reply.throttled |= response.head.status == 429;
-            self.wait_to_poll(response.head.retry_after, pause).await;
+            self.wait_to_poll(response.head.details().retry_after, pause).await;
         }
     }
 
@@ -422,12 +433,12 @@ pub(super) async fn refusal(
         Media::Page => Outcome::WebPage.describe(),
         _ => shorten(String::from_utf8_lossy(&body[..body.len().min(2000)]).trim(), 300),
     };
-    match (head.status, &head.location) {
-        (429 | 503, _) => Outcome::Refused(head.retry_after),
+    match (head.status, &head.details().location) {
+        (429 | 503, _) => Outcome::Refused(head.details().retry_after),
         (401, _) if head.wants_new_token => Outcome::Refused(Some(Duration::ZERO)),
         (401 | 403, _) => {
             let reasons = ["error", "error_description", "scope"]
-                .map(|name| challenge_parameter(head.challenge.as_deref()?, name));
+                .map(|name| challenge_parameter(head.details().challenge.as_deref()?, name));
             let reasons = reasons
                 .into_iter()
                 .flatten()

@@ -25,8 +25,9 @@ pub struct Origin {
 }
 
 #[derive(Clone, Default)]
-pub struct Idle(Arc<Mutex<Vec<(Connection, Instant)>>>);
+pub struct Idle(Arc<Mutex<Vec<(Box<Connection>, Instant)>>>);
 
+/// Kept boxed, since it is moved with every request and response.
 struct Connection {
     stream: TcpStream,
     received: BytesMut,
@@ -34,14 +35,14 @@ struct Connection {
 }
 
 pub struct Primed {
-    connection: Connection,
+    connection: Box<Connection>,
     idle: Idle,
     unsent: Vec<u8>,
 }
 
 pub struct Body {
     /// None once the body has ended.
-    connection: Option<Connection>,
+    connection: Option<Box<Connection>>,
     /// Where the connection goes afterwards, unless the server will close it.
     idle: Option<Idle>,
     framing: Framing,
@@ -63,7 +64,7 @@ impl Origin {
         Self { host_and_port, reached: OnceLock::new() }
     }
 
-    async fn connect(&self) -> io::Result<Connection> {
+    async fn connect(&self) -> io::Result<Box<Connection>> {
         let stream = match self.reached.get() {
             Some(address) => TcpStream::connect(address).await?,
             None => TcpStream::connect(&self.host_and_port).await?,
@@ -72,7 +73,7 @@ impl Origin {
             self.reached.get_or_init(|| address);
         }
         stream.set_nodelay(true)?;
-        Ok(Connection { stream, received: BytesMut::new(), is_used: false })
+        Ok(Box::new(Connection { stream, received: BytesMut::new(), is_used: false }))
     }
 }
 
@@ -81,7 +82,7 @@ impl Idle {
         self.0.lock().unwrap().clear();
     }
 
-    fn take(&self) -> Option<Connection> {
+    fn take(&self) -> Option<Box<Connection>> {
         let mut idle = self.0.lock().unwrap();
         let quiet =
             |stream: &TcpStream| stream.try_read(&mut [0]).is_err_and(|e| e.kind() == io::ErrorKind::WouldBlock);
@@ -168,7 +169,7 @@ fn parse_head(received: &mut BytesMut) -> Result<Option<(Head, Framing, bool)>, 
         let lists =
             |word: &[u8]| value.split(|&byte| byte == b',').any(|item| item.trim_ascii().eq_ignore_ascii_case(word));
         if name.eq_ignore_ascii_case("content-length") {
-            size = str::from_utf8(value).ok().and_then(|digits| digits.trim().parse().ok());
+            size = str::from_utf8(value.trim_ascii()).ok().and_then(|digits| digits.parse().ok());
         } else if name.eq_ignore_ascii_case("transfer-encoding") {
             chunked = lists(b"chunked");
         } else if name.eq_ignore_ascii_case("connection") {
@@ -253,10 +254,11 @@ impl Body {
     }
 
     fn finish(&mut self) {
-        if let (Some(connection), Some(idle)) = (self.connection.take(), self.idle.take())
+        if let (Some(mut connection), Some(idle)) = (self.connection.take(), self.idle.take())
             && connection.received.is_empty()
         {
-            idle.0.lock().unwrap().push((Connection { is_used: true, ..connection }, Instant::now()));
+            connection.is_used = true;
+            idle.0.lock().unwrap().push((connection, Instant::now()));
         }
     }
 }

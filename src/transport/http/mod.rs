@@ -78,15 +78,21 @@ struct Gzip {
 pub struct Head {
     pub status: u16,
     pub media: Media,
+    /// Set on a 401 that another token may cure.
+    pub wants_new_token: bool,
+    is_gzip: bool,
+    /// Boxed, since a response is moved many times and most have none of them.
+    details: Option<Box<Details>>,
+}
+
+#[derive(Default)]
+pub struct Details {
     pub session_id: Option<String>,
     pub location: Option<String>,
     pub retry_after: Option<Duration>,
     pub cookies: Vec<String>,
     /// Why credentials were refused, as `WWW-Authenticate` says.
     pub challenge: Option<Box<str>>,
-    /// Set on a 401 that another token may cure.
-    pub wants_new_token: bool,
-    is_gzip: bool,
 }
 
 #[derive(Clone, Copy, Default, PartialEq)]
@@ -179,18 +185,25 @@ impl Head {
                 Media::Other
             };
         } else if name.eq_ignore_ascii_case("mcp-session-id") {
-            self.session_id = Some(text());
+            self.details.get_or_insert_default().session_id = Some(text());
         } else if name.eq_ignore_ascii_case("set-cookie") {
-            self.cookies.push(text());
+            self.details.get_or_insert_default().cookies.push(text());
         } else if name.eq_ignore_ascii_case("content-encoding") {
             self.is_gzip = starts(b"gzip") || starts(b"x-gzip");
         } else if name.eq_ignore_ascii_case("www-authenticate") {
-            self.challenge = Some(text().into());
+            self.details.get_or_insert_default().challenge = Some(text().into());
         } else if name.eq_ignore_ascii_case("location") {
-            self.location = Some(text());
+            self.details.get_or_insert_default().location = Some(text());
         } else if name.eq_ignore_ascii_case("retry-after") {
-            self.retry_after = text().parse().ok().and_then(|seconds| Duration::try_from_secs_f64(seconds).ok());
+            self.details.get_or_insert_default().retry_after =
+                text().parse().ok().and_then(|seconds| Duration::try_from_secs_f64(seconds).ok());
         }
+    }
+
+    pub fn details(&self) -> &Details {
+        static NONE: Details =
+            Details { session_id: None, location: None, retry_after: None, cookies: Vec::new(), challenge: None };
+        self.details.as_deref().unwrap_or(&NONE)
     }
 
     pub fn is_success(&self) -> bool {
