@@ -12,7 +12,8 @@ use crate::diagnose::Cause;
 use crate::discover::{Candidate, Lab};
 use crate::judge::{FailedRound, Proof};
 use crate::model::{
-    Call, CallerBehaviour, Check, Finding, Kind, Outcome, Plan, Purpose, ReasonKind, Release, Step, Tally,
+    Call, CallerBehaviour, Check, Finding, InconclusiveReason, Kind, Outcome, Plan, Purpose, ReasonKind, Release, Step,
+    Tally,
 };
 use crate::protocol::TransportKind;
 use crate::scenario::{Checks, Scenario};
@@ -83,6 +84,7 @@ pub fn is_chosen(scenario: &Scenario) -> bool {
 
 pub async fn check(context: &mut Context<'_>, lab: &mut Lab) -> Checked {
     let (disturbances, mut rounds, mut cancels) = (Disturbance::all(lab), 0, 0);
+    let mut unsettled = None;
     // Controls come first, so that lasting damage cannot be mistaken for a server that never worked.
     let mut before = Tally::default();
     while before.trials < 2 || (before.hits == before.trials && before.trials < 8) {
@@ -115,14 +117,19 @@ pub async fn check(context: &mut Context<'_>, lab: &mut Lab) -> Checked {
             if let Some(failed) = trial(context, lab, disturbance, nth, true).await {
                 let mut trials = Trials::default();
                 trials.add(Some(failed));
-                let finding = investigate(context, lab, disturbance, nth, &mut trials, before).await?;
+                let blame = investigate(context, lab, disturbance, nth, &mut trials, before).await?;
                 rounds += trials.count() - 1;
-                if finding.is_some() {
-                    return Ok(Conclusion::new(rounds, "stopped at the first fault", finding));
+                match blame {
+                    Ok(finding) => return Ok(Conclusion::new(rounds, "stopped at the first fault", Some(finding))),
+                    // What one way of leaving sets off by chance, a later one may set off every time.
+                    Err(doubt) => unsettled = unsettled.or(doubt),
                 }
                 break;
             }
         }
+    }
+    if let Some(reason) = unsettled {
+        return Err(reason.into());
     }
     let bound = crate::text::percent(crate::model::upper_bound(0, cancels));
     let detail = format!(
@@ -133,6 +140,7 @@ pub async fn check(context: &mut Context<'_>, lab: &mut Lab) -> Checked {
 }
 
 /// Repeats a failed trial beside its control until that settles whether the disturbance is to blame.
+/// Where that is not proven, it gives any doubt that is left.
 async fn investigate(
     context: &mut Context<'_>,
     lab: &mut Lab,
@@ -140,7 +148,7 @@ async fn investigate(
     nth: usize,
     trials: &mut Trials,
     before: Tally,
-) -> Result<Option<Finding>, Unable> {
+) -> Result<Result<Finding, Option<InconclusiveReason>>, Unable> {
     let first =
         trials.example.as_ref().and_then(|failed| Some(&failed.round.exchanges[failed.symptom.victim?].reply.outcome));
     let is_sure = trials.example.as_ref().is_some_and(|failed| failed.symptom.proof == Proof::Certain);
@@ -190,9 +198,9 @@ async fn investigate(
             finding.summary += &format!("; {}", death.what);
             finding.output = death.output;
         }
-        return Ok(finding);
+        return Ok(finding.ok_or(None));
     }
-    death.or_else(|| trials.unsettled(NAME, circumstance)).map_or(Ok(None), |reason| Err(reason.into()))
+    Ok(Err(death.or_else(|| trials.unsettled(NAME, circumstance))))
 }
 
 /// Whether calls now fail alone or, after a fault that nothing innocent explains, go as wrong with nobody leaving.
@@ -351,6 +359,22 @@ mod tests {
             if is_lost { Outcome::Status(404, String::new()).into() } else { call.echo().await }
         });
         assert_eq!(run_check(Check::Teardown, server).await, Tested::Accused(Kind::CollateralFailure));
+    }
+
+    #[tokio::test(start_paused = true)]
+    async fn one_death_is_no_pass_and_does_not_keep_later_ways_from_being_tried() {
+        let dies_once = |loses_sessions: bool| {
+            let has_died = std::sync::Once::new();
+            FakeServer::new(move |call| {
+                if matches!(call.call.behaviour, CallerBehaviour::CancelAfter(_)) {
+                    has_died.call_once(|| call.state().has_crashed = true);
+                }
+                let is_lost = loses_sessions && call.state().restreamed.contains(&call.session);
+                async move { if is_lost { Outcome::Status(404, String::new()).into() } else { call.echo().await } }
+            })
+        };
+        assert_eq!(run_check(Check::Teardown, dies_once(true)).await, Tested::Accused(Kind::CollateralFailure));
+        assert!(matches!(run_check(Check::Teardown, dies_once(false)).await, Tested::Undecided(_)));
     }
 
     /// A call whose caller leaves puts its connection back in the pool, with its reply unread unless it `is_drained`.
