@@ -22,7 +22,7 @@ pub fn is_unprintable(character: char) -> bool {
 
 /// At most `limit` characters, with an ellipsis where text was cut.
 pub fn shorten(text: &str, limit: usize) -> String {
-    match text.char_indices().nth(limit) {
+    match (text.len() > limit).then(|| text.char_indices().nth(limit)).flatten() {
         Some((cut, _)) => format!("{}…", &text[..cut]),
         None => text.to_owned(),
     }

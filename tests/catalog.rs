@@ -1,6 +1,6 @@
 //! Every server and client in servers-under-test/ gets the verdict that its catalogue entry gives.
 //!
-//! Those on the Node and Python SDKs, and the replays, take most of the time. They run only with `CROSSTALK_CATALOG=all`.
+//! Those on the Node and Python SDKs, and `SLOW_GROUPS`, take most of the time. They run only with `CROSSTALK_CATALOG=all`.
 
 mod support;
 
@@ -12,6 +12,8 @@ use libtest_mimic::{Arguments, Failed, Trial};
 use support::catalog::{Entry, Mode, entries, missing};
 use support::{Folder, kinds};
 use tokio::sync::Semaphore;
+
+const SLOW_GROUPS: [&str; 3] = ["::hostile::", "::production::", "::replay::"];
 
 fn main() -> ExitCode {
     let (mut excuses, is_whole) =
@@ -26,8 +28,8 @@ fn main() -> ExitCode {
             let _core = needed.map(|cores| waiting.block_on(cores.acquire_owned())).transpose()?;
             test()
         };
-        let left_out =
-            (!is_whole && (env != "rust" || name.contains("::replay::"))).then_some("set CROSSTALK_CATALOG=all");
+        let is_slow = env != "rust" || SLOW_GROUPS.iter().any(|group| name.contains(group));
+        let left_out = (is_slow && !is_whole).then_some("set CROSSTALK_CATALOG=all");
         let excuse = left_out.or_else(|| *excuses.entry(env.to_owned()).or_insert_with(|| missing(env)));
         Trial::test(excuse.map_or(name.clone(), |excuse| format!("{name} ({excuse})")), test)
             .with_ignored_flag(excuse.is_some())
@@ -42,7 +44,7 @@ fn main() -> ExitCode {
         trials.push(trial(&env, name, Box::new(move || replays_until_fixed(&entry))));
     }
     let mut arguments = Arguments::from_args();
-    arguments.test_threads = arguments.test_threads.or(Some(3 * cores));
+    arguments.test_threads = arguments.test_threads.or(Some(4 * cores));
     libtest_mimic::run(&arguments, trials).exit_code()
 }
 
