@@ -1,8 +1,9 @@
 //! `payload`: large multibyte arguments and replies, sent together, arrive whole.
 
-use std::sync::Arc;
+use std::sync::{Arc, LazyLock};
 use std::time::Duration;
 
+use regex::{Captures, Regex};
 use tokio::time::Instant;
 
 use super::conclusion::{Accusation, Checked, Conclusion, Trials, not_applicable};
@@ -161,8 +162,7 @@ async fn learn(lab: &mut Lab, probe: usize, size: usize, nth: usize) -> Option<L
     let padding = "0".repeat(nth % 3) + &character.to_string().repeat(size.checked_div(places)? / character.len_utf8());
     let request = Arc::new(padded(lab, probe, &padding));
     let round = lab.alone(&[Arc::clone(&request), Arc::clone(&request)], Alone::on_new(0, Purpose::Calibration)).await;
-    let answers: Vec<String> =
-        round.exchanges.iter().filter_map(|exchange| Some(exchange.result()?.to_string())).collect();
+    let answers: Vec<String> = round.exchanges.iter().filter_map(unescaped_result).collect();
     // A server that tears text may do so alone too, and then it has still tried to repeat all of it.
     let is_echo =
         |answer: &String| answer.contains(&padding) || (answer.len() >= padding.len() && answer.contains('\u{fffd}'));
@@ -173,6 +173,17 @@ async fn learn(lab: &mut Lab, probe: usize, size: usize, nth: usize) -> Option<L
     let is_telling = |field: &Field| lab.probes()[probe].profile.role(field.key).is_some_and(|role| role != Role::Echo);
     let steady = first.fields.into_iter().filter(|field| second.has(field) && is_telling(field));
     Some(Large { request, whole: Whole::Has(steady.collect()) })
+}
+
+/// Python's `json.dumps`, for one, puts `\u20ac` in a text block where it means `€`.
+fn unescaped_result(exchange: &Exchange) -> Option<String> {
+    static ESCAPES: LazyLock<Regex> = LazyLock::new(|| Regex::new(r"(?:\\+u[0-9a-fA-F]{4})+").unwrap());
+    let decode = |escapes: &Captures<'_>| {
+        let units: Vec<u16> =
+            escapes[0].split(['\\', 'u']).filter_map(|hex| u16::from_str_radix(hex, 16).ok()).collect();
+        String::from_utf16(&units).unwrap_or_else(|_| escapes[0].to_owned())
+    };
+    Some(ESCAPES.replace_all(&exchange.result()?.to_string(), decode).into_owned())
 }
 
 async fn fire(
@@ -212,7 +223,7 @@ fn damage(oracle: &Oracle, calls: &[Large], round: &Round) -> Option<Symptom> {
         .zip(&round.exchanges)
         .position(|(large, exchange)| large.is_whole(oracle, exchange) == Some(false))?;
     let exchange = &round.exchanges[index];
-    let replaced = exchange.result()?.to_string().matches('\u{fffd}').count();
+    let replaced = unescaped_result(exchange)?.matches('\u{fffd}').count();
     let symptom = |kind, detail: String| Symptom::certain(kind, Sign::Garbled, Some(index), detail);
     Some(match calls.iter().position(|other| other.is_whole(oracle, exchange) == Some(true)) {
         Some(owner) => symptom(Kind::CrossedReply, "got another call's answer".into()).from(Some(owner)),
@@ -231,7 +242,7 @@ impl Large {
     /// None if the call has no answer to go by.
     fn is_whole(&self, oracle: &Oracle, exchange: &Exchange) -> Option<bool> {
         Some(match &self.whole {
-            Whole::Holds(padding) => exchange.result()?.to_string().contains(padding),
+            Whole::Holds(padding) => unescaped_result(exchange)?.contains(padding),
             Whole::Has(fields) => {
                 let reading = oracle.read(exchange)?;
                 fields.iter().all(|field| reading.has(field))
@@ -260,6 +271,26 @@ mod tests {
         });
         assert_eq!(run_check(Check::Payload, tearing).await, Tested::Accused(Kind::CorruptFrame));
         assert_eq!(run_check(Check::Payload, FakeServer::sound()).await, Tested::Cleared);
+    }
+
+    #[tokio::test(start_paused = true)]
+    async fn text_that_comes_back_escaped_is_judged_too() {
+        let escaping = |tears: bool| {
+            FakeServer::new(move |call| async move {
+                call.echo().await;
+                // The smallest size keeps this test quick.
+                if call.text().as_str().unwrap().len() > 10_000 {
+                    return error("too long");
+                }
+                let torn = usize::from(tears && !call.peers().is_empty());
+                let text = call.text().as_str().unwrap().replacen('€', "\u{fffd}", torn);
+                let escape =
+                    |unit: u16| u8::try_from(unit).map_or(format!(r"\u{unit:04x}"), |byte| char::from(byte).into());
+                answer(json!({"text": text.encode_utf16().map(escape).collect::<String>()}))
+            })
+        };
+        assert_eq!(run_check(Check::Payload, escaping(true)).await, Tested::Accused(Kind::CorruptFrame));
+        assert_eq!(run_check(Check::Payload, escaping(false)).await, Tested::Cleared);
     }
 
     #[tokio::test(start_paused = true)]
