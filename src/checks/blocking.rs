@@ -42,7 +42,7 @@ pub async fn check(context: &mut Context<'_>, lab: &mut Lab) -> Checked {
             let reason = format!("no call takes {} or more, so none could stall another", duration(SLOW_ENOUGH));
             not_applicable(reason, "name a slow one with --call")
         } else {
-            not_applicable("the slow calls are too slow for its short form", "add it with --check blocking")
+            not_applicable("the slow calls are too slow for its short form", "run it with --check blocking")
         };
     };
     let mut load = Load { probe, calls, shares_session: lab.is_stdio() };

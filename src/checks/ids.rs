@@ -31,7 +31,7 @@ pub async fn check(context: &mut Context<'_>, lab: &mut Lab) -> Checked {
     // On one stream a client could not tell two answers with one id apart either; without sessions it is `crossing`.
     let can_repeat = lab.server().has_session_ids() && !is_brief(context.scenario);
     let Some(probe) = lab.slowest_probe_within(longest_call(context.scenario)) else {
-        return not_applicable("every call is too slow for its short form", "add it with --check ids");
+        return not_applicable("every call is too slow for its short form", "run it with --check ids");
     };
     let pairs = [
         (Pair::NumberAndText, Kind::IdConfusion, Cause::IdsCoerced, "With one id as a number and as a string"),

@@ -243,15 +243,15 @@ fn why_skipped(context: &Context<'_>, entry: &Entry, labs: &[Lab]) -> Option<&'s
     if !(entry.is_chosen)(scenario) && entry.name == writes::NAME && is_default {
         Some("not asked for; add it with --allow writes")
     } else if !(entry.is_chosen)(scenario) && entry.name == teardown::NAME && is_default {
-        Some("left out for a URL alone, since it can crash a faulty server; add it with --check teardown")
+        Some("left out for a URL alone, since it can crash a faulty server; run it with --check teardown")
     } else if !(entry.is_chosen)(scenario) && entry.name == super::cold_start::NAME && is_default {
         Some("left out for a URL alone, since it restarts the server; add its command: run URL -- COMMAND")
     } else if !(entry.is_chosen)(scenario) || (scenario.has_only_races() && entry.name != writes::NAME) {
-        Some("not asked for; add it with --check")
+        Some("not asked for; run it with --check NAME, or --check all")
     } else if (stops_at_a_fault && context.has_fault()) || would_repeat_a_fault {
         Some("a fault was already found")
     } else if stops_at_a_fault && is_default && is_too_late(context, entry) {
-        Some("the run had no time left; add it with --check")
+        Some("the run had no time left; run it with --check NAME, or --check all")
     } else {
         (is_default && !is_required(scenario, entry) && labs.iter().all(has_no_working_tool))
             .then_some("no tool could be tested")

@@ -233,7 +233,7 @@ pub struct ServerFlags {
 #[derive(Args)]
 #[command(next_help_heading = "What to call")]
 pub struct CallFlags {
-    /// Call this tool, whatever its annotations, with generated arguments; once one is named, no other is called
+    /// Call this tool, whatever its annotations, with generated arguments; once one is named, only --allow adds others
     #[arg(long, value_name = "NAME")]
     pub tool: Vec<String>,
     /// The same with these arguments; {{marker}} in a string becomes a value unique to the call
@@ -290,7 +290,7 @@ pub struct LayoutFlags {
 #[derive(Args)]
 #[command(next_help_heading = "How long")]
 pub struct RoundFlags {
-    /// Exactly this many rounds for each layout [default: the run sizes itself]
+    /// Exactly this many rounds for each layout, or waves for a client [default: the run sizes itself]
     #[arg(long, value_name = "N")]
     pub rounds: Option<u64>,
     /// Run rounds for this long in all, such as 5m

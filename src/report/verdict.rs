@@ -105,7 +105,8 @@ fn unassured(report: &Report, limit: f64) -> Option<InconclusiveReason> {
     let schedules = report.layouts.iter().flat_map(|layout| &layout.schedules);
     let bounds = schedules.map(|schedule| upper_bound(schedule.crossing.unclean_rounds(), schedule.crossing.rounds));
     let loosest = bounds.reduce(f64::max).unwrap_or(1.0);
-    let reason = format!("the rounds bound the rate at {}, not at {}", percent(loosest), percent(limit));
+    let reason =
+        format!("in one schedule the rounds bound the rate at {}, not at {}", percent(loosest), percent(limit));
     // The margin absorbs rounding in the bound of a run sized exactly for it.
     (loosest > limit * 1.000_001).then(|| ReasonKind::Unassured.because(reason, ASSURE_ADVICE))
 }

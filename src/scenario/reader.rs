@@ -52,8 +52,14 @@ impl Reader<'_> {
             let error = match (quoted.split_first(), message.split_once(", expected ")) {
                 (Some((key, known)), _) if message.starts_with("unknown field") => {
                     let error = Error::new(format!("`{key}` is not a key here")).suggest(key, known.iter().copied());
-                    let belongs_on_top = super::scenario_schema()["properties"].get(key).is_some();
-                    if belongs_on_top { error.help("move it above the first [table]") } else { error }
+                    let schema = super::scenario_schema();
+                    if schema["properties"].get(key).is_some() {
+                        error.help("move it above the first [table]")
+                    } else if schema["definitions"]["Server"]["properties"].get(key).is_some() {
+                        error.help("move it under [server]")
+                    } else {
+                        error
+                    }
                 }
                 (_, Some((found, expected))) if message.starts_with("invalid ") => {
                     let found = if place.may_hold_a_credential() { "this has the wrong type" } else { found };

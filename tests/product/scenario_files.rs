@@ -93,6 +93,7 @@ fn a_mistake_points_at_its_line_with_a_suggestion() {
         (format!("batch = 1\n{ECHO}"), ":1:9", "2 to 10000"),
         (format!("sessions = [\"per_call\"]\n{ECHO}"), ":1:12", "did you mean `per-call`"),
         (format!("{ECHO}seed = 1"), ":5:1", "move it above"),
+        (format!("cwd = \".\"\n{ECHO}"), ":1:1", "move it under [server]"),
         (ECHO.replace("TWIN", "TWIM_PATH"), ":4:11", "export TWIM_PATH"),
         (format!("{ECHO}cwd = \"nowhere\""), ":5:7", "does not exist"),
         (format!("{ECHO}{}", call.replace("echo", "ehco")), ":6:8", "did you mean `echo`"),
