@@ -25,7 +25,9 @@ pub struct Origin {
 }
 
 #[derive(Clone, Default)]
-pub struct Idle(Arc<Mutex<Vec<(Box<Connection>, Instant)>>>);
+pub struct Idle(Arc<Mutex<Vec<IdleSince>>>);
+
+type IdleSince = (Box<Connection>, Instant);
 
 /// Kept boxed, since it is moved with every request and response.
 struct Connection {
