@@ -108,7 +108,7 @@ async fn run_layouts(context: &mut Context<'_>, lab: &mut Lab) -> Checked {
         context.current.note("The rate is over rounds of many tools. If only some are at fault, name those with --tool to measure theirs.");
     }
     if lab.slowest_latency() < lab.baseline + Duration::from_micros(1500) && !context.has_fault() {
-        context.current.note("The tools answer without waiting, so calls barely overlap inside the server, and a pass says little about its handlers. ");
+        context.current.note("The tools answer without waiting, so calls barely overlap inside the server, and a pass says little about its handlers.");
     }
     if !context.has_fault() && unsettled.is_none() && scenario.replay.is_none() {
         note_what_was_left_out(context, &era.coverage);
@@ -291,15 +291,23 @@ mod tests {
         );
     }
 
+    /// What the check concludes of one sound tool that takes this long.
+    async fn crossing(milliseconds: fn(&str) -> u64) -> crate::model::CheckOutcome {
+        let scenario = crate::checks::testing::scenario().checks([Check::Crossing]);
+        let outcomes =
+            crate::checks::testing::outcomes(&scenario, tools(["a".into()], milliseconds, |_| (false, false))).await;
+        outcomes.into_iter().find(|outcome| !outcome.layouts.is_empty()).unwrap()
+    }
+
+    #[tokio::test(start_paused = true)]
+    async fn a_pass_says_so_if_the_tools_never_wait() {
+        let warns = |notes: &[String]| notes.iter().any(|note| note.contains("without waiting"));
+        assert!(warns(&crossing(|_| 0).await.notes));
+        assert!(!warns(&crossing(|_| 20).await.notes));
+    }
+
     #[tokio::test(start_paused = true)]
     async fn a_run_earns_its_bound_or_says_that_time_ran_out() {
-        let crossing = async |milliseconds: fn(&str) -> u64| {
-            let scenario = crate::checks::testing::scenario().checks([Check::Crossing]);
-            let outcomes =
-                crate::checks::testing::outcomes(&scenario, tools(["a".into()], milliseconds, |_| (false, false)))
-                    .await;
-            outcomes.into_iter().find(|outcome| !outcome.layouts.is_empty()).unwrap()
-        };
         let (quick, slow) = (crossing(|_| 100).await, crossing(|_| 900).await);
         assert!(
             quick.layouts.iter().all(|layout| layout.crossing.rounds >= budget::ROUNDS_FOR_THE_BOUND)
