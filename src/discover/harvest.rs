@@ -321,7 +321,9 @@ pub fn is_id_shaped(word: &str) -> bool {
 }
 
 fn quoted(text: &str) -> impl Iterator<Item = &str> {
-    QUOTED.captures_iter(text).filter_map(|found| Some(found.iter().skip(1).flatten().next()?.as_str()))
+    // Compiling the pattern takes as long as a quick run's first hundreds of calls.
+    let found = text.contains(['\'', '"', '`']).then(|| QUOTED.captures_iter(text));
+    found.into_iter().flatten().filter_map(|found| Some(found.iter().skip(1).flatten().next()?.as_str()))
 }
 
 fn trimmed(word: &str) -> &str {

@@ -14,7 +14,7 @@ const SECRET_LABELS: &str =
 const KINDS_OF_KEY: &str = "api access private secret ssh signing license encryption master session";
 
 static TOKEN: LazyLock<Regex> = LazyLock::new(|| {
-    Regex::new(r"-----BEGIN[^-]*KEY|\b(?:[sprw]k[-_]|gh[pousr]_|github_pat_|glpat-|xox[a-z]-|AKIA|AIza|eyJ|whsec_|npm_|hf_)[\w.-]{10,}").unwrap()
+    Regex::new(r"-----BEGIN[^-]*KEY|\b(?:[sprw]k[-_]|gh[pousr]_|github_pat_|glpat-|xox[a-z]-|AKIA|AIza|eyJ|whsec_|npm_|hf_)(?-u:[\w.-]){10,}").unwrap()
 });
 static ASSIGNMENT: LazyLock<Regex> = LazyLock::new(|| {
     Regex::new(r#"([A-Za-z][\w.-]*(?: [Kk]ey)?)["']?(?:\s*[=:]| is)[ \t]*["']?((?:Bearer |Basic )?[^\s"',;]+)"#)

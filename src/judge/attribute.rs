@@ -35,7 +35,14 @@ struct Match {
 }
 
 /// Ok(true) if the answer is the call's own and could have been told from a peer's; Ok(false) if it proves nothing.
-pub fn attribute(oracle: &Oracle, round: &Round, readings: &[Option<Reading>], index: usize) -> Result<bool, Symptom> {
+/// `changed` are the fields of its lone answer that this one lacks.
+pub fn attribute(
+    oracle: &Oracle,
+    round: &Round,
+    readings: &[Option<Reading>],
+    index: usize,
+    changed: &[&Field],
+) -> Result<bool, Symptom> {
     let exchange = &round.exchanges[index];
     let (request, probe) = (&*exchange.call.request, oracle.probe_of(exchange));
     let Some(reading) = &readings[index] else { return Ok(false) };
@@ -47,13 +54,12 @@ pub fn attribute(oracle: &Oracle, round: &Round, readings: &[Option<Reading>], i
         quoted => quoted,
     };
     let missed = case.missed_expectation(exchange);
-    let changed: Vec<&Field> = case.reference.iter().filter(|field| !reading.has(field)).collect();
     let found = missed.as_ref().and_then(|_| case.meets_peers_expectation());
-    let found = found.or_else(|| case.best_peer(&changed)).or_else(|| case.other_identity(&changed));
+    let found = found.or_else(|| case.best_peer(changed)).or_else(|| case.other_identity(changed));
     if let Some(found) = found
         .or_else(|| case.other_shape())
         .or_else(|| case.collision())
-        .or_else(|| case.peers_item(&changed))
+        .or_else(|| case.peers_item(changed))
         .or(quoted)
     {
         // What the user expects does not drift, so a miss needs no confirming.
@@ -72,7 +78,7 @@ pub fn attribute(oracle: &Oracle, round: &Round, readings: &[Option<Reading>], i
     let telling =
         changed.iter().find(|field| probe.profile.role(field.key).is_some() && !probe.profile.is_timing(field.key));
     let has_all_changed = changed.len() == case.reference.len() && request.pooled.is_some();
-    match telling.or_else(|| case.emptied(&changed)).or(changed.first().filter(|_| has_all_changed)) {
+    match telling.or_else(|| case.emptied(changed)).or(changed.first().filter(|_| has_all_changed)) {
         Some(field) => {
             let detail = "got an answer that is neither its own nor another call's";
             let symptom = Symptom::certain(Kind::WrongResult, Sign::Content, Some(index), detail);

@@ -152,13 +152,16 @@ impl Oracle {
         let (readings, validities): (Vec<_>, Vec<_>) =
             round.exchanges.iter().map(|one| self.read_and_validate(one)).unzip();
         for ((index, exchange), validity) in round.exchanges.iter().enumerate().zip(validities) {
-            let attributed = readings[index].as_ref().map(|_| attribute::attribute(self, round, &readings, index));
+            let reference = || self.probe_of(exchange).profile.reference(&exchange.call.request);
+            let changed = readings[index].as_ref().map(|reading| reading.lacking(reference()));
+            let attributed =
+                changed.as_ref().map(|changed| attribute::attribute(self, round, &readings, index, changed));
             if matches!(&attributed, Some(Err(symptom)) if self.is_polite_refusal(exchange, symptom)) {
                 judgement.refused.push(index);
                 continue;
             }
             judgement.served += usize::from(attributed.is_some());
-            self.note_unjudged(&readings, exchange, index, &mut judgement);
+            self.note_unjudged(&readings, exchange, index, &changed.unwrap_or_default(), &mut judgement);
             let is_crossed = matches!(&attributed, Some(Err(symptom)) if symptom.kind.is_crossing());
             let violated = !is_crossed && self.weigh_validity(exchange, index, validity, &mut judgement);
             match (attributed, &exchange.reply.outcome) {
@@ -208,7 +211,8 @@ impl Oracle {
     /// Its fields, and how it stands to the `outputSchema` of the tool that was called.
     fn read_and_validate(&self, exchange: &Exchange) -> (Option<Reading>, Result<(), Problem>) {
         let Some(response) = self.usable_response(exchange) else { return (None, Ok(())) };
-        let schema = self.probe_of(exchange).output.as_ref().filter(|_| exchange.success().is_some());
+        let probe = self.probe_of(exchange);
+        let schema = probe.output.as_ref().filter(|_| !probe.only_errors || exchange.success().is_some());
         let validity = schema.map_or(Ok(()), |schema| self.validate(schema, &response["result"]));
         (Some(Reading::of(&response, self.markers, exchange.call.request.marker, None)), validity)
     }
@@ -227,6 +231,7 @@ impl Oracle {
         readings: &[Option<Reading>],
         exchange: &Exchange,
         index: usize,
+        changed: &[&Field],
         judgement: &mut Judgement,
     ) {
         let (Some(reading), request) = (&readings[index], &exchange.call.request) else { return };
@@ -241,8 +246,7 @@ impl Oracle {
                 .reasons
                 .push(ReasonKind::OverLimit.because(what, "give it arguments that get a smaller answer, with --call"));
         }
-        let changed = profile.reference(request).iter().filter(|field| !reading.has(field));
-        for &Field { key, .. } in changed.filter(|field| profile.is_timing(field.key)) {
+        for &&Field { key, .. } in changed.iter().filter(|field| profile.is_timing(field.key)) {
             let is_a_peers =
                 |entry: &profile::Entry| fields::value_at(&entry.fields, key).is_some_and(|field| reading.has(field));
             let holders = readings.iter().flatten().filter(|other| other.value(key) == reading.value(key));

@@ -16,9 +16,10 @@ const CLIENT: &str = concat!(r#"{"name":"mcp-crosstalk","version":""#, env!("CAR
 #[derive(Clone, Copy)]
 pub struct Outgoing<'a> {
     pub id: Option<&'a Id>,
+    /// One of ours, which is not escaped.
     pub method: &'a str,
     pub request: Option<&'a Request>,
-    /// Parameters besides those of `ask`. Their names are ours, and are not escaped.
+    /// Parameters besides those of `request`. Their names are ours, and are not escaped.
     pub params: Option<&'a Map<String, Value>>,
     /// The session and the call that the progress token names.
     pub progress: Option<(SessionNumber, u64)>,
@@ -61,8 +62,11 @@ impl<'a> Outgoing<'a> {
     }
 
     fn write(&self, out: &mut Vec<u8>, revision: Revision, logging: bool) -> std::io::Result<()> {
+        #[inline]
         fn member(out: &mut Vec<u8>, name: &str, value: &(impl serde::Serialize + ?Sized)) -> std::io::Result<()> {
-            [b"\"", name.as_bytes(), b"\":"].iter().try_for_each(|part| out.write_all(part))?;
+            out.push(b'"');
+            out.extend_from_slice(name.as_bytes());
+            out.extend_from_slice(b"\":");
             serde_json::to_writer(&mut *out, value)?;
             out.write_all(b",")
         }
@@ -72,8 +76,9 @@ impl<'a> Outgoing<'a> {
         };
         out.write_all(br#"{"jsonrpc":"2.0","#)?;
         self.id.map(|id| member(out, "id", id)).transpose()?;
-        member(out, "method", self.method)?;
-        out.write_all(br#""params":{"#)?;
+        out.write_all(br#""method":""#)?;
+        out.write_all(self.method.as_bytes())?;
+        out.write_all(br#"","params":{"#)?;
         match self.request.map(|request| (request.operation.method, request)) {
             Some((Method::CallTool | Method::GetPrompt, request)) => {
                 member(out, "name", &request.operation.name)?;
