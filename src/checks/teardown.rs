@@ -7,14 +7,11 @@ use rand::RngExt;
 use tokio::time::Instant;
 
 use super::Context;
-use super::conclusion::{Accusation, Checked, Conclusion, Trials, Unable};
+use super::conclusion::{Accusation, Checked, Conclusion, Trials};
 use crate::diagnose::Cause;
 use crate::discover::{Candidate, Lab};
 use crate::judge::{FailedRound, Proof};
-use crate::model::{
-    Call, CallerBehaviour, Check, Finding, InconclusiveReason, Kind, Outcome, Plan, Purpose, ReasonKind, Release, Step,
-    Tally,
-};
+use crate::model::{Call, CallerBehaviour, Check, Kind, Outcome, Plan, Purpose, ReasonKind, Release, Step, Tally};
 use crate::protocol::TransportKind;
 use crate::scenario::{Checks, Scenario};
 
@@ -117,30 +114,26 @@ pub async fn check(context: &mut Context<'_>, lab: &mut Lab) -> Checked {
             if let Some(failed) = trial(context, lab, disturbance, nth, true).await {
                 let mut trials = Trials::default();
                 trials.add(Some(failed));
-                let blame = investigate(context, lab, disturbance, nth, &mut trials, before).await?;
+                let found = investigate(context, lab, disturbance, nth, &mut trials, before).await?;
                 rounds += trials.count() - 1;
-                match blame {
-                    Ok(finding) => return Ok(Conclusion::new(rounds, "stopped at the first fault", Some(finding))),
-                    // What one way of leaving sets off by chance, a later one may set off every time.
-                    Err(doubt) => unsettled = unsettled.or(doubt),
+                if !found.findings.is_empty() {
+                    return Ok(Conclusion::new(rounds, "stopped at the first fault", found.findings));
                 }
+                // What one way of leaving sets off by chance, a later one may set off every time.
+                unsettled = unsettled.or(found.unsettled);
                 break;
             }
         }
-    }
-    if let Some(reason) = unsettled {
-        return Err(reason.into());
     }
     let bound = crate::text::percent(crate::model::upper_bound(0, cancels));
     let detail = format!(
         "{} ways to leave, and {cancels} cancels as calls end (95%: under {bound} do harm)",
         disturbances.len()
     );
-    Ok(Conclusion::new(rounds, detail, None))
+    Ok(Conclusion { unsettled, ..Conclusion::new(rounds, detail, None) })
 }
 
 /// Repeats a failed trial beside its control until that settles whether the disturbance is to blame.
-/// Where that is not proven, it gives any doubt that is left.
 async fn investigate(
     context: &mut Context<'_>,
     lab: &mut Lab,
@@ -148,7 +141,7 @@ async fn investigate(
     nth: usize,
     trials: &mut Trials,
     before: Tally,
-) -> Result<Result<Finding, Option<InconclusiveReason>>, Unable> {
+) -> Checked {
     let first =
         trials.example.as_ref().and_then(|failed| Some(&failed.round.exchanges[failed.symptom.victim?].reply.outcome));
     let is_sure = trials.example.as_ref().is_some_and(|failed| failed.symptom.proof == Proof::Certain);
@@ -198,9 +191,9 @@ async fn investigate(
             finding.summary += &format!("; {}", death.what);
             finding.output = death.output;
         }
-        return Ok(finding.ok_or(None));
+        return Ok(Conclusion { findings: finding.into_iter().collect(), ..Conclusion::default() });
     }
-    Ok(Err(death.or_else(|| trials.unsettled(NAME, circumstance))))
+    Ok(Conclusion { unsettled: death.or_else(|| trials.unsettled(NAME, circumstance)), ..Conclusion::default() })
 }
 
 /// Whether calls now fail alone or, after a fault that nothing innocent explains, go as wrong with nobody leaving.

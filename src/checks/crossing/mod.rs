@@ -11,7 +11,6 @@ mod planner;
 mod score;
 mod settle;
 mod shedding;
-
 mod suspicion;
 
 use std::time::Duration;

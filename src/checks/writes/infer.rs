@@ -417,19 +417,16 @@ impl Inference<'_, '_, '_> {
         races
     }
 
+    async fn existing_values(&mut self, form: &Form, slots: &[&Slot]) -> Vec<Vec<(String, Value)>> {
+        let context = &self.stage.context;
+        existing_values(self.stage.lab, context.scenario, &context.explorations, form, slots, self.is_dry).await
+    }
+
     /// Arguments with which the tool works on what is already there.
     async fn find_existing(&mut self, form: &Form) -> Option<Bound> {
         let wanting: Vec<&Slot> =
             form.slots.iter().filter(|slot| !slot.is_free_text() && (slot.is_free || slot.names_a_thing())).collect();
-        let mut guesses = existing_values(
-            self.stage.lab,
-            self.stage.context.scenario,
-            &self.stage.context.explorations,
-            form,
-            &wanting,
-            self.is_dry,
-        )
-        .await;
+        let mut guesses = self.existing_values(form, &wanting).await;
         guesses.truncate(MOST_GUESSES);
         for named in guesses.into_iter().chain([Vec::new()]) {
             let bound = Bound { named, ..Bound::unbound(form) };
@@ -460,15 +457,7 @@ impl Inference<'_, '_, '_> {
                 self.fail(form, "what it chooses may outlast the session; --allow all permits that".into());
             } else {
                 let (mut callers, mut last) = (Vec::new(), None);
-                let guesses = existing_values(
-                    self.stage.lab,
-                    self.stage.context.scenario,
-                    &self.stage.context.explorations,
-                    form,
-                    &slots,
-                    self.is_dry,
-                )
-                .await;
+                let guesses = self.existing_values(form, &slots).await;
                 let made_up = slots.iter().map(|slot| vec![(slot.pointer.clone(), json!(PLACEHOLDER))]).cycle().take(2);
                 for named in guesses.into_iter().take(MOST_GUESSES / 3).chain(made_up) {
                     let steps: Vec<RaceStep> = [Bound { named, ..Bound::unbound(form) }.step(0)]
