@@ -77,7 +77,7 @@ impl LayoutFlags {
     pub fn apply(&self, scenario: &mut Scenario) -> Result<()> {
         if !self.check.is_empty() {
             scenario.checks =
-                Checks::parse(self.check.iter().map(String::as_str)).map_err(|error| error.within("--check"))?;
+                Checks::parse(self.check.iter().map(String::as_str), false).map_err(|error| error.within("--check"))?;
         }
         if !self.sessions.is_empty() {
             let layouts = self.sessions.iter().map(|name| name.parse());

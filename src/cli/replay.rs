@@ -1,6 +1,7 @@
 //! `replay`.
 
 use super::flags::ReplayFlags;
+use super::output::say_aside;
 use crate::diagnose::named_calls;
 use crate::error::{Error, Result};
 use crate::model::{Check, Finding, Kind, Release, SetupStep};
@@ -30,6 +31,10 @@ pub async fn replay(flags: &ReplayFlags) -> Result<u8> {
     if scenarios.is_empty() {
         let message = format!("{} holds no reproduction; its verdict is {}", flags.report.display(), saved.verdict);
         return Err(Error::new(message).help("give a report with a finding"));
+    }
+    let is_as_saved = !flags.start && flags.urls.is_empty() && flags.command.is_empty();
+    if is_as_saved && saved.parts().iter().any(|report| !report.target.command.is_empty()) {
+        say_aside("The report's run started its own server. Unless that is running again, add --start.\n");
     }
     let outputs = flags.outputs.prepare_beside(&scenarios, [&flags.report])?;
     outputs.deliver(super::test::in_turn(&scenarios, Mode::Test, None).await?)

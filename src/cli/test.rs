@@ -64,7 +64,8 @@ fn with_flags(mut scenario: Scenario, flags: &RunFlags, gates: &crate::scenario:
 pub async fn client(flags: &ClientFlags) -> Result<u8> {
     let client = of_flag("--transport", Some(&flags.transport), parse_transport)?;
     let mut scenario = Scenario::new(Target { client, ..Target::stdio(&flags.command) });
-    scenario.checks = crate::scenario::Checks::parse(flags.check.iter().map(String::as_str))?;
+    scenario.checks = crate::scenario::Checks::parse(flags.check.iter().map(String::as_str), true)
+        .map_err(|error| error.within("--check"))?;
     scenario.batch = flags.batch.unwrap_or(scenario.batch);
     scenario.protocol = of_flag("--protocol", flags.protocol.as_ref(), str::parse)?;
     scenario.gates = flags.gates.gates()?;

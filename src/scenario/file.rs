@@ -106,7 +106,9 @@ impl Reader<'_> {
         scenario.duration = self.maybe(&file.duration, duration)?;
         scenario.protocol = self.maybe(&file.protocol, |reader, value| reader.scalar(value)?.parse())?;
         scenario.sessions = self.maybe(&file.sessions, Self::names)?.unwrap_or_default();
-        let checks = |reader: &mut Self, value: &Value| Checks::parse(reader.list(value)?.iter().map(String::as_str));
+        let checks = |reader: &mut Self, value: &Value| {
+            Checks::parse(reader.list(value)?.iter().map(String::as_str), file.client.is_some())
+        };
         scenario.checks = self.maybe(&file.check, checks)?.unwrap_or_default();
         scenario.gates.expected = self.maybe(&file.expect_findings, Self::names)?.unwrap_or_default();
         scenario.gates.max_rate = self.maybe(&file.max_rate, |reader, value| parse_rate(&reader.scalar(value)?))?;

@@ -151,9 +151,12 @@ impl NamedCall {
 }
 
 impl Checks {
-    pub fn parse<'a>(names: impl IntoIterator<Item = &'a str>) -> Result<Self> {
+    pub fn parse<'a>(names: impl IntoIterator<Item = &'a str>, of_client: bool) -> Result<Self> {
         let (all, names): (Vec<&str>, Vec<&str>) = names.into_iter().partition(|name| name.trim() == "all");
-        let named: Vec<Check> = names.into_iter().map(str::parse).collect::<Result<_>>()?;
+        let offered = Check::ALL.iter().filter(|check| check.is_of_client() == of_client).map(|check| check.as_str());
+        let parse =
+            |name: &str| name.parse().map_err(|error: Error| error.suggest(name, offered.clone().chain(["all"])));
+        let named: Vec<Check> = names.into_iter().map(parse).collect::<Result<_>>()?;
         Ok(if !all.is_empty() {
             Self::All
         } else if named.is_empty() {

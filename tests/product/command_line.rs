@@ -103,6 +103,23 @@ fn a_stored_command_is_started_only_when_asked() {
 }
 
 #[test]
+fn a_replay_on_the_port_of_a_started_server_says_how_to_start_it() {
+    let folder = Folder::new();
+    folder.expect(1, &format!("run http://127.0.0.1:${{PORT}}/mcp --json found.json -- {} shared-arguments", *TWIN));
+    assert_says(&folder.expect(3, "replay found.json"), &["add --start"]);
+    folder.expect(1, "replay found.json --start");
+}
+
+#[test]
+fn an_unknown_check_is_offered_only_those_that_fit_the_target() {
+    let folder = Folder::new();
+    let of_server = folder.expect(2, "run --check xyz -- true");
+    assert!(of_server.contains("teardown") && !of_server.contains("refresh"), "{of_server}");
+    let of_client = folder.expect(2, "client --check xyz -- true");
+    assert!(of_client.contains("refresh") && !of_client.contains("teardown"), "{of_client}");
+}
+
+#[test]
 fn completions_and_schemas_are_printed() {
     let folder = Folder::new();
     assert_says(&folder.expect(0, "completions bash"), &["--read-back"]);
