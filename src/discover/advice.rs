@@ -132,6 +132,11 @@ fn next_for(scenario: &Scenario, one: &Calibrated<'_>) -> Advice {
             format!("give {name} a second input, in place of OTHER"),
             &["--call", &format!("{name}={first}"), "--call", &call("OTHER")],
         ),
+        // Enums and numbers leave no place for a word to replace.
+        _ if !call("FIRST").to_uppercase().contains("FIRST") => run(
+            format!("give {name} two real inputs, in place of these"),
+            &["--call", &call("FIRST"), "--call", &call("SECOND")],
+        ),
         _ => run(
             format!("give {name} two real inputs, in place of FIRST and SECOND"),
             &["--call", &call("FIRST"), "--call", &call("SECOND")],

@@ -233,6 +233,9 @@ impl<'a> Explorer<'a> {
         } else if !required.is_empty() {
             self.find_hits(search, &required, TRIES_FOR_A_HIT).await;
         }
+        if pass == 0 && search.explored.made_up < Reach::Real && search.explored.hits.is_empty() {
+            self.try_each_choice(search).await;
+        }
         // Optional arguments wait for what the other tools give. One at a time, they widen a tool that takes one input.
         if pass > 0 && required.is_empty() {
             let best = |place: &usize| {
@@ -253,6 +256,20 @@ impl<'a> Explorer<'a> {
         } else if required.is_empty() && !search.parameters.is_empty() {
             // No stock has this size, so the next pass comes back for them.
             search.searched_at = Some(usize::MAX);
+        }
+    }
+
+    /// Made-up calls draw from an enum at random, and may have drawn only values under which there is nothing.
+    async fn try_each_choice(&mut self, search: &mut Search<'_>) {
+        for (nth, arguments) in search.with_each_choice().into_iter().take(TRIES_FOR_A_HIT).enumerate() {
+            if (nth >= 3 && Instant::now() > search.deadline) || search.explored.hits.len() >= MOST_HITS {
+                break;
+            }
+            let example = search.explored.example.clone();
+            match self.try_guess(search, &arguments).await {
+                Some(answer) if !answer.has_gap => search.explored.hits.push(arguments),
+                _ => search.explored.example = example,
+            }
         }
     }
 

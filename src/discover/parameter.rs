@@ -324,7 +324,7 @@ fn takes(name: &str, description: &str, schema: &Value, tool: &Value) -> Takes {
 }
 
 /// The schema behind a reference, or the first choice that is not null.
-fn without_null<'a>(schema: &'a Value, root: &'a Value) -> &'a Value {
+pub fn without_null<'a>(schema: &'a Value, root: &'a Value) -> &'a Value {
     let choices = ["anyOf", "oneOf"].iter().filter_map(|key| schema[key].as_array()).flatten();
     let schema = choices.into_iter().find(|choice| choice["type"] != "null").unwrap_or(schema);
     schema["$ref"].as_str().and_then(|reference| root.pointer(reference.strip_prefix('#')?)).unwrap_or(schema)

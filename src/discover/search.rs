@@ -9,7 +9,7 @@ use tokio::time::Instant;
 
 use super::Candidate;
 use super::answer::Answer;
-use super::parameter::{Guess, Parameter, Takes};
+use super::parameter::{Guess, Parameter, Takes, without_null};
 use super::sample::Unusable;
 use crate::json;
 use crate::judge::Probe;
@@ -76,6 +76,19 @@ impl Search<'_> {
             }
         }
         arguments
+    }
+
+    /// The made-up arguments, with each value that the schema lists for one of them.
+    pub fn with_each_choice(&self) -> Vec<Value> {
+        let (input, mut all) = (&self.tool["inputSchema"], Vec::new());
+        for name in self.base.as_object().into_iter().flat_map(|arguments| arguments.keys()) {
+            for choice in without_null(&input["properties"][name], input)["enum"].as_array().into_iter().flatten() {
+                let mut arguments = self.base.clone();
+                arguments[name] = choice.clone();
+                all.push(arguments);
+            }
+        }
+        all
     }
 
     pub fn is_worth_trying(&self, arguments: &Value) -> bool {

@@ -85,6 +85,24 @@ fn shop(name: &str, arguments: &Value, miss: fn(&Value) -> Reply) -> Reply {
 }
 
 #[tokio::test(start_paused = true)]
+async fn the_values_of_an_enum_that_find_something_are_found_and_no_others() {
+    fn search(_: &str, arguments: &Value) -> Reply {
+        let results = match arguments["kind"].as_str() {
+            Some("kind-5") => json!(["customers", "invoices"]),
+            Some("kind-17") => json!(["address", "telephone"]),
+            _ => json!([]),
+        };
+        answer(json!({"kind": arguments["kind"], "results": results}))
+    }
+    for (last, real) in [(4, vec![]), (19, vec!["kind-17", "kind-5"])] {
+        let mut tool = tool("search_objects", &["kind"]);
+        tool["inputSchema"]["properties"]["kind"]["enum"] = (0..=last).map(|nth| format!("kind-{nth}")).collect();
+        let found = discover(scenario(), vec![tool], search).await;
+        assert_eq!(Vec::from_iter(found.pool("search_objects", "kind")), real);
+    }
+}
+
+#[tokio::test(start_paused = true)]
 async fn listed_ids_are_found_however_a_miss_looks() {
     let servers: [fn(&str, &Value) -> Reply; 4] = [
         |name, arguments| shop(name, arguments, |id| error(&format!("no order {id}"))),
