@@ -26,15 +26,6 @@ const TIMINGS: &str = "elapsed took latency duration runtime ms millis milliseco
 const UNITS_OF_TIME: &str = "ns us µs ms s sec secs second seconds millisecond milliseconds";
 /// JSON inside text inside JSON is unpacked this many times.
 const MOST_UNPACKING: usize = 3;
-/// A signed URL or a packed record has steady parts beside changing ones. A comma can come and go within a number.
-static ENDS_WORD: [bool; 256] = {
-    let (mut table, mut byte) = ([false; 256], 0);
-    while byte < 256 {
-        table[byte] = matches!(byte as u8, b' ' | b'\t' | b'\n' | b'\r' | b'?' | b'&' | b'|' | b';');
-        byte += 1;
-    }
-    table
-};
 
 /// A field's place in an answer, hashed.
 pub type Key = u64;
@@ -137,14 +128,8 @@ impl Reading {
         self.value(field.key) == Some(field.value)
     }
 
-    /// Those of these fields, sorted by key, that it does not have.
     pub fn lacking<'f>(&self, fields: &'f [Field]) -> Vec<&'f Field> {
-        let mut own = self.fields.iter().peekable();
-        let lacks = |field: &&Field| {
-            while own.next_if(|own| own.key < field.key).is_some() {}
-            own.peek().is_none_or(|own| (own.key, own.value) != (field.key, field.value))
-        };
-        fields.iter().filter(lacks).collect()
+        fields.iter().filter(|field| !self.has(field)).collect()
     }
 }
 
@@ -254,7 +239,7 @@ impl<'a> Reader<'a> {
         if let Some(first) = &first {
             self.read_mentions(first, &rest, key);
         }
-        if !text.bytes().any(|byte| ENDS_WORD[usize::from(byte)]) {
+        if !text.bytes().any(|byte| ends_word(byte.into())) {
             let marked = first.into_iter().chain(rest).map(|(place, _)| place);
             return self.add_value(text, marked, key, self.path.ends_with(':'));
         }
@@ -343,8 +328,9 @@ impl<'a> Reader<'a> {
     }
 }
 
+/// A signed URL or a packed record has steady parts beside changing ones. A comma can come and go within a number.
 fn ends_word(character: char) -> bool {
-    ENDS_WORD.get(character as usize) == Some(&true)
+    matches!(character, ' ' | '\t' | '\n' | '\r' | '?' | '&' | '|' | ';')
 }
 
 fn is_unit_of_time(word: &str) -> bool {
@@ -417,10 +403,10 @@ mod tests {
         #![proptest_config(crate::seeded_cases())]
 
         #[test]
-        fn an_answer_lacks_exactly_the_fields_that_it_does_not_have(ours in "[ab ]{0,12}", theirs in "[ab ]{0,12}") {
-            let (ours, theirs) = (read(text(&ours)).0, read(text(&theirs)).0.fields);
-            let lacking: Vec<&Field> = theirs.iter().filter(|field| !ours.has(field)).collect();
-            proptest::prop_assert_eq!(ours.lacking(&theirs), lacking);
+        fn an_answer_lacks_the_words_that_differ_in_place(pairs in proptest::collection::vec(("[ab]", "[ab]"), 2..9)) {
+            let (ours, theirs): (Vec<String>, Vec<String>) = pairs.iter().cloned().unzip();
+            let [ours, theirs] = [ours, theirs].map(|words| read(text(&words.join(" "))).0);
+            proptest::prop_assert_eq!(ours.lacking(&theirs.fields).len(), pairs.iter().filter(|(a, b)| a != b).count());
         }
     }
 

@@ -211,8 +211,7 @@ impl Oracle {
     /// Its fields, and how it stands to the `outputSchema` of the tool that was called.
     fn read_and_validate(&self, exchange: &Exchange) -> (Option<Reading>, Result<(), Problem>) {
         let Some(response) = self.usable_response(exchange) else { return (None, Ok(())) };
-        let probe = self.probe_of(exchange);
-        let schema = probe.output.as_ref().filter(|_| !probe.only_errors || exchange.success().is_some());
+        let schema = self.probe_of(exchange).output.as_ref().filter(|_| exchange.success().is_some());
         let validity = schema.map_or(Ok(()), |schema| self.validate(schema, &response["result"]));
         (Some(Reading::of(&response, self.markers, exchange.call.request.marker, None)), validity)
     }
