@@ -14,7 +14,7 @@ const SECRET_LABELS: &str =
 const KINDS_OF_KEY: &str = "api access private secret ssh signing license encryption master session";
 
 static TOKEN: LazyLock<Regex> = LazyLock::new(|| {
-    Regex::new(r"-----BEGIN[^-]*KEY|\b(?:[sprw]k[-_]|gh[pousr]_|github_pat_|glpat-|xox[a-z]-|AKIA|AIza|eyJ|whsec_|npm_|hf_)(?-u:[\w.-]){10,}").unwrap()
+    Regex::new(r"-----BEGIN[^-]*KEY|\b(?:[sprw]k[-_]|gh[pousr]_|github_pat_|glpat-|xox[a-z]-|AKIA|AIza|eyJ|whsec_|npm_|hf_)[\w.-]{10,}").unwrap()
 });
 static ASSIGNMENT: LazyLock<Regex> = LazyLock::new(|| {
     Regex::new(r#"([A-Za-z][\w.-]*(?: [Kk]ey)?)["']?(?:\s*[=:]| is)[ \t]*["']?((?:Bearer |Basic )?[^\s"',;]+)"#)
@@ -71,6 +71,7 @@ mod tests {
         let text = "author: ann\nkey: PRJ-1\napi_key = \"hunter22\"\nThe password is swordfish\ndb://u:s3cret@h sk-abcdefghij12 aB3dE6gH9jK2mN5pQ8sT1vW4 0123456789abcdef0123456789abcdef01234567";
         assert_eq!(secrets_in(text).collect::<Vec<_>>(), ["sk-abcdefghij12", "hunter22", "swordfish", "s3cret"]);
         assert_eq!(random_words(text).collect::<Vec<_>>(), ["aB3dE6gH9jK2mN5pQ8sT1vW4"]);
+        assert_eq!(secrets_in("sk-clé-0123456789 x").collect::<Vec<_>>(), ["sk-clé-0123456789"]);
         assert!(is_confidential("get-env", "", "") && is_confidential("cat", "", "A_B=1\nC_D=2\nE_F=3"));
         assert!(!is_confidential("list_keys", "Lists the keys.", "- ada"));
     }
