@@ -100,6 +100,14 @@ fn next_for(scenario: &Scenario, one: &Calibrated<'_>) -> Advice {
         |what: String, added: &[&str]| Advice::new(what, command_with(scenario, added)),
         |what: &str| Advice::new(what, None),
     );
+    let ask_for = |inputs: &str, kept: Option<String>, words: &[&str]| {
+        // Enums and numbers leave no place for a word to replace.
+        let has_words = call(words[0]).to_uppercase().contains(words[0]);
+        let replaced = if has_words { words.join(" and ") } else { "the made-up arguments".into() };
+        let calls: Vec<String> = kept.into_iter().chain(words.iter().map(|word| call(word))).collect();
+        let flags: Vec<&str> = calls.iter().flat_map(|call| ["--call", call]).collect();
+        run(format!("give {name} {inputs}, in place of {replaced}"), &flags)
+    };
     let timeout = format!("{}s", (scenario.timeout * 6).as_secs().max(10));
     match (&one.standing, &one.first) {
         (_, Some((tool, arguments))) if !is_in_setup(scenario, tool) => run(
@@ -123,23 +131,12 @@ fn next_for(scenario: &Scenario, one: &Calibrated<'_>) -> Advice {
         }
         (Standing::Alike { is_steady: false }, _) => say("test a tool whose answer depends only on its input"),
         _ if !takes_arguments => say("let a second tool be called beside it, since it has no second input"),
-        (Standing::OneInput, _) if is_given && is_nameable => {
-            run(format!("give {name} a second input, in place of OTHER"), &["--call", &call("OTHER")])
-        }
+        (Standing::OneInput, _) if is_given && is_nameable => ask_for("a second input", None, &["OTHER"]),
         _ if is_given => say("give it a second input that gets a different answer"),
         _ if !is_nameable => say("give it two inputs that work and get different answers, with --call"),
-        (Standing::OneInput, _) if let Some((first, _)) = &one.example => run(
-            format!("give {name} a second input, in place of OTHER"),
-            &["--call", &format!("{name}={first}"), "--call", &call("OTHER")],
-        ),
-        // Enums and numbers leave no place for a word to replace.
-        _ if !call("FIRST").to_uppercase().contains("FIRST") => run(
-            format!("give {name} two real inputs, in place of these"),
-            &["--call", &call("FIRST"), "--call", &call("SECOND")],
-        ),
-        _ => run(
-            format!("give {name} two real inputs, in place of FIRST and SECOND"),
-            &["--call", &call("FIRST"), "--call", &call("SECOND")],
-        ),
+        (Standing::OneInput, _) if let Some((first, _)) = &one.example => {
+            ask_for("a second input", Some(format!("{name}={first}")), &["OTHER"])
+        }
+        _ => ask_for("two real inputs", None, &["FIRST", "SECOND"]),
     }
 }
