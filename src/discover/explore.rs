@@ -233,8 +233,15 @@ impl<'a> Explorer<'a> {
         } else if !required.is_empty() {
             self.find_hits(search, &required, TRIES_FOR_A_HIT).await;
         }
-        if pass == 0 && search.explored.made_up < Reach::Real && search.explored.hits.is_empty() {
-            self.try_each_choice(search).await;
+        // Made-up calls draw from an enum at random, and may have drawn only values under which there is nothing.
+        let choices = search.places(|parameter| parameter.takes == Takes::Choice);
+        if !works_as_it_is && !choices.is_empty() {
+            let with_others = (!required.is_empty()).then(|| [&required[..], &choices].concat());
+            for places in [choices].into_iter().chain(with_others) {
+                if search.explored.hits.is_empty() {
+                    self.find_hits(search, &places, TRIES_FOR_A_HIT).await;
+                }
+            }
         }
         // Optional arguments wait for what the other tools give. One at a time, they widen a tool that takes one input.
         if pass > 0 && required.is_empty() {
@@ -244,9 +251,8 @@ impl<'a> Explorer<'a> {
                     .first()
                     .map_or(0, |guess| guess.score)
             };
-            let mut optional: Vec<usize> = (0..search.parameters.len())
-                .filter(|&place| search.parameters[place].looks_up() || !works_as_it_is)
-                .collect();
+            let mut optional =
+                search.places(|parameter| !parameter.is_required && (parameter.looks_up() || !works_as_it_is));
             optional.sort_by_cached_key(|place| (search.parameters[*place].takes != Takes::SearchWords, -best(place)));
             for &place in optional.iter().take(2) {
                 if search.explored.hits.len() < 2 {
@@ -256,20 +262,6 @@ impl<'a> Explorer<'a> {
         } else if required.is_empty() && !search.parameters.is_empty() {
             // No stock has this size, so the next pass comes back for them.
             search.searched_at = Some(usize::MAX);
-        }
-    }
-
-    /// Made-up calls draw from an enum at random, and may have drawn only values under which there is nothing.
-    async fn try_each_choice(&mut self, search: &mut Search<'_>) {
-        for (nth, arguments) in search.with_each_choice().into_iter().take(TRIES_FOR_A_HIT).enumerate() {
-            if (nth >= 3 && Instant::now() > search.deadline) || search.explored.hits.len() >= MOST_HITS {
-                break;
-            }
-            let example = search.explored.example.clone();
-            match self.try_guess(search, &arguments).await {
-                Some(answer) if !answer.has_gap => search.explored.hits.push(arguments),
-                _ => search.explored.example = example,
-            }
         }
     }
 
@@ -350,10 +342,14 @@ impl<'a> Explorer<'a> {
         mut hit: Value,
         answer: &Answer,
     ) -> Option<Value> {
+        // An enum has no value to make up, so only a whole answer shows that one found something.
+        if answer.has_gap && places.iter().all(|&place| search.parameters[place].takes == Takes::Choice) {
+            return None;
+        }
         for &place in places {
             let parameter = search.parameters[place].clone();
             let value = &hit[&parameter.name];
-            if has_placeholder(value) || parameter.takes == Takes::Arithmetic {
+            if has_placeholder(value) || matches!(parameter.takes, Takes::Arithmetic | Takes::Choice) {
                 continue;
             }
             let mut changed = hit.clone();

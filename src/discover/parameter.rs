@@ -30,6 +30,8 @@ pub enum Takes {
     Pattern,
     SearchWords,
     Id,
+    /// One of the values that its schema lists.
+    Choice,
     /// Anything else, perhaps free text.
     Other,
 }
@@ -45,6 +47,7 @@ pub struct Parameter {
     nouns: Vec<String>,
     tool_nouns: Vec<String>,
     description: String,
+    choices: Vec<Value>,
     /// What its schema and description put forward, and what its tool's description and errors do.
     own_hints: Stock,
 }
@@ -67,7 +70,7 @@ pub struct Proven {
 }
 
 impl Parameter {
-    /// The tool's strings and whole-number ids, and lists of them, unless the schema lists their values.
+    /// The tool's strings, whole-number ids and required enums, and lists of them.
     pub fn all_of(tool: &Value, stock: &Stock) -> Vec<Self> {
         let input = &tool["inputSchema"];
         let parameter = |(name, declared): (&String, &Value)| {
@@ -81,26 +84,30 @@ impl Parameter {
             let description = declared["description"].as_str().unwrap_or_default();
             let takes = takes(name, description, schema, tool);
             let is_integer = !has_type("string") && (has_type("integer") || has_type("number"));
-            let is_open = schema.get("enum").or(schema.get("const")).is_none()
-                && (has_type("string") || (is_integer && takes == Takes::Id));
+            let is_required =
+                input["required"].as_array().is_some_and(|required| required.iter().any(|one| one == name));
+            let is_searched = match takes {
+                // A harvested statement could be anything, so SQL keeps the SELECT that it was given.
+                Takes::Sql => false,
+                Takes::Choice => is_required,
+                _ => schema.get("const").is_none() && (has_type("string") || (is_integer && takes == Takes::Id)),
+            };
             let mut own_hints = stock.emptied();
             for example in ["examples", "example", "default"].iter().filter_map(|key| declared.get(key)) {
                 own_hints.add_example(example, name);
             }
             own_hints.add_hints(description, name, &Value::Null);
             own_hints.add_hints(tool["description"].as_str().unwrap_or_default(), "", &Value::Null);
-            // A harvested statement could be anything, so SQL keeps the SELECT that it was given.
-            (is_open && takes != Takes::Sql).then(|| Self {
+            is_searched.then(|| Self {
                 name: name.clone(),
                 takes,
-                is_required: input["required"]
-                    .as_array()
-                    .is_some_and(|required| required.iter().any(|one| one == name)),
+                is_required,
                 is_list,
                 is_integer,
                 nouns: nouns(name),
                 tool_nouns: nouns(tool["name"].as_str().unwrap_or_default()),
                 description: description.to_owned(),
+                choices: schema["enum"].as_array().cloned().unwrap_or_default(),
                 own_hints,
             })
         };
@@ -125,6 +132,9 @@ impl Parameter {
     /// `favoured` is a group that has already given a value that works.
     pub fn guesses(&self, stock: &Stock, proven: &[Proven], favoured: Option<usize>) -> Vec<Guess> {
         let guess = |value: Value, score| Guess { value, score, given: Arc::default(), group: None };
+        if self.takes == Takes::Choice {
+            return self.choices.iter().take(MOST_GUESSES).map(|choice| guess(choice.clone(), 0)).collect();
+        }
         let mut guesses: Vec<Guess> =
             self.in_its_language(stock).into_iter().map(|(text, score)| guess(text.into(), score)).collect();
         let shared = stock.groups.iter().enumerate().map(|(place, group)| (Some(place), group));
@@ -167,7 +177,7 @@ impl Parameter {
         let is_about = |list| word_among(&self.name, list).is_some();
         match self.takes {
             _ if self.is_integer => all(&[], 0),
-            Takes::Sql => all(&[], 0),
+            Takes::Sql | Takes::Choice => all(&[], 0),
             Takes::Arithmetic => {
                 (1..=12).map(|term| (format!("{} + {}", 100_003 * term, 7919 * term * term), 100)).collect()
             }
@@ -298,6 +308,8 @@ fn takes(name: &str, description: &str, schema: &Value, tool: &Value) -> Takes {
     let about_tool = format!("{} {} {description}", tool["name"], tool["description"]);
     if sql_parameter(tool) == Some(name) {
         Takes::Sql
+    } else if schema.get("enum").is_some() {
+        Takes::Choice
     } else if names_an_address(&last)
         || ends_in("uri")
         || schema["format"].as_str().is_some_and(|format| is_one_of(format, "uri url hostname ipv4 ipv6"))
@@ -324,7 +336,7 @@ fn takes(name: &str, description: &str, schema: &Value, tool: &Value) -> Takes {
 }
 
 /// The schema behind a reference, or the first choice that is not null.
-pub fn without_null<'a>(schema: &'a Value, root: &'a Value) -> &'a Value {
+fn without_null<'a>(schema: &'a Value, root: &'a Value) -> &'a Value {
     let choices = ["anyOf", "oneOf"].iter().filter_map(|key| schema[key].as_array()).flatten();
     let schema = choices.into_iter().find(|choice| choice["type"] != "null").unwrap_or(schema);
     schema["$ref"].as_str().and_then(|reference| root.pointer(reference.strip_prefix('#')?)).unwrap_or(schema)

@@ -9,7 +9,7 @@ use tokio::time::Instant;
 
 use super::Candidate;
 use super::answer::Answer;
-use super::parameter::{Guess, Parameter, Takes, without_null};
+use super::parameter::{Guess, Parameter, Takes};
 use super::sample::Unusable;
 use crate::json;
 use crate::judge::Probe;
@@ -56,8 +56,13 @@ pub struct Search<'a> {
 }
 
 impl Search<'_> {
+    /// The required parameters whose values the schema does not list.
     pub fn required(&self) -> Vec<usize> {
-        (0..self.parameters.len()).filter(|&place| self.parameters[place].is_required).collect()
+        self.places(|parameter| parameter.is_required && parameter.takes != Takes::Choice)
+    }
+
+    pub fn places(&self, is_wanted: impl Fn(&Parameter) -> bool) -> Vec<usize> {
+        (0..self.parameters.len()).filter(|&place| is_wanted(&self.parameters[place])).collect()
     }
 
     /// `arguments` with these guesses in it. A guess brings along the other arguments that it was found with.
@@ -76,19 +81,6 @@ impl Search<'_> {
             }
         }
         arguments
-    }
-
-    /// The made-up arguments, with each value that the schema lists for one of them.
-    pub fn with_each_choice(&self) -> Vec<Value> {
-        let (input, mut all) = (&self.tool["inputSchema"], Vec::new());
-        for name in self.base.as_object().into_iter().flat_map(|arguments| arguments.keys()) {
-            for choice in without_null(&input["properties"][name], input)["enum"].as_array().into_iter().flatten() {
-                let mut arguments = self.base.clone();
-                arguments[name] = choice.clone();
-                all.push(arguments);
-            }
-        }
-        all
     }
 
     pub fn is_worth_trying(&self, arguments: &Value) -> bool {

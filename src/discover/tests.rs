@@ -103,6 +103,18 @@ async fn the_values_of_an_enum_that_find_something_are_found_and_no_others() {
 }
 
 #[tokio::test(start_paused = true)]
+async fn an_id_is_found_that_works_with_only_one_value_of_an_enum() {
+    let mut get = tool("get_order", &["id", "archive"]);
+    get["inputSchema"]["properties"]["archive"]["enum"] = (0..12).map(|nth| format!("archive-{nth}")).collect();
+    let found = discover(scenario(), vec![get, tool("list_orders", &[])], |name, arguments| {
+        let is_elsewhere = name == "get_order" && arguments["archive"] != "archive-7";
+        if is_elsewhere { error("no such order") } else { shop(name, arguments, |_| error("no such order")) }
+    })
+    .await;
+    assert_eq!(found.pool("get_order", "id"), BTreeSet::from(ORDERS));
+}
+
+#[tokio::test(start_paused = true)]
 async fn listed_ids_are_found_however_a_miss_looks() {
     let servers: [fn(&str, &Value) -> Reply; 4] = [
         |name, arguments| shop(name, arguments, |id| error(&format!("no order {id}"))),
