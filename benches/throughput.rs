@@ -83,6 +83,8 @@ fn stress(program: &str, url: &str) -> f64 {
 }
 
 fn main() {
+    // `cargo bench` built it with the tests' features, of which tokio's pausable clock slows every call.
+    support::build(["--bin", "mcp-crosstalk"]);
     let home = env!("CARGO_TARGET_TMPDIR");
     let installed =
         Command::new("npm").args(["install", "--silent", "--prefix", home, &format!("{STRESS}@0.2.1")]).status();

@@ -199,19 +199,20 @@ impl Oracle {
 
     /// The fields of a call's answer, if it got one that can be judged.
     pub fn read(&self, exchange: &Exchange) -> Option<Reading> {
-        let response = self.usable_response(exchange)?;
+        let (response, _) = self.usable_response(exchange)?;
         Some(Reading::of(&response, self.markers, exchange.call.request.marker, None))
     }
 
-    fn usable_response<'a>(&self, exchange: &'a Exchange) -> Option<std::borrow::Cow<'a, Value>> {
-        exchange.reply.outcome.answer()?;
-        (exchange.success().is_some() || self.probe_of(exchange).only_errors).then(|| exchange.response())?
+    /// With whether it is a success.
+    fn usable_response<'a>(&self, exchange: &'a Exchange) -> Option<(std::borrow::Cow<'a, Value>, bool)> {
+        let is_success = exchange.success().is_some();
+        (is_success || self.probe_of(exchange).only_errors).then(|| Some((exchange.response()?, is_success)))?
     }
 
     /// Its fields, and how it stands to the `outputSchema` of the tool that was called.
     fn read_and_validate(&self, exchange: &Exchange) -> (Option<Reading>, Result<(), Problem>) {
-        let Some(response) = self.usable_response(exchange) else { return (None, Ok(())) };
-        let schema = self.probe_of(exchange).output.as_ref().filter(|_| exchange.success().is_some());
+        let Some((response, is_success)) = self.usable_response(exchange) else { return (None, Ok(())) };
+        let schema = self.probe_of(exchange).output.as_ref().filter(|_| is_success);
         let validity = schema.map_or(Ok(()), |schema| self.validate(schema, &response["result"]));
         (Some(Reading::of(&response, self.markers, exchange.call.request.marker, None)), validity)
     }

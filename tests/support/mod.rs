@@ -20,8 +20,14 @@ pub static TWIN: LazyLock<String> = LazyLock::new(|| example("twin"));
 
 /// An example's path. A whole `cargo test` has built it; a run of one target has not.
 pub fn example(name: &str) -> String {
+    build(["--example", name]);
+    Path::new(BINARY).with_file_name("examples").join(name).to_str().unwrap().to_owned()
+}
+
+/// Builds one target in this test's profile.
+pub fn build(target: [&str; 2]) {
     let mut build = Command::new(env!("CARGO"));
-    build.args(["build", "--quiet", "--example", name]).current_dir(ROOT);
+    build.args(["build", "--quiet"]).args(target).current_dir(ROOT);
     // Some build scripts watch these, and would build everything again if they saw this test's.
     for (variable, _) in
         std::env::vars().filter(|(name, _)| name.starts_with("CARGO_PKG_") || name.starts_with("CARGO_MANIFEST_"))
@@ -32,8 +38,7 @@ pub fn example(name: &str) -> String {
     if profile != "debug" {
         build.arg("--profile").arg(profile);
     }
-    assert!(build.status().unwrap().success(), "the example {name} does not build");
-    Path::new(BINARY).with_file_name("examples").join(name).to_str().unwrap().to_owned()
+    assert!(build.status().unwrap().success(), "cargo build {} failed", target.join(" "));
 }
 
 pub fn free_port() -> u16 {
