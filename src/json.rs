@@ -1,8 +1,14 @@
-//! Rewrites the strings of JSON values.
+//! Reads and rewrites JSON values.
 
 use std::cmp::Ordering;
 
 use serde_json::Value;
+
+/// Like `Value::get`, and quicker on a message's few members: their lengths tell most of the names apart.
+#[inline]
+pub fn member<'a>(value: &'a Value, name: &str) -> Option<&'a Value> {
+    value.as_object()?.iter().find_map(|(key, member)| (key == name).then_some(member))
+}
 
 /// A copy of `value` with `from` replaced in every string and key.
 pub fn replace(value: &Value, from: &str, to: &str) -> Value {

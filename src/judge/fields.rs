@@ -11,6 +11,7 @@ use foldhash::HashMap;
 use foldhash::quality::FixedState;
 use serde_json::Value;
 
+use crate::json;
 use crate::limits;
 use crate::model::{MARKER_LENGTH, Marker, Markers};
 use crate::text::{is_one_of, word_among};
@@ -140,7 +141,7 @@ impl<'a> Reader<'a> {
     }
 
     fn read_response(&mut self, response: &Value) {
-        let body = response.get("result").unwrap_or_else(|| &response["error"]);
+        let body = json::member(response, "result").unwrap_or_else(|| &response["error"]);
         for (name, part) in body.as_object().into_iter().flatten() {
             match (name.as_str(), part) {
                 ("isError" | "resultType" | "ttlMs" | "cacheScope" | "nextCursor", _) => {}
@@ -185,7 +186,9 @@ impl<'a> Reader<'a> {
     fn read_blocks(&mut self, blocks: &[Value]) {
         for (index, block) in blocks.iter().enumerate() {
             let key = hash(2, if blocks.len() > 3 { index.min(1) } else { index });
-            self.within(key, format_args!("text:"), |reader, key| reader.read(block.get("text").unwrap_or(block), key));
+            self.within(key, format_args!("text:"), |reader, key| {
+                reader.read(json::member(block, "text").unwrap_or(block), key)
+            });
         }
     }
 
@@ -359,7 +362,7 @@ mod tests {
     fn read(result: Value) -> (Reading, Labels) {
         let (markers, mut labels) = (Markers::new(1), Labels::default());
         let result = ["A", "B", "C"].iter().enumerate().fold(result, |result, (call, letter)| {
-            crate::json::replace(&result, &format!("<{letter}>"), &markers.text(Marker::new(1, call)))
+            json::replace(&result, &format!("<{letter}>"), &markers.text(Marker::new(1, call)))
         });
         (Reading::of(&json!({"result": result}), markers, Marker::new(1, 0), Some(&mut labels)), labels)
     }

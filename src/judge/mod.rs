@@ -218,7 +218,7 @@ impl Oracle {
     }
 
     pub fn validate(&self, schema: &crate::protocol::Schema, result: &Value) -> Result<(), Problem> {
-        match result.get("structuredContent") {
+        match crate::json::member(result, "structuredContent") {
             Some(content) => schema.check(content),
             None if self.revision < Revision::Jun2025 => Ok(()),
             None => Err(Problem::Invalid("it has no structuredContent".into())),

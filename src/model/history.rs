@@ -9,6 +9,7 @@ use serde::{Deserialize, Serialize};
 use serde_json::Value;
 
 use super::{Call, CallerBehaviour, Purpose, Slot};
+use crate::json::member;
 use crate::limits;
 use crate::protocol::{Id, TooDeep, describe_response, parse, texts};
 use crate::text::duration;
@@ -185,7 +186,7 @@ impl Outcome {
     /// The result, unless it is an error in any form.
     pub fn success(&self) -> Option<&Value> {
         let Self::Answered(message) = self else { return None };
-        message.get("result").filter(|result| result.get("isError") != Some(&Value::Bool(true)))
+        member(message, "result").filter(|result| !matches!(member(result, "isError"), Some(Value::Bool(true))))
     }
 
     /// Whether a response with the request's id came, whatever it said.

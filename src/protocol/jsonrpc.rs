@@ -8,6 +8,7 @@ use serde::{Deserialize, Serialize};
 use serde_json::Value;
 
 use super::outline::outline;
+use crate::json::member;
 use crate::text::shorten;
 
 /// A response of this size is kept as bytes.
@@ -69,7 +70,7 @@ pub fn outline_of_large(bytes: &[u8]) -> Option<Value> {
 
 /// The messages in one frame (several in a batch array), or the start of its text if it holds none.
 pub fn decode(bytes: &[u8]) -> Result<impl Iterator<Item = Result<Value, String>> + use<>, TooDeep> {
-    let is_message = |value: &Value| ["result", "method", "error"].iter().any(|key| value.get(key).is_some());
+    let is_message = |value: &Value| ["result", "method", "error"].iter().any(|key| member(value, key).is_some());
     let start = |bytes: &[u8]| shorten(String::from_utf8_lossy(&bytes[..bytes.len().min(1200)]).trim(), 200);
     let (one, batch) = match str::from_utf8(bytes).map(parse) {
         Ok(Ok(Value::Array(batch))) if !batch.is_empty() && batch.iter().all(is_message) => (None, batch),
@@ -85,7 +86,7 @@ pub fn decode(bytes: &[u8]) -> Result<impl Iterator<Item = Result<Value, String>
 
 /// Whether a message is a response. Requests are told by their method first, since their ids are the server's own.
 pub fn is_response(message: &Value) -> bool {
-    message.get("method").is_none() && (message.get("result").is_some() || message.get("error").is_some())
+    member(message, "method").is_none() && (member(message, "result").is_some() || member(message, "error").is_some())
 }
 
 pub fn describe_response(message: &Value) -> String {

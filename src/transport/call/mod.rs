@@ -19,6 +19,7 @@ use super::oauth::challenge_parameter;
 use super::session::{Link, Primed, WireSession};
 use super::streams::EventStream;
 use super::{Outgoing, Prepared, input};
+use crate::json::member;
 use crate::limits;
 use crate::model::{
     Call, CallerBehaviour, Exchange, Frames, Happening, Marker, Outcome, Refusals, Reply, Stream, Time,
@@ -363,7 +364,7 @@ impl<'a> Receiver<'a> {
         let (whole, messages) = if outline.is_some() { (Some(&frame), None) } else { (None, Some(decode(&frame)?)) };
         for content in outline.map(Ok).into_iter().chain(messages.into_iter().flatten()) {
             // An error with no id says that this very request could not be read.
-            let is_ours = |message: &Value| match Id::of(&message["id"]) {
+            let is_ours = |message: &Value| match member(message, "id").and_then(Id::of) {
                 Some(id) => id == self.id,
                 None => message.get("error").is_some(),
             };
