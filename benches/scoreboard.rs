@@ -3,14 +3,17 @@
 #[path = "../tests/support/mod.rs"]
 mod support;
 
-use std::collections::HashSet;
+use std::collections::{HashMap, HashSet};
 use std::fmt::Write;
+use std::sync::Mutex;
 
-use support::catalog::{Entry, Mode, entries};
+use support::catalog::{Entry, Mode, Outcome, entries};
 use support::{Folder, ROOT, kinds};
 
 /// Its full report is kept, as an example of each format.
 const EXAMPLE: &str = "geodata";
+/// A run mostly waits for its server, so a second one halves the time.
+const AT_ONCE: usize = 2;
 const GROUPS: [(&str, &str); 5] = [
     ("reported", "Publicly reported faults"),
     ("crossing", "Crossing"),
@@ -27,6 +30,21 @@ exact 95% interval. [geodata.md](geodata.md) is the full report of the row `geod
 
 How many tools it reaches on other people's servers is in [published.md](published.md).";
 
+/// Each entry's outcome, by its name.
+fn test_all(entries: Vec<&Entry>) -> HashMap<&str, Outcome> {
+    let (waiting, outcomes) = (Mutex::new(entries), Mutex::new(HashMap::new()));
+    let work = || {
+        for entry in std::iter::from_fn(|| waiting.lock().unwrap().pop()) {
+            let outcome = entry.test(&[]);
+            assert_eq!(entry.mistake(&outcome), None, "{}\n{}", entry.name, outcome.screen);
+            eprintln!("{}: {} in {} s", entry.name, outcome.report["verdict"], outcome.report["seconds"]);
+            outcomes.lock().unwrap().insert(entry.name.as_str(), outcome);
+        }
+    };
+    std::thread::scope(|scope| (0..AT_ONCE).for_each(|_| drop(scope.spawn(work))));
+    outcomes.into_inner().unwrap()
+}
+
 fn main() {
     std::fs::create_dir_all(format!("{ROOT}/reports")).unwrap();
     let (mut tables, mut started, mut version) = (String::new(), String::new(), String::new());
@@ -34,14 +52,15 @@ fn main() {
     let mut seen = HashSet::new();
     let is_new = |entry: &Entry| seen.insert((entry.env.clone(), entry.run.clone(), entry.flags.clone()));
     let real: Vec<Entry> = entries().into_iter().filter(|entry| entry.software.is_some()).filter(is_new).collect();
+    let in_group = |group| real.iter().filter(move |entry| entry.group == group);
+    let outcomes = test_all(GROUPS.into_iter().flat_map(|(group, _)| in_group(group)).collect());
     for (group, title) in GROUPS {
         let _ = writeln!(
             tables,
             "\n## {title}\n\n| Name | Package | What it is | Verdict | Found | Crossed rounds | Seconds |\n|---|---|---|---|---|--:|--:|"
         );
-        for entry in real.iter().filter(|entry| entry.group == group) {
-            let outcome = entry.test(&[]);
-            assert_eq!(entry.mistake(&outcome), None, "{}\n{}", entry.name, outcome.screen);
+        for entry in in_group(group) {
+            let outcome = &outcomes[entry.name.as_str()];
             let (report, text) = (&outcome.report, |key: &str| outcome.report[key].as_str().unwrap().to_owned());
             let crossing = &report["crossing"];
             let percent = |end: usize| crossing["interval"][end].as_f64().map(|share| 100.0 * share);
@@ -63,7 +82,6 @@ fn main() {
                 rate.unwrap_or_default(),
                 seconds,
             ];
-            eprintln!("{}: {} in {} s", entry.name, cells[3], cells[6]);
             let _ = writeln!(tables, "| {} |", cells.join(" | "));
             (started, version) = (text("started"), text("version"));
             if entry.name == EXAMPLE {
@@ -76,7 +94,7 @@ fn main() {
     let cores = std::thread::available_parallelism().unwrap();
     let machine = format!("{} {} with {cores} cores", std::env::consts::ARCH, std::env::consts::OS);
     let head = format!(
-        "Made on {} by `cargo bench --bench scoreboard`, with mcp-crosstalk {version} on {machine}.",
+        "Made on {} by `cargo bench --bench scoreboard`, with mcp-crosstalk {version} on {machine}, {AT_ONCE} rows at a time.",
         &started[..10]
     );
     std::fs::write(format!("{ROOT}/reports/README.md"), format!("# Scoreboard\n\n{head}\n\n{METHOD}\n{tables}"))
