@@ -50,5 +50,5 @@ pub fn inert(json: &str) -> String {
             inert.push(character);
         }
     }
-    inert
+    crate::text::without_ci_commands(inert, r"\u005b")
 }

@@ -33,6 +33,7 @@ mod model;
 mod names;
 mod progress;
 mod protocol;
+mod quote;
 mod render;
 mod report;
 mod run;

@@ -1,18 +1,27 @@
 //! Small helpers for text that people read.
 
+use std::sync::LazyLock;
 use std::time::Duration;
+
+use regex::Regex;
 
 /// Writes control and direction-changing characters as escapes, so a server's text cannot drive a terminal.
 pub fn printable(text: &str) -> String {
     let mut shown = String::with_capacity(text.len());
-    for character in text.chars() {
+    for character in text.chars().filter(|&character| !crate::quote::is_mark(character)) {
         if is_unprintable(character) {
             shown.extend(character.escape_default());
         } else {
             shown.push(character);
         }
     }
-    shown
+    without_ci_commands(shown, r"\[")
+}
+
+/// Writes `bracket` for the one that opens a CI command, such as `##[error]`, which a runner obeys anywhere in a line.
+pub fn without_ci_commands(text: String, bracket: &str) -> String {
+    static OPENING: LazyLock<Regex> = LazyLock::new(|| Regex::new(r"(##\w*)\[").unwrap());
+    if text.contains("##") { OPENING.replace_all(&text, format!("${{1}}{bracket}")).into_owned() } else { text }
 }
 
 pub fn is_unprintable(character: char) -> bool {
@@ -22,8 +31,11 @@ pub fn is_unprintable(character: char) -> bool {
 
 /// At most `limit` characters, with an ellipsis where text was cut.
 pub fn shorten(text: &str, limit: usize) -> String {
-    match (text.len() > limit).then(|| text.char_indices().nth(limit)).flatten() {
-        Some((cut, _)) => format!("{}…", &text[..cut]),
+    match (text.len() > limit)
+        .then(|| text.char_indices().filter(|(_, one)| !crate::quote::is_mark(*one)).nth(limit))
+        .flatten()
+    {
+        Some((cut, _)) => crate::quote::close(text[..cut].to_owned()) + "…",
         None => text.to_owned(),
     }
 }

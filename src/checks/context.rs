@@ -8,7 +8,7 @@ use tokio::time::sleep;
 
 use crate::discover::Explorations;
 use crate::judge::{FailedRound, Judgement, Oracle, Symptom};
-use crate::model::{CheckOutcome, Finding, Kind, Outcome, Round};
+use crate::model::{CheckOutcome, Finding, InconclusiveReason, Kind, Outcome, Round};
 use crate::progress::Progress;
 use crate::scenario::Scenario;
 use crate::text::milliseconds;
@@ -27,6 +27,8 @@ pub struct Context<'a> {
     /// The name and version that the server or client gave for itself.
     pub software: Option<String>,
     pub explorations: Explorations,
+    /// Why no pass can be earned, if tools await the user's approval.
+    pub unapproved: Option<InconclusiveReason>,
     /// Held from a trial's first write until it has been cleaned up.
     pub writing: Arc<tokio::sync::Mutex<()>>,
     /// The outcome of the check that is running.
@@ -37,7 +39,19 @@ pub struct Context<'a> {
 impl<'a> Context<'a> {
     pub fn new(scenario: &'a Scenario, progress: &'a Progress, recorder: Arc<Recorder>, seed: u64) -> Self {
         let (current, finished, explorations, writing) = Default::default();
-        Self { scenario, progress, recorder, seed, eras: 1, software: None, explorations, writing, current, finished }
+        Self {
+            scenario,
+            progress,
+            recorder,
+            seed,
+            eras: 1,
+            software: None,
+            unapproved: None,
+            explorations,
+            writing,
+            current,
+            finished,
+        }
     }
 
     /// Puts the current outcome with the finished ones, and starts this check's.

@@ -43,7 +43,7 @@ pub async fn check(context: &mut Context<'_>, lab: &mut Lab) -> Checked {
         works_alone: true,
         reach: Some(Reach::None),
         method: Some(Method::CallTool),
-        sample: None,
+        ..ToolUse::default()
     });
     let read = RaceStep::new(&read_back.name, read_back.arguments.clone().unwrap_or_else(|| serde_json::json!({})));
     let mut race = Race { together: vec![Vec::new(); context.scenario.batch], observe: vec![read], ..Race::default() };

@@ -19,6 +19,7 @@ mod replicas;
 mod resume;
 mod roots;
 mod schedule;
+mod spending;
 mod subscriptions;
 mod tasks;
 mod teardown;

@@ -7,7 +7,7 @@ use std::time::Duration;
 use super::conclusion::{Checked, Conclusion, Unable};
 use super::{Context, Entry, REGISTRY, Runner, ServerCheck, alone, teardown, writes};
 use crate::diagnose::{Cause, describe};
-use crate::discover::{Candidate, Lab, check_races, choose, list, named_probes, set_up};
+use crate::discover::{Candidate, Consent, Lab, check_races, choose, list, named_probes, set_up};
 use crate::error::Error;
 use crate::judge::Probe;
 use crate::model::{
@@ -55,11 +55,20 @@ impl Context<'_> {
         for name in lab.catalog.tools.iter().chain(&lab.catalog.prompts).filter_map(|listed| listed["name"].as_str()) {
             self.recorder.secrets().allow_word(name);
         }
+        lab.catalog.describe_to(&mut self.recorder.data());
         check_races(self.scenario, &lab.catalog)?;
+        lab.consent = Consent::of(self.scenario, &lab.catalog)?;
+        self.set_terms(&lab);
+        self.unapproved = lab.consent.unanswered(self.scenario);
         if makes_calls {
-            set_up(&mut lab, self.scenario).await??;
+            self.current.reasons.extend(self.unapproved.clone());
+            self.current.advice.extend(lab.consent.advice(self.scenario).filter(|_| self.unapproved.is_none()));
+            let ledger = &self.recorder.ledger;
+            ledger.within(0.0, set_up(&mut lab, self.scenario)).await.ok_or_else(|| self.out_of_calls())???;
+        } else if self.unapproved.is_some() {
+            lab.consent.assume_approval();
         }
-        let candidates = choose(self.scenario, &lab.catalog, lab.identities > 1)?;
+        let candidates = choose(self.scenario, &lab)?;
         if let Some(read_back) = &self.scenario.read_back {
             // A mistake in it should not wait until the other checks are done.
             drop(named_probes(read_back, &lab.catalog)?);
@@ -105,9 +114,15 @@ pub async fn test_server(context: &mut Context<'_>, eras: Vec<Arc<dyn Transport>
     context.eras = eras.len();
     let (mut labs, mut failures) = (Vec::new(), Vec::new());
     let revisions: Vec<Revision> = eras.iter().map(|server| server.info().revision).collect();
-    for (server, &revision) in eras.into_iter().zip(&revisions) {
+    for (era, (server, &revision)) in eras.into_iter().zip(&revisions).enumerate() {
+        // Under a cap, explaining a fault is worth more than a second era, and so are the first era's rounds.
+        let is_capped = context.recorder.ledger.left_until(1.0).is_some();
+        if !labs.is_empty() && (era >= context.affordable_eras() || (is_capped && context.has_fault())) {
+            context.current.note(format!("The cap on calls left none for {revision}; --protocol {revision} tests it."));
+            break;
+        }
         let (faults, first_outcome) = (context.has_fault(), context.outcomes().count());
-        match run_first(context, server).await {
+        match run_first(context, server, labs.len()).await {
             Ok(lab) => labs.push(lab),
             Err(Stop::Inconclusive(reason)) if revisions.len() > 1 => context.current.reasons.push(reason),
             Err(stop) => return Err(stop),
@@ -171,8 +186,10 @@ fn excuse_lack_of_reads(context: &mut Context<'_>) {
 }
 
 /// Calibrates one era, and runs the checks that come before any that could damage the server.
-async fn run_first(context: &mut Context<'_>, server: Arc<dyn Transport>) -> Result<Lab, Stop> {
+async fn run_first(context: &mut Context<'_>, server: Arc<dyn Transport>, era: usize) -> Result<Lab, Stop> {
     let (mut lab, candidates) = context.survey(server, true).await?;
+    let recorder = Arc::clone(&context.recorder);
+    lab.share = context.share_of_era(era);
     if context.scenario.has_only_races() {
         context.current.tools = candidates
             .iter()
@@ -180,11 +197,13 @@ async fn run_first(context: &mut Context<'_>, server: Arc<dyn Transport>) -> Res
             .collect();
         return Ok(lab);
     }
-    let mut failure = Box::pin(alone::calibrate(context, &mut lab, &candidates)).await.err();
+    let calibrated = recorder.ledger.within(0.0, Box::pin(alone::calibrate(context, &mut lab, &candidates))).await;
+    let mut failure = calibrated.ok_or_else(|| context.out_of_calls())?.err();
     if failure.is_some() {
         failure = lab.engine.death("during calls made alone").await.or(failure);
-        let is_explained = Box::pin(teardown::explains_failure(context, &mut lab, &candidates)).await;
-        failure.take_if(|_| is_explained);
+        let explaining = Box::pin(teardown::explains_failure(context, &mut lab, &candidates));
+        let is_explained = recorder.ledger.within(0.0, explaining).await;
+        failure.take_if(|_| is_explained == Some(true));
     }
     for entry in REGISTRY.iter().filter(|entry| (entry.is_chosen)(context.scenario)) {
         let (Runner::First(check) | Runner::IfUsed(check), false) = (entry.run, lab.probes().is_empty()) else {
@@ -196,18 +215,30 @@ async fn run_first(context: &mut Context<'_>, server: Arc<dyn Transport>) -> Res
             continue;
         }
         context.begin(entry.name);
-        let checked = check(context, &mut lab).await;
+        let later_eras = context.share_of_era(context.affordable_eras()).start - lab.share.end;
+        let checked =
+            recorder.ledger.within(if is_optional { later_eras } else { 0.0 }, check(context, &mut lab)).await;
+        let checked = checked.unwrap_or_else(|| cut_short(context, !is_optional));
         if !(is_optional && matches!(checked, Err(Unable::NotApplicable(_)))) {
             context.conclude(checked).await;
         }
     }
     // A task outlives its call on purpose, which later checks would take for a leak or a cancel that failed.
     lab.probes_mut().retain(|probe| !probe.is_extra && !probe.operation.only_as_task);
+    if lab.has_uncapped_work() {
+        lab.probes_mut().retain(|probe| !recorder.ledger.is_capped(&probe.operation));
+    }
     // Two processes of one stdio server may not be able to run side by side.
     lab.engine.close_from(0).await;
     let can_race = writes::is_chosen(context.scenario) && context.scenario.has_races();
     context.current.reasons.extend(failure.take_if(|reason| can_race && reason.kind == ReasonKind::NoUsableTool));
     failure.map_or(Ok(lab), |reason| Err(reason.into()))
+}
+
+/// What a check that met the cap comes to. One that nobody asked for, and that had seen nothing wrong, was not run.
+fn cut_short(context: &Context<'_>, is_required: bool) -> Checked {
+    let costs_the_pass = (is_required || context.current.saw_trouble()) && !context.has_fault();
+    Err(if costs_the_pass { Unable::Undecided } else { Unable::NotApplicable }(context.out_of_calls()))
 }
 
 /// Says that these outcomes' reasons hold in one revision only, and how to test the other by itself.
@@ -237,6 +268,7 @@ fn why_skipped(context: &Context<'_>, entry: &Entry, labs: &[Lab]) -> Option<&'s
     let is_working_tool = |probe: &Probe| probe.reach == Reach::Real && probe.operation.method == Method::CallTool;
     let has_no_working_tool = |lab: &Lab| lab.untestable_reason.is_some() && !lab.probes().iter().any(is_working_tool);
     let stops_at_a_fault = scenario.fail_fast || (is_default && !scenario.exhaustive && !is_required(scenario, entry));
+    let is_later = matches!(entry.run, Runner::Later(_) | Runner::Brief(_));
     // Even one that a gate accepts: a short form would report it again, as a new fault of its own.
     let would_repeat_a_fault =
         is_default && matches!(entry.run, Runner::Brief(_)) && context.findings().any(Finding::is_fault);
@@ -250,12 +282,18 @@ fn why_skipped(context: &Context<'_>, entry: &Entry, labs: &[Lab]) -> Option<&'s
         Some("not asked for; run it with --check NAME, or --check all")
     } else if (stops_at_a_fault && context.has_fault()) || would_repeat_a_fault {
         Some("a fault was already found")
+    } else if is_default && is_later && !is_required(scenario, entry) && scenario.has_races() && is_all_capped(labs) {
+        Some("the cap on calls is kept for the races; run it with --check NAME")
     } else if stops_at_a_fault && is_default && is_too_late(context, entry) {
         Some("the run had no time left; run it with --check NAME, or --check all")
     } else {
         (is_default && !is_required(scenario, entry) && labs.iter().all(has_no_working_tool))
             .then_some("no tool could be tested")
     }
+}
+
+fn is_all_capped(labs: &[Lab]) -> bool {
+    labs.iter().any(|lab| lab.calls_left(1.0).is_some() && !lab.has_uncapped_work())
 }
 
 fn is_too_late(context: &Context<'_>, entry: &Entry) -> bool {
@@ -302,13 +340,17 @@ async fn run_later(
         if *may_be_damaged && lab.server().can_restart {
             lab.engine.restart().await?;
         }
-        // It starts servers of its own, so the state of this one does not matter.
-        let checked = if name == super::cold_start::NAME || is_racing || lab.is_healthy().await {
-            check(context, lab).await
-        } else {
+        let recorder = Arc::clone(&context.recorder);
+        let checking = async {
+            // It starts servers of its own, so the state of this one does not matter.
+            if name == super::cold_start::NAME || is_racing || lab.is_healthy().await {
+                return check(context, lab).await;
+            }
             let next = format!("restart it, and run --check {name} by itself");
             Err(ReasonKind::ServerFailed.because("the server no longer answers calls made alone", next).into())
         };
+        let checked = recorder.ledger.within(0.0, checking).await;
+        let checked = checked.unwrap_or_else(|| cut_short(context, is_required(context.scenario, entry)));
         if let Err(Unable::Mistake(error)) = checked {
             return Err(error.into());
         }

@@ -63,6 +63,10 @@ impl CallFlags {
 impl AccessFlags {
     pub fn apply(&self, scenario: &mut Scenario) -> Result<()> {
         scenario.allow = of_flag("--allow", self.allow.as_ref(), str::parse)?.or(scenario.allow);
+        if !self.approve.is_empty() {
+            scenario.approval.get_or_insert_default().add(&self.approve);
+        }
+        scenario.max_calls = self.max_calls.or(scenario.max_calls);
         scenario.max_writes = self.max_writes.unwrap_or(scenario.max_writes);
         scenario.skipped_tools.extend(self.skip_tool.iter().cloned());
         for call in &self.setup {

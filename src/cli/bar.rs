@@ -11,7 +11,7 @@ const STEPS: f64 = 1000.0;
 pub fn progress_bar() -> Progress {
     let style = ProgressStyle::with_template("{spinner} [{bar:24}] {elapsed} {wide_msg}");
     let bar = ProgressBar::new(STEPS as u64).with_style(style.expect("the template is valid").progress_chars("=> "));
-    Progress(if bar.is_hidden() { None } else { Some(Box::new(bar)) })
+    Progress(if bar.is_hidden() { None } else { Some(std::sync::Arc::new(bar)) })
 }
 
 impl Meter for ProgressBar {
@@ -27,6 +27,10 @@ impl Meter for ProgressBar {
 
     fn advance_to(&self, share: f64) {
         self.set_position((share.min(1.0) * STEPS) as u64);
+    }
+
+    fn aside(&self, print: &dyn Fn()) {
+        self.suspend(print);
     }
 
     fn clear(&self) {

@@ -253,9 +253,15 @@ pub struct CallFlags {
 #[derive(Args)]
 #[command(next_help_heading = "What to call")]
 pub struct AccessFlags {
-    /// reads: also call tools that seem only to read. writes: also race writes on what the run creates. all: on any data
+    /// reads: propose tools that seem only to read. writes: also those that write, kept to what the run creates. all: call them on any data
     #[arg(long, value_name = "LEVEL")]
     pub allow: Option<String>,
+    /// The proposed tools that may be called; `all` leaves out those that run commands or act on the outside world
+    #[arg(long, value_name = "NAMES|all")]
+    pub approve: Vec<String>,
+    /// The most calls that may leave the machine [default: 1000, unless --rounds or --assure is given]
+    #[arg(long, value_name = "N")]
+    pub max_calls: Option<u64>,
     /// The most calls of writing tools that races may make [default: 5000]
     #[arg(long, value_name = "N")]
     pub max_writes: Option<u64>,
@@ -386,6 +392,9 @@ pub struct OutputFlags {
     /// A baseline that allows what this run found
     #[arg(long, value_name = "FILE")]
     pub write_baseline: Option<PathBuf>,
+    /// Show the server's data, which is otherwise masked everywhere but on a terminal
+    #[arg(long, conflicts_with = "hide_data")]
+    pub show_data: bool,
     /// Leave arguments and answers out of every output
     #[arg(long)]
     pub hide_data: bool,

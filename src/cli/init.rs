@@ -26,6 +26,8 @@ pub async fn init(flags: &InitFlags) -> Result<u8> {
     let mut scenario = flags.server.scenario()?;
     flags.credentials.apply(&mut scenario)?;
     flags.access.apply(&mut scenario)?;
+    scenario.invocation = super::invocation();
+    super::approve::ask(&mut scenario).await?;
     let surroundings = Surroundings { progress: progress_bar(), logs: LogFiles::default() };
     let server = server_table(flags, path.parent().filter(|_| !is_printed).unwrap_or(Path::new("")));
     let (text, used) = match crate::run::init(&scenario, &server, &surroundings).await {

@@ -1,6 +1,7 @@
 //! The command line. Each subcommand returns its exit code; an error is exit code 2.
 
 mod apply;
+mod approve;
 mod bar;
 mod demo;
 mod demo_server;
@@ -62,7 +63,7 @@ pub fn program_main() -> ExitCode {
 /// An error may repeat any word of a mistyped command line.
 fn without_credentials(words: &[String], message: &str) -> String {
     let secrets = crate::secrets::Secrets::default();
-    secrets.add_from_command(words);
+    secrets.add_from_command(crate::secrets::Program { words, folder: None, is_ours: true });
     secrets.redact_sure(message)
 }
 
@@ -93,19 +94,27 @@ async fn act(action: Action) -> Result<u8> {
     }
 }
 
+/// The words after the program's name.
+fn invocation() -> Vec<String> {
+    std::env::args_os().skip(1).map(|word| word.to_string_lossy().into_owned()).collect()
+}
+
 fn report(flags: &ReportFlags) -> Result<u8> {
     let inputs = flags.reports.iter().chain(&flags.compare).chain(&flags.gates.baseline);
     let in_trend = flags.trend.iter().flat_map(std::fs::read_dir).flatten().flatten().map(|entry| entry.path());
     let in_trend: Vec<_> =
         in_trend.filter(|path| path.extension().is_some_and(|extension| extension == "json")).collect();
     let (outputs, gates) = (flags.outputs.prepare_beside(&[], inputs.chain(&in_trend))?, flags.gates.gates()?);
-    let mut review = match &flags.trend {
+    let review = match &flags.trend {
         Some(folder) => Review::of_trend(folder, &gates)?,
         None => Review::of_reports(&flags.reports, flags.compare.as_deref(), &gates)?,
     };
-    if flags.outputs.hide_data {
-        review.report = review.report.without_data();
-    }
-    outputs.deliver_as(&review.terminal(), |format, folder| review.render(format, folder))?;
-    Ok(review.report.verdict.exit_code())
+    let whole = if flags.outputs.hide_data { review.report.clone().without_data() } else { review.report.clone() };
+    let masked = if flags.outputs.show_data { whole.clone() } else { whole.clone().masked_as_saved() };
+    let shown = |with_data: bool| if with_data { &whole } else { &masked };
+    outputs.deliver_as(
+        |with_data| review.terminal(shown(with_data)),
+        |format, folder| review.render(shown(format.needs_data()), format, folder),
+    )?;
+    Ok(whole.verdict.exit_code())
 }

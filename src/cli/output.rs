@@ -1,8 +1,12 @@
 //! Where a report goes: the screen, and the files that were asked for.
 
+use std::borrow::Cow;
 use std::collections::BTreeMap;
-use std::io::Write;
+use std::io::{IsTerminal, Write};
 use std::path::{Path, PathBuf};
+use std::sync::LazyLock;
+
+use regex::Regex;
 
 use super::destination::Destination;
 use super::flags::OutputFlags;
@@ -19,7 +23,7 @@ pub struct Outputs(Vec<(Format, Destination)>);
 /// Prints in colour where that is wanted. A closed pipe only means that nobody is reading.
 pub fn say(text: &str) {
     let mut out = anstream::stdout();
-    if let Err(problem) = out.write_all(text.as_bytes()).and_then(|()| out.flush())
+    if let Err(problem) = out.write_all(without_leading_colons(text).as_bytes()).and_then(|()| out.flush())
         && problem.kind() != std::io::ErrorKind::BrokenPipe
     {
         let _ = UNSAID.set(Error::cannot_write(Path::new("standard output"), &problem));
@@ -32,10 +36,21 @@ pub fn all_said() -> Result<()> {
 }
 
 pub fn say_aside(text: &str) {
-    let _ = anstream::stderr().write_all(text.as_bytes());
+    let _ = anstream::stderr().write_all(without_leading_colons(text).as_bytes());
+}
+
+/// A CI runner obeys a line that begins with `::`, and wrapping can put any of a server's words there.
+fn without_leading_colons(text: &str) -> Cow<'_, str> {
+    static OPENING: LazyLock<Regex> = LazyLock::new(|| Regex::new(r"(?m)^((?:\s|\x1b\[[0-9;]*m)*)::").unwrap());
+    if text.contains("::") { OPENING.replace_all(text, r"$1\::") } else { text.into() }
 }
 
 impl OutputFlags {
+    pub fn apply(&self, scenario: &mut Scenario) {
+        scenario.hides_data |= self.hide_data;
+        scenario.shows_data |= self.show_data;
+    }
+
     /// Refuses, before anything runs, a path that could not be written afterwards, or that is in use otherwise.
     pub fn prepare_beside<'a>(
         &self,
@@ -86,15 +101,20 @@ impl OutputFlags {
 impl Outputs {
     /// Writes everything, and returns the exit code.
     pub fn deliver(&self, (report, logged): (Report, Result<()>)) -> Result<u8> {
-        self.deliver_as(&terminal(&report), |format, folder| format.render(&report, folder))
-            .and(logged)
-            .map(|()| report.verdict.exit_code())
+        let whole = report.whole();
+        let shown = |with_data: bool| if with_data { &whole } else { &report };
+        self.deliver_as(
+            |with_data| terminal(shown(with_data)),
+            |format, folder| format.render(shown(format.needs_data()), folder),
+        )
+        .and(logged)
+        .map(|()| report.verdict.exit_code())
     }
 
-    /// One file that cannot be written does not cost the others.
+    /// One file that cannot be written does not cost the others. `screen` is told whether a terminal shows it.
     pub fn deliver_as(
         &self,
-        screen: &str,
+        screen: impl Fn(bool) -> String,
         render: impl Fn(Format, Option<&Path>) -> Result<String, String>,
     ) -> Result<()> {
         let mut outcome = Ok(());
@@ -105,7 +125,10 @@ impl Outputs {
             }
         }
         let is_taken = self.0.iter().any(|(_, destination)| destination.is_standard_output());
-        (if is_taken { say_aside } else { say })(screen);
+        match is_taken {
+            true => say_aside(&screen(std::io::stderr().is_terminal())),
+            false => say(&screen(std::io::stdout().is_terminal())),
+        }
         outcome
     }
 }

@@ -1,17 +1,18 @@
 //! `replay`.
 
+use super::bar::progress_bar;
 use super::flags::ReplayFlags;
 use super::output::say_aside;
 use crate::diagnose::named_calls;
 use crate::error::{Error, Result};
-use crate::model::{Check, Finding, Kind, Release, SetupStep};
+use crate::model::{Check, Finding, Kind, Release, Reproduction, SetupStep};
 use crate::render::export::{header_variable, identity_variable};
 use crate::report::{Report, load};
-use crate::run::Mode;
+use crate::run::{Mode, Surroundings, refind};
 use crate::scenario::{Checks, Command, Given, Identity, NamedCall, Scenario, Target, Variables, parse_url};
 use crate::secrets::{REDACTED_VARIABLE, with_variables};
 use crate::text::shell_line;
-use crate::transport::is_loopback;
+use crate::transport::{LogFiles, is_loopback};
 
 pub async fn replay(flags: &ReplayFlags) -> Result<u8> {
     let saved = load(&flags.report)?;
@@ -24,7 +25,7 @@ pub async fn replay(flags: &ReplayFlags) -> Result<u8> {
             let check = (if report.target.client { "client" } else { finding.check.as_str() }, &finding.race);
             if !checks.contains(&check) {
                 checks.push(check);
-                scenarios.push(scenario(flags, report, finding)?);
+                scenarios.push(with_values(flags, report, finding).await?);
             }
         }
     }
@@ -38,6 +39,25 @@ pub async fn replay(flags: &ReplayFlags) -> Result<u8> {
     }
     let outputs = flags.outputs.prepare_beside(&scenarios, [&flags.report])?;
     outputs.deliver(super::test::in_turn(&scenarios, Mode::Test, None).await?)
+}
+
+/// The scenario for a finding, with real values in place of those that the report masks.
+async fn with_values(flags: &ReplayFlags, report: &Report, finding: &Finding) -> Result<Scenario> {
+    let as_saved = scenario(flags, report, finding)?;
+    let Some(mut reproduction) = finding.reproduction.clone().filter(Reproduction::is_masked) else {
+        return Ok(as_saved);
+    };
+    if let Some(race) = reproduction.race {
+        // Only `--allow all` gives found values to a tool that writes. It is kept to the tools of this race.
+        let tools = race.steps().map(|step| &step.tool).chain(&reproduction.found_with);
+        let only_races =
+            Scenario { races: Vec::new(), calls: Vec::new(), replayed_race: Some(race.name.clone()), ..as_saved };
+        return Ok(only_races.allow_all().approve(tools));
+    }
+    let surroundings = Surroundings { progress: progress_bar(), logs: LogFiles::default() };
+    let replayed_data = refind(&as_saved, &mut reproduction, &surroundings).await?;
+    let finding = Finding { reproduction: Some(reproduction), ..finding.clone() };
+    Ok(Scenario { replayed_data, ..scenario(flags, report, &finding)? })
 }
 
 fn scenario(flags: &ReplayFlags, report: &Report, finding: &Finding) -> Result<Scenario> {
@@ -75,7 +95,7 @@ fn scenario(flags: &ReplayFlags, report: &Report, finding: &Finding) -> Result<S
     }
     flags.rounds.apply(&mut scenario)?;
     flags.logs.apply(&mut scenario);
-    scenario.hides_data = flags.outputs.hide_data;
+    flags.outputs.apply(&mut scenario);
     flags.credentials.apply(&mut scenario)?;
     // An identity that had no headers needs no credential.
     for name in &report.target.identities_without_headers {

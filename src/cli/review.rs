@@ -31,14 +31,14 @@ impl Review {
         Ok(Self { report, sheet: Some(trend.sheet()) })
     }
 
-    /// The screen, with colour codes.
-    pub fn terminal(&self) -> String {
-        self.sheet.as_ref().map_or_else(|| terminal(&self.report), Sheet::terminal)
+    /// The screen, with colour codes. `shown` is the report with as much of its data as may be shown.
+    pub fn terminal(&self, shown: &Report) -> String {
+        self.sheet.as_ref().map_or_else(|| terminal(shown), Sheet::terminal)
     }
 
     /// As [`Format::render`], but with the comparison or trend in the formats that can show one.
-    pub fn render(&self, format: Format, folder: Option<&Path>) -> Result<String, String> {
-        self.sheet.as_ref().and_then(|sheet| sheet.file(format)).map_or_else(|| format.render(&self.report, folder), Ok)
+    pub fn render(&self, shown: &Report, format: Format, folder: Option<&Path>) -> Result<String, String> {
+        self.sheet.as_ref().and_then(|sheet| sheet.file(format)).map_or_else(|| format.render(shown, folder), Ok)
     }
 }
 

@@ -33,7 +33,7 @@ pub async fn run(flags: &RunFlags) -> Result<u8> {
         (None, Some(file)) => loaded.push((String::new(), finish(Scenario::load(file, &given)))),
         (None, None) => loaded.push((String::new(), finish(flags.server.scenario()))),
     }
-    let scenarios: Vec<Scenario> = loaded.iter().filter_map(|(_, scenario)| scenario.clone().ok()).collect();
+    let mut scenarios: Vec<Scenario> = loaded.iter().filter_map(|(_, scenario)| scenario.clone().ok()).collect();
     let mistakes: Vec<(String, Error)> =
         loaded.into_iter().filter_map(|(name, scenario)| Some((name, scenario.err()?))).collect();
     if scenarios.is_empty() {
@@ -43,6 +43,9 @@ pub async fn run(flags: &RunFlags) -> Result<u8> {
     }
     let outputs = flags.outputs.prepare_beside(&scenarios, &inputs)?;
     let mode = if flags.dry_run { Mode::DryRun } else { Mode::Test };
+    for scenario in scenarios.iter_mut().filter(|_| mode == Mode::Test) {
+        super::approve::ask(scenario).await?;
+    }
     outputs.deliver(in_turn(&scenarios, mode, folder.map(|_| mistakes)).await?)
 }
 
@@ -50,8 +53,8 @@ fn with_flags(mut scenario: Scenario, flags: &RunFlags, gates: &crate::scenario:
     flags.calls.apply(&mut scenario)?;
     flags.access.apply(&mut scenario)?;
     flags.layout.apply(&mut scenario)?;
-    scenario.hides_data |= flags.outputs.hide_data;
-    scenario.invocation = std::env::args_os().skip(1).map(|word| word.to_string_lossy().into_owned()).collect();
+    flags.outputs.apply(&mut scenario);
+    scenario.invocation = super::invocation();
     flags.rounds.apply(&mut scenario)?;
     flags.credentials.apply(&mut scenario)?;
     flags.logs.apply(&mut scenario);
@@ -71,7 +74,7 @@ pub async fn client(flags: &ClientFlags) -> Result<u8> {
     scenario.gates = flags.gates.gates()?;
     flags.rounds.apply(&mut scenario)?;
     flags.logs.apply(&mut scenario);
-    scenario.hides_data = flags.outputs.hide_data;
+    flags.outputs.apply(&mut scenario);
     let outputs = flags.outputs.prepare_beside(std::slice::from_ref(&scenario), &flags.gates.baseline)?;
     outputs.deliver(in_turn(&[scenario], Mode::Test, None).await?)
 }

@@ -3,6 +3,7 @@
 use crate::judge::{Oracle, Reading, Symptom};
 use crate::model::Exchange;
 use crate::protocol::response_text;
+use crate::quote::Quote;
 use crate::text::shorten;
 
 /// Bytes before the difference, and characters in all: both fit one entry of the screen.
@@ -29,7 +30,9 @@ pub fn around_difference(oracle: &Oracle, exchange: &Exchange, symptom: &Symptom
     let first_difference = || got.bytes().zip(alone.as_ref()?.bytes()).position(|(a, b)| a != b);
     let place = marker.map(|(place, _)| place.start).or_else(value).or_else(first_difference)?;
     let start = got.floor_char_boundary(place.checked_sub(LEAD_IN).filter(|_| place > 2 * LEAD_IN)?);
-    let from = |text: &str, start: usize| format!("…{}", shorten(&text[text.floor_char_boundary(start)..], LENGTH));
+    let from = |text: &str, start: usize| {
+        format!("…{}", Quote::Answer.of(shorten(&text[text.floor_char_boundary(start)..], LENGTH)))
+    };
     // The same place in the usual answer is after the same words or, failing that, as far from its end.
     let lead_in = &got[got.floor_char_boundary(place.saturating_sub(12))..got.floor_char_boundary(place)];
     let alone = alone.as_ref().map(|alone| {

@@ -11,6 +11,8 @@ use crate::model::{
     SetupStep, Tally, Time, WireLine, has_placeholder,
 };
 use crate::protocol::Method;
+use crate::protocol::quote_message;
+use crate::quote::Quote;
 use crate::scenario::{NamedCall, Scenario};
 use crate::text::{milliseconds, shorten};
 use crate::transport::{Outgoing, ServerInfo};
@@ -46,6 +48,7 @@ pub fn of_batch(scenario: &Scenario, lab: &Lab, batch: &Batch, rate: Tally, fail
         failed_rounds: rate.hits,
         rounds: rate.trials,
         transcript: failed.map(|round| transcript(lab.server(), round, number)).unwrap_or_default(),
+        found_with: Vec::new(),
     }
 }
 
@@ -97,6 +100,7 @@ pub fn of_check(
         failed_rounds: 1,
         rounds: 1,
         transcript: transcript(server, round, |slot| slot + 1),
+        found_with: Vec::new(),
     }
 }
 
@@ -119,6 +123,7 @@ pub fn of_race(
         failed_rounds: 1,
         rounds: 1,
         transcript: transcript(server, round, |slot| slot + 1),
+        found_with: Vec::new(),
     }
 }
 
@@ -179,19 +184,21 @@ fn transcript(server: &ServerInfo, round: &Round, number: impl Fn(usize) -> usiz
         text: shorten(text, LONGEST_LINE),
     };
     let heard = |slot, frame: &Frame| {
-        line(frame.at, slot, false, &frame.content.as_ref().map_or_else(Clone::clone, Value::to_string))
+        line(frame.at, slot, false, &frame.content.as_ref().map_or_else(|text| Quote::Answer.of(text), quote_message))
     };
     let mut lines = Vec::new();
     for exchange in round.exchanges.iter().take(MOST_LINES / 2) {
         let (call, reply) = (&exchange.call, &exchange.reply);
         let request = Outgoing::call(&call.id, &call.request, (exchange.session, exchange.serial));
         let request = request.encode(server.revision, server.offers("logging"));
-        lines.push(line(exchange.sent, call.slot, true, &String::from_utf8_lossy(&request)));
+        let request = String::from_utf8_lossy(&request);
+        let (envelope, params) = request.split_at(request.find("\"params\":").unwrap_or(0));
+        lines.push(line(exchange.sent, call.slot, true, &format!("{envelope}{}", Quote::Arguments.of(params))));
         lines.extend(
             reply.side.kept.iter().chain(&reply.replayed.kept).take(MOST_LINES).map(|frame| heard(call.slot, frame)),
         );
         lines.push(match &reply.outcome {
-            Outcome::Answered(response) => line(exchange.ended, call.slot, false, &response.to_string()),
+            Outcome::Answered(response) => line(exchange.ended, call.slot, false, &quote_message(response)),
             outcome => line(exchange.ended, call.slot, false, &outcome.describe()),
         });
     }

@@ -7,6 +7,7 @@ use super::safety::Class;
 use super::standing::{Calibrated, Standing};
 use crate::model::{Advice, InconclusiveReason, ReasonKind};
 use crate::protocol::{Generator, Method, Style};
+use crate::quote::Quote;
 use crate::scenario::{Scenario, command_with};
 use crate::text::some_of;
 
@@ -38,7 +39,8 @@ pub fn why_untestable(scenario: &Scenario, all: &[Calibrated<'_>]) -> Inconclusi
         _ if one.candidate.method != Method::CallTool && !one.candidate.named => 6,
         Standing::Broken(_) => 0,
         _ if one.first.is_some() => 1,
-        Standing::Unfit(Unfit::NotAllowed(_) | Unfit::NotNamed | Unfit::Skipped) => 5,
+        Standing::Unfit(Unfit::BadSchema(_)) => 2,
+        Standing::Unfit(_) => 5,
         Standing::OneInput if one.candidate.named => 3,
         Standing::Alike { .. } | Standing::OneInput => 4,
         _ => 2,
@@ -74,7 +76,7 @@ pub fn setup_line(scenario: &Scenario, all: &[Calibrated<'_>]) -> Option<String>
     let (tool, arguments) =
         all.iter().filter_map(|one| one.first.as_ref()).find(|(tool, _)| !is_in_setup(scenario, tool))?;
     let step = crate::scenario::writer::step(tool, arguments, &Default::default());
-    Some(format!("To call {tool} first in a scenario, put this at its top: setup = [{step}]"))
+    Some(format!("To call {tool} first in a scenario, put this at its top: setup = [{}]", Quote::Arguments.of(step)))
 }
 
 fn is_in_setup(scenario: &Scenario, tool: &str) -> bool {
@@ -86,7 +88,8 @@ fn allow_reads(scenario: &Scenario, all: &[Calibrated<'_>]) -> Option<Advice> {
         all.iter().filter(|one| matches!(one.standing, Standing::Unfit(Unfit::NotAllowed(Class::SeemsToRead(_)))));
     let names: Vec<&str> = seem_to_read.map(|one| one.candidate.name.as_str()).collect();
     let command = command_with(scenario, &["--allow", "reads"]);
-    (!names.is_empty()).then(|| Advice::new(format!("add --allow reads, which calls {}", some_of(&names, 2)), command))
+    (!names.is_empty())
+        .then(|| Advice::new(format!("add --allow reads, which proposes {}", some_of(&names, 2)), command))
 }
 
 fn next_for(scenario: &Scenario, one: &Calibrated<'_>) -> Advice {
@@ -112,7 +115,7 @@ fn next_for(scenario: &Scenario, one: &Calibrated<'_>) -> Advice {
     match (&one.standing, &one.first) {
         (_, Some((tool, arguments))) if !is_in_setup(scenario, tool) => run(
             format!("call {tool} first, as {name} asks, once you have checked its arguments"),
-            &["--setup", &format!("{tool}={arguments}")],
+            &["--setup", &format!("{tool}={}", Quote::Arguments.of(arguments.to_string()))],
         ),
         (_, Some((tool, _))) => {
             say(&format!("check that what {tool} sets lasts for the session, since {name} still asks for it"))
@@ -135,7 +138,7 @@ fn next_for(scenario: &Scenario, one: &Calibrated<'_>) -> Advice {
         _ if is_given => say("give it a second input that gets a different answer"),
         _ if !is_nameable => say("give it two inputs that work and get different answers, with --call"),
         (Standing::OneInput, _) if let Some((first, _)) = &one.example => {
-            ask_for("a second input", Some(format!("{name}={first}")), &["OTHER"])
+            ask_for("a second input", Some(format!("{name}={}", Quote::Arguments.of(first.to_string()))), &["OTHER"])
         }
         _ => ask_for("two real inputs", None, &["FIRST", "SECOND"]),
     }

@@ -9,6 +9,7 @@ use serde_json::Value;
 use tokio::time::Instant;
 
 use super::answer::{Answer, reach_of};
+use super::choose::Unfit;
 use super::explore::Explorer;
 use super::sample::{Sampling, Unusable, sample};
 use super::search::Explored;
@@ -16,7 +17,7 @@ use super::standing::{Calibrated, Standing};
 use super::{Candidate, Lab, advice};
 use crate::judge::{FailedRound, Oracle, Probe, Source};
 use crate::model::{
-    Check, CheckOutcome, InconclusiveReason, Kind, Outcome, PLACEHOLDER, Reach, Round, has_placeholder,
+    Change, Check, CheckOutcome, InconclusiveReason, Kind, Outcome, PLACEHOLDER, Reach, Round, has_placeholder,
 };
 use crate::progress::Progress;
 use crate::protocol::Method;
@@ -31,6 +32,10 @@ const FOR_THE_FIRST: Duration = Duration::from_secs(6);
 const FOR_EACH: Duration = Duration::from_secs(2);
 /// A slower tool is left to `crossing`, and a slower prompt or resource is left out.
 pub const SLOW: Duration = Duration::from_secs(1);
+
+/// The part of an era's capped calls that finding arguments and learning answers may take together.
+pub(super) const FOR_CALIBRATION: f64 = 0.5;
+const FEWEST_TOOLS: usize = 4;
 
 /// What the search for arguments found, by tool. A later era starts from it.
 pub type Explorations = BTreeMap<String, Explored>;
@@ -69,6 +74,7 @@ impl<'a> Calibration<'a> {
                 if (theirs.hits.is_empty(), Reverse(theirs.made_up)) < (ours.hits.is_empty(), Reverse(ours.made_up)) {
                     std::mem::swap(ours, &mut theirs);
                 }
+                ours.changed = ours.changed.take().or(theirs.changed);
                 theirs.hits.retain(|hit| !ours.hits.contains(hit));
                 ours.hits.append(&mut theirs.hits);
             }
@@ -82,18 +88,24 @@ impl<'a> Calibration<'a> {
         candidates: &[Candidate],
         found: &Explorations,
     ) -> Result<(), InconclusiveReason> {
+        for (tool, read) in found.iter().filter_map(|(tool, explored)| Some((tool, explored.changed.clone()?))) {
+            lab.consent.withdraw(tool);
+            self.outcome.writes.add_change(Change { tool: tool.clone(), read });
+        }
         self.has_named_writer = candidates.iter().any(|candidate| candidate.named && !candidate.class.reads());
         let mut all: Vec<Calibrated<'_>> =
             candidates.iter().map(|candidate| before_sampling(candidate, found.get(&candidate.name))).collect();
         let latency = |one: &Calibrated<'_>| found.get(&one.candidate.name).map(|explored| explored.latency);
         let mut waiting: Vec<&mut Calibrated<'_>> =
             all.iter_mut().filter(|one| matches!(one.standing, Standing::OutOfTime)).collect();
+        keep_affordable(lab, &mut waiting, found);
         waiting.sort_by_key(|one| {
             if one.candidate.method == Method::CallTool { latency(one).unwrap_or_default() } else { SLOW }
         });
         let (started, budget, total) = (Instant::now(), SAMPLING / self.eras, waiting.len());
         for (done, one) in waiting.into_iter().enumerate() {
-            if started.elapsed() > 2 * budget && !one.candidate.named && can_earn_a_pass(lab, true) {
+            let is_spent = first_probe(one).is_some_and(|probe| lab.calls_left_for(probe, FOR_CALIBRATION) == 0);
+            if (is_spent || started.elapsed() > 2 * budget) && !one.candidate.named && can_earn_a_pass(lab, true) {
                 continue;
             }
             self.progress.stage(format!("calibrating {}; {} left", one.candidate.name, total - done - 1));
@@ -123,7 +135,7 @@ impl<'a> Calibration<'a> {
             }
         }
         for one in all.iter_mut().filter(|one| matches!(one.standing, Standing::Errors) && one.first.is_none()) {
-            let error = one.example.as_ref().map(|(_, outcome)| outcome.describe()).unwrap_or_default();
+            let error = one.example.as_ref().map(|(_, outcome)| outcome.said()).unwrap_or_default();
             one.first = Explorer::new(self.scenario, lab, 0, &self.scenario.secrets())
                 .proposed_setup(&one.candidate.name, &error);
         }
@@ -223,10 +235,32 @@ impl<'a> Calibration<'a> {
     }
 }
 
+fn first_probe<'a>(one: &Calibrated<'a>) -> Option<&'a Probe> {
+    one.candidate.attempts.as_ref().ok()?.first()?.first()
+}
+
+/// Under a cap, keeps the tools most likely to race: those with several inputs that work, and of those the ones that
+/// wait longest, since a race needs two calls inside the server at once.
+fn keep_affordable(lab: &Lab, waiting: &mut Vec<&mut Calibrated<'_>>, found: &Explorations) {
+    let Some(calls) = lab.calls_left(FOR_CALIBRATION) else { return };
+    waiting.sort_by_key(|one| {
+        let explored = found.get(&one.candidate.name);
+        let takes_input = one.candidate.definition["inputSchema"]["required"].get(0).is_some();
+        let varies = explored
+            .is_some_and(|explored| explored.hits.len() > 1 || (explored.made_up == Reach::Real && takes_input));
+        Reverse((one.candidate.named, varies, explored.map(|explored| explored.latency)))
+    });
+    let mut places = 0..(calls as usize / super::sample::CAPPED_CALLS).max(FEWEST_TOOLS);
+    waiting.retain(|one| {
+        !first_probe(one).is_some_and(|probe| lab.is_capped(probe)) || places.next().is_some() || one.candidate.named
+    });
+}
+
 /// One that is still to be sampled stands as out of time.
 fn before_sampling<'a>(candidate: &'a Candidate, explored: Option<&Explored>) -> Calibrated<'a> {
     let standing = match (&candidate.attempts, explored.filter(|explored| explored.hits.is_empty())) {
         (Err(unfit), _) => Standing::Unfit(unfit.clone()),
+        _ if explored.is_some_and(|explored| explored.changed.is_some()) => Standing::Unfit(Unfit::Changed),
         (_, Some(Explored { made_up: Reach::Miss, .. })) => Standing::Misses,
         (_, Some(Explored { made_up: Reach::Error, .. })) => Standing::Errors,
         (_, Some(Explored { made_up: Reach::None, unusable: Some(unusable), .. })) => unusable.into(),
@@ -305,6 +339,7 @@ fn extras(all: &[Calibrated<'_>], found: &Explorations) -> Vec<Probe> {
         let probe =
             one.candidate.attempts.as_ref().ok()?.get(explored.map_or(0, |explored| explored.attempt))?.first()?;
         let reach = match (&one.standing, explored) {
+            (Standing::Unfit(_), _) => return None,
             (Standing::Misses, _) if explored.is_some() || !one.candidate.named => Reach::Miss,
             (Standing::Errors, _) => Reach::Error,
             (Standing::Alike { .. }, _) if !one.is_ready && one.candidate.method == Method::CallTool => Reach::None,

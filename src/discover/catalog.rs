@@ -1,5 +1,6 @@
 //! What a server offers.
 
+use std::collections::BTreeMap;
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -7,11 +8,16 @@ use futures_util::FutureExt;
 use serde_json::{Value, json};
 use tokio::time::Instant;
 
-use super::Lab;
+use super::{Class, Lab};
+use crate::error::Error;
 use crate::limits;
 use crate::model::{InconclusiveReason, Outcome, ReasonKind};
 use crate::scenario::Scenario;
+use crate::secrets::ServerData;
 use crate::transport::{ServerInfo, Session};
+
+/// The name under which the listed resources are read.
+pub const LISTED_RESOURCES: &str = "list";
 
 #[derive(Default)]
 pub struct Catalog {
@@ -19,6 +25,8 @@ pub struct Catalog {
     pub resources: Vec<Value>,
     pub resource_templates: Vec<Value>,
     pub prompts: Vec<Value>,
+    /// Where in `tools` each name stands. A faulty server lists one twice.
+    places: BTreeMap<String, Vec<usize>>,
 }
 
 /// Finds what the server offers to its first identity, and any further tools that only others see. Returns notes.
@@ -28,16 +36,16 @@ pub async fn list(lab: &mut Lab, scenario: &Scenario) -> Result<Vec<String>, Inc
         match list_as(
             lab,
             identity,
-            identity == 0 && (scenario.calls.is_empty() || scenario.allow.is_some()),
+            identity == 0
+                && (scenario.allow.is_some()
+                    || scenario.calls.is_empty()
+                    || scenario.calls.iter().any(|call| call.name == LISTED_RESOURCES)),
             &mut notes,
         )
         .await
         {
             Ok(listed) if identity == 0 => lab.catalog = listed,
-            Ok(mut listed) => {
-                listed.tools.retain(|tool| !lab.catalog.tools.contains(tool));
-                lab.catalog.tools.append(&mut listed.tools);
-            }
+            Ok(listed) => listed.tools.into_iter().for_each(|tool| lab.catalog.add_unless_known(tool)),
             Err(outcome @ Outcome::SetupFailed(..)) => {
                 let who = scenario.identity_name(identity).map(|name| format!("as {name}, ")).unwrap_or_default();
                 return Err(ReasonKind::SetupFailed
@@ -76,12 +84,68 @@ async fn list_as(
 }
 
 impl Catalog {
+    pub fn of_tools(mut tools: Vec<Value>) -> Self {
+        if tools.iter().all(has_default_hints) {
+            tools.iter_mut().for_each(|tool| tool["annotations"] = Value::Null);
+        }
+        let mut catalog = Self::default();
+        tools.into_iter().for_each(|tool| catalog.add(tool));
+        catalog
+    }
+
+    fn add(&mut self, tool: Value) {
+        if let Some(name) = tool["name"].as_str() {
+            self.places.entry(name.to_owned()).or_default().push(self.tools.len());
+        }
+        self.tools.push(tool);
+    }
+
+    fn add_unless_known(&mut self, tool: Value) {
+        if self.entries(tool["name"].as_str().unwrap_or_default()).all(|known| *known != tool) {
+            self.add(tool);
+        }
+    }
+
+    pub fn named_tools(&self) -> impl Iterator<Item = (&str, &Value)> {
+        self.tools.iter().filter_map(|tool| Some((tool["name"].as_str()?, tool)))
+    }
+
+    /// The tools of this name.
+    pub fn entries(&self, name: &str) -> impl Iterator<Item = &Value> + use<'_> {
+        self.places.get(name).into_iter().flatten().map(|&place| &self.tools[place])
+    }
+
+    /// Of two entries with one name the server decides which is called, so the less safe stands for both.
+    pub fn least_safe(&self, name: &str) -> Option<&Value> {
+        self.entries(name).min_by_key(|tool| match Class::of(tool) {
+            Class::Acts(_) => 0,
+            Class::MayWrite(_) => 1,
+            Class::SeemsToRead(_) => 2,
+            Class::MarkedReadOnly => 3,
+        })
+    }
+
+    /// What a server offers is public, but for the names of its resources.
+    pub fn describe_to(&self, data: &mut ServerData) {
+        self.tools
+            .iter()
+            .chain(&self.prompts)
+            .chain(&self.resource_templates)
+            .for_each(|listed| data.add_public(listed));
+        self.resources.iter().for_each(|resource| data.add_found(LISTED_RESOURCES, &resource["uri"]));
+    }
+
+    pub fn no_such_tool(&self, name: &str) -> Error {
+        Error::new(format!("the server has no tool named `{name}`"))
+            .suggest(name, self.places.keys().map(String::as_str))
+    }
+
     /// `beyond_tools` also lists resources and prompts, which are extras: failing to list them is no failure.
     async fn fetch(session: &Arc<dyn Session>, server: &ServerInfo, beyond_tools: bool) -> Result<Self, Outcome> {
         let list = |method, key, pages| pages_of(session, server.timeout, method, key, pages);
         let mut catalog = Self::default();
         match list("tools/list", "tools", limits::LIST_PAGES).await {
-            Ok(tools) => catalog.tools = tools,
+            Ok(tools) => catalog = Self::of_tools(tools),
             Err(Outcome::Answered(_) | Outcome::Status(404, _)) if !server.offers("tools") => {}
             Err(outcome) => return Err(outcome),
         }
@@ -95,6 +159,13 @@ impl Catalog {
         }
         Ok(catalog)
     }
+}
+
+/// Some SDKs write the specification's defaults into every tool, which then say nothing about any.
+fn has_default_hints(tool: &Value) -> bool {
+    [("readOnlyHint", false), ("destructiveHint", true), ("idempotentHint", false), ("openWorldHint", true)]
+        .iter()
+        .all(|(hint, default)| tool["annotations"][hint] == *default)
 }
 
 /// Every page, up to `pages`; with 0, only the first.
@@ -121,14 +192,16 @@ async fn pages_of(
             }
             entries.extend(listed);
         }
+        if entries.len() > limits::LIST_ENTRIES {
+            return Err(Outcome::OverLimit(format!("{method} has more than {} entries", limits::LIST_ENTRIES)));
+        }
         // An empty string is a cursor too.
         let Some(cursor) =
             result["nextCursor"].as_str().filter(|cursor| pages > 0 && !(is_after_empty && cursor.is_empty()))
         else {
             break;
         };
-        let too_much = entries.len() > limits::LIST_ENTRIES || bytes > limits::FRAME_BYTES;
-        if page >= pages || too_much || started.elapsed() > timeout * 3 {
+        if page >= pages || bytes > limits::FRAME_BYTES || started.elapsed() > timeout * 3 {
             return Err(Outcome::OverLimit(format!("{method} was still paging after {page} pages")));
         }
         params = json!({"cursor": cursor});

@@ -1,19 +1,22 @@
 //! Which tools, resources and prompts may be called.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::fmt;
 use std::sync::Arc;
 
 use serde_json::{Map, Value, json};
 
 use super::Lab;
-use super::catalog::Catalog;
+use super::catalog::{Catalog, LISTED_RESOURCES};
+use super::consent::{Consent, Leave};
 use super::safety::{Class, is_writing_parameter, sql_parameter};
+use super::statement::is_statement;
 use crate::error::{Error, Result};
 use crate::json;
 use crate::judge::{Probe, Source};
-use crate::model::{Allow, MARKER_LENGTH, Operation, PLACEHOLDER, Reach, ToolUse};
+use crate::model::{MARKER_LENGTH, Operation, PLACEHOLDER, Reach, ToolUse};
 use crate::protocol::{Generator, Method, Problem, Schema, Style};
+use crate::quote::Quote;
 use crate::scenario::{NamedCall, Scenario};
 use crate::text::{is_one_of, shorten, word_among};
 
@@ -42,6 +45,10 @@ pub struct Candidate {
 #[derive(Clone)]
 pub enum Unfit {
     NotAllowed(Class),
+    Unapproved(Class),
+    NeedsItsName(String),
+    /// Earlier data changed when it was called.
+    Changed,
     NotNamed,
     Skipped,
     BadSchema(String),
@@ -52,9 +59,11 @@ impl fmt::Display for Unfit {
         match self {
             Self::NotAllowed(class @ Class::SeemsToRead(_)) => write!(out, "no readOnlyHint, but {class}"),
             Self::NotAllowed(class) => class.fmt(out),
+            Self::Unapproved(class) => write!(out, "not approved; {class}"),
+            Self::NeedsItsName(why) => write!(out, "only its own name approves it ({why})"),
+            Self::Changed => out.write_str(crate::model::CHANGED),
             Self::NotNamed => out.write_str("not named"),
             Self::Skipped => out.write_str("left out with --skip-tool"),
-
             Self::BadSchema(why) => write!(out, "its outputSchema cannot be used: {why}"),
         }
     }
@@ -124,29 +133,31 @@ impl Candidate {
             } else {
                 ""
             };
-            format!("{why}; would be called with arguments like {}{or_found}", shorten(&arguments.to_string(), 120))
+            format!(
+                "{why}; would be called with arguments like {}{or_found}",
+                Quote::Arguments.of(shorten(&arguments.to_string(), 120))
+            )
         });
         ToolUse { used: example.is_ok(), ..self.listed(example.unwrap_or_else(ToString::to_string)) }
     }
 }
 
 /// The named calls, and everything else on offer, with the reason for what must be left alone.
-pub fn choose(scenario: &Scenario, catalog: &Catalog, with_identities: bool) -> Result<Vec<Candidate>> {
-    let names = || catalog.tools.iter().filter_map(|tool| tool["name"].as_str());
+pub fn choose(scenario: &Scenario, lab: &Lab) -> Result<Vec<Candidate>> {
+    let catalog = &lab.catalog;
     // With a slip in its name, the tool that was to be spared would be called.
-    if let Some(unknown) = scenario.skipped_tools.iter().find(|skipped| names().all(|name| name != *skipped)) {
-        return Err(
-            Error::new(format!("--skip-tool: the server has no tool named `{unknown}`")).suggest(unknown, names())
-        );
+    if let Some(unknown) = scenario.skipped_tools.iter().find(|skipped| catalog.entries(skipped).next().is_none()) {
+        return Err(catalog.no_such_tool(unknown).within("--skip-tool"));
     }
     let mut candidates = choose_named(&scenario.calls, catalog)?;
     let is_only_named = !scenario.calls.is_empty() && scenario.allow.is_none();
-    for mut other in on_offer(scenario.allow, catalog, with_identities) {
+    let mut listed: BTreeSet<String> = candidates.iter().map(|named| named.name.clone()).collect();
+    for mut other in on_offer(&lab.consent, catalog, lab.identities > 1) {
         if is_only_named && other.class.reads() {
             other.attempts = Err(Unfit::NotNamed);
         }
-        let is_listed = candidates.iter().any(|named| named.name == other.name);
-        candidates.extend((!is_listed && (!is_only_named || other.method == Method::CallTool)).then_some(other));
+        let is_new = listed.insert(other.name.clone());
+        candidates.extend((is_new && (!is_only_named || other.method == Method::CallTool)).then_some(other));
     }
     for candidate in &mut candidates {
         if candidate.method == Method::CallTool && scenario.skipped_tools.contains(&candidate.name) {
@@ -177,21 +188,21 @@ fn example(generator: &Generator, seed: u64) -> Value {
     generator.generate(&mut rand::SeedableRng::seed_from_u64(seed), EXAMPLE_MARKER)
 }
 
-fn on_offer(allow: Option<Allow>, catalog: &Catalog, with_identities: bool) -> Vec<Candidate> {
-    let mut candidates: Vec<Candidate> = Vec::new();
-    for tool in &catalog.tools {
-        let Some(name) = tool["name"].as_str() else { continue };
+fn on_offer(consent: &Consent, catalog: &Catalog, with_identities: bool) -> Vec<Candidate> {
+    let (mut candidates, mut seen) = (Vec::new(), BTreeSet::new());
+    for (name, first) in catalog.named_tools().filter(|(name, _)| seen.insert(*name)) {
+        let tool = catalog.least_safe(name).unwrap_or(first);
         let class = Class::of(tool);
-        let probe = if class.is_allowed(allow) { tool_probe(tool) } else { Err(Unfit::NotAllowed(class)) };
+        let probe = match consent.leave(name) {
+            Leave::Given if class.reads() => tool_probe(tool),
+            Leave::Given | Leave::NotProposed => Err(Unfit::NotAllowed(class)),
+            Leave::Proposed => Err(Unfit::Unapproved(class)),
+            Leave::NeedsItsName(why) => Err(Unfit::NeedsItsName(why.clone())),
+        };
         let attempts = probe.map(|probe| styles(&probe, tool).into_iter().map(|probe| vec![probe]).collect());
         let mut candidate = Candidate::new(&operation(Method::CallTool, name), false, attempts);
         candidate.describe(tool);
-        // Of two entries with one name, the server decides which is called, so both must be safe.
-        match candidates.iter_mut().find(|earlier| earlier.name == name) {
-            Some(earlier) if candidate.attempts.is_err() && earlier.class.reads() => *earlier = candidate,
-            Some(_) => {}
-            None => candidates.push(candidate),
-        }
+        candidates.push(candidate);
     }
     let unnamed = |probe: Probe| Candidate::new(&probe.operation, false, Ok(vec![vec![probe.clone()]]));
     candidates.extend(resources_and_prompts(catalog).map(unnamed));
@@ -208,11 +219,11 @@ fn choose_named(named: &[NamedCall], catalog: &Catalog) -> Result<Vec<Candidate>
         let Some(earlier) = candidates.iter_mut().find(|earlier| earlier.name == operation.title()) else {
             let attempts = variants.map(|variants| variants.into_iter().map(|probe| vec![probe]).collect());
             let mut candidate = Candidate::new(&operation, true, attempts);
-            let entries = catalog
-                .tools
-                .iter()
-                .filter(|tool| call.method == Method::CallTool && tool["name"] == call.name.as_str());
-            entries.min_by_key(|tool| Class::of(tool).reads()).into_iter().for_each(|tool| candidate.describe(tool));
+            catalog
+                .least_safe(&call.name)
+                .filter(|_| call.method == Method::CallTool)
+                .into_iter()
+                .for_each(|tool| candidate.describe(tool));
             candidates.push(candidate);
             continue;
         };
@@ -230,12 +241,8 @@ pub fn named_probes(call: &NamedCall, catalog: &Catalog) -> Result<Result<Vec<Pr
     if call.method != Method::CallTool {
         return Ok(Ok(vec![named(Probe::new(operation(call.method, &call.name), Source::Template(arguments)))]));
     }
-    let tool = catalog.tools.iter().find(|tool| tool["name"] == call.name.as_str()).ok_or_else(|| {
-        let names = catalog.tools.iter().filter_map(|tool| tool["name"].as_str());
-        Error::new(format!("the server has no tool named `{}`", call.name))
-            .suggest(&call.name, names)
-            .at(call.name_place.clone())
-    })?;
+    let unknown = || catalog.no_such_tool(&call.name).at(call.name_place.clone());
+    let tool = catalog.entries(&call.name).next().ok_or_else(unknown)?;
     // What a step will capture has no type yet.
     if call.arguments.is_some() && call.variables().is_empty() {
         check_arguments(call, &arguments, &tool["inputSchema"])?;
@@ -251,7 +258,8 @@ fn check_arguments(call: &NamedCall, arguments: &Value, schema: &Value) -> Resul
     let Ok(Err(Problem::Invalid(why))) = Schema::new(schema).map(|schema| schema.check(&example)) else {
         return Ok(());
     };
-    let error = Error::new(format!("the arguments for `{}` break its inputSchema: {why}", call.name));
+    let error =
+        Error::new(format!("the arguments for `{}` break its inputSchema: {}", call.name, crate::quote::unquote(&why)));
     let known = || schema["properties"].as_object().into_iter().flat_map(Map::keys).map(String::as_str);
     let unknown =
         arguments.as_object().into_iter().flat_map(Map::keys).find(|name| known().all(|known| known != *name));
@@ -320,15 +328,27 @@ fn styles(probe: &Probe, tool: &Value) -> Vec<Probe> {
         seen.push(sample);
         is_new
     };
-    let generators = styles.into_iter().map(|style| Generator::new(schema, style)).filter(is_new);
+    let generators = styles.into_iter().map(|style| (style, Generator::new(schema, style)));
+    let generators =
+        generators.filter(|(style, generator)| *style != Style::Examples || !suggests_a_statement(generator));
+    let generators = generators.map(|(_, generator)| generator).filter(is_new);
     generators.map(|generator| with_source(Source::Generated(Arc::new(generator)))).collect()
+}
+
+/// A schema's examples are the server's words too, and may show how to drop a table.
+fn suggests_a_statement(generator: &Generator) -> bool {
+    let holds_one = |arguments: Value| {
+        super::leaves(&arguments).iter().filter_map(|(_, value)| value.as_str()).any(|text| is_statement(text, ""))
+    };
+    (0..8).map(|seed| example(generator, seed)).any(holds_one)
 }
 
 /// Reading a resource or getting a prompt changes nothing, by the protocol's definition.
 fn resources_and_prompts(catalog: &Catalog) -> impl Iterator<Item = Probe> {
     let uris = catalog.resources.iter().filter_map(|resource| resource["uri"].as_str()).take(MOST_RESOURCES);
     let uris: Vec<Value> = uris.map(|uri| json!({"uri": uri})).collect();
-    let listed = (uris.len() > 1).then(|| Probe::new(operation(Method::ReadResource, "list"), Source::OneOf(uris)));
+    let listed =
+        (uris.len() > 1).then(|| Probe::new(operation(Method::ReadResource, LISTED_RESOURCES), Source::OneOf(uris)));
     let templates = catalog.resource_templates.iter().filter_map(|template| {
         let pattern = template["uriTemplate"].as_str()?;
         let source = Source::Template(json!({"uri": fill_uri(pattern)?}));

@@ -1,4 +1,4 @@
-//! Values that name what a server already holds, for a tool that writes. Only `--allow all` lets it have them.
+//! What a server already holds: to keep watch over, or under `--allow all` to give to a tool that writes.
 
 use std::collections::BTreeSet;
 use std::sync::Arc;
@@ -9,8 +9,8 @@ use super::answer::{Answer, plain};
 use super::harvest::{Form as Standing, Group, Stock};
 use super::withheld::is_confidential;
 use super::writers::{Form, Role, Slot, nouns};
-use super::{Explorations, Lab, named_probes};
-use crate::model::{Purpose, Reach, has_placeholder};
+use super::{EarlierData, Explorations, Lab, named_probes};
+use crate::model::{Purpose, Reach, Request, has_placeholder};
 use crate::scenario::{NamedCall, Scenario};
 
 const MOST_LISTS: usize = 12;
@@ -90,6 +90,7 @@ pub async fn existing_values(
             sets.push(values);
         }
     }
+    sets.iter().flatten().for_each(|(_, value)| lab.engine.recorder().data().add_found(&form.name, value));
     sets
 }
 
@@ -100,22 +101,8 @@ async fn stock(lab: &mut Lab, scenario: &Scenario, form: &Form) -> Stock {
     for (name, property) in form.definition["inputSchema"]["properties"].as_object().into_iter().flatten() {
         stock.add_hints(property["description"].as_str().unwrap_or_default(), name, &Value::Null);
     }
-    let is_list =
-        |list: &Form| list.role == Role::Reads && list.slots.is_empty() && !scenario.skipped_tools.contains(&list.name);
-    let lists: Vec<Form> = lab
-        .catalog
-        .tools
-        .iter()
-        .filter(|tool| Role::of(tool) == Role::Reads)
-        .filter_map(Form::of)
-        .filter(is_list)
-        .take(MOST_LISTS)
-        .collect();
-    for list in lists {
-        let Ok(Ok(probes)) = named_probes(&NamedCall::tool(&list.name, Some(json!({}))), &lab.catalog) else {
-            continue;
-        };
-        let request = Arc::new(probes[0].request(usize::MAX, 0, (lab.oracle.markers, lab.next_marker()), &mut lab.rng));
+    for list in lists(lab) {
+        let Some(request) = request(lab, &list.name, json!({})).map(Arc::new) else { continue };
         let round = lab.one(lab.opening(0), &request, Purpose::Calibration).await;
         let answer = Answer::of(&round.exchanges[0].reply.outcome, &request.arguments)
             .filter(|answer| answer.reach == Reach::Real);
@@ -126,4 +113,32 @@ async fn stock(lab: &mut Lab, scenario: &Scenario, form: &Form) -> Stock {
         }
     }
     stock
+}
+
+/// Starts to watch the lists, and then the things that reads have found by name.
+pub async fn earlier_data(lab: &mut Lab, found: &Explorations) -> EarlierData {
+    let lists = lists(lab).into_iter().map(|list| (list.name, json!({})));
+    let hits = |nth: usize| {
+        found.iter().filter_map(move |(tool, explored)| Some((tool.clone(), explored.hits.get(nth)?.clone())))
+    };
+    let things = (0..2).flat_map(hits).filter(|(tool, hit)| !has_placeholder(hit) && lab.consent.permits(tool));
+    let mut earlier = EarlierData::default();
+    for (tool, arguments) in lists.chain(things).collect::<Vec<_>>() {
+        if let Some(request) = request(lab, &tool, arguments) {
+            earlier.watch(lab, request).await;
+        }
+    }
+    earlier
+}
+
+/// The reads that need no argument.
+fn lists(lab: &Lab) -> Vec<Form> {
+    let reads =
+        lab.catalog.named_tools().filter(|(name, tool)| lab.consent.permits(name) && Role::of(tool) == Role::Reads);
+    reads.filter_map(|(_, tool)| Form::of(tool)).filter(|list| list.slots.is_empty()).take(MOST_LISTS).collect()
+}
+
+fn request(lab: &mut Lab, tool: &str, arguments: Value) -> Option<Request> {
+    let probes = named_probes(&NamedCall::tool(tool, Some(arguments)), &lab.catalog).ok()?.ok()?;
+    Some(probes[0].request(usize::MAX, 0, (lab.oracle.markers, lab.next_marker()), &mut lab.rng))
 }

@@ -9,20 +9,21 @@ use serde_json::Value;
 use tokio::time::Instant;
 
 use super::answer::{Answer, plain, reach_of};
+use super::earlier::{EarlierData, Numbers};
 use super::harvest::{Stock, secrets_of};
 use super::parameter::{Guess, Parameter, Proven, Takes};
 use super::safety::{Class, is_writing_parameter};
 use super::sample::Unusable;
 use super::search::{Explored, Search, combinations, made_up_like};
-use super::withheld::{is_confidential, names_a_secret};
+use super::withheld::is_confidential;
 use super::{Candidate, Lab};
 use crate::json;
 use crate::judge::{Probe, Source};
-use crate::model::{Outcome, PLACEHOLDER, Purpose, Reach, Request, has_placeholder};
+use crate::model::{Allow, Outcome, PLACEHOLDER, Purpose, Reach, Request, has_placeholder};
 use crate::progress::Progress;
 use crate::protocol::{Generator, Schema, Style};
 use crate::scenario::Scenario;
-use crate::secrets::Secrets;
+use crate::secrets::{Secrets, labels_a_secret};
 use crate::text::{count, word_among};
 
 /// Each pass tries what the one before unlocked.
@@ -37,6 +38,8 @@ const MADE_UP_TRIES: usize = 3;
 const SHORT_TIMEOUT: Duration = Duration::from_secs(3);
 /// Thousands of answers larger than this would take too long.
 const LARGEST_ANSWER: usize = 1 << 20;
+/// The part of an era's capped calls that the search for arguments may take.
+const FOR_EXPLORING: f64 = 0.3;
 
 pub struct Explorer<'a> {
     lab: &'a mut Lab,
@@ -45,12 +48,21 @@ pub struct Explorer<'a> {
     proven: Vec<Proven>,
     timeout: Duration,
     secrets: Secrets,
+    is_throwaway: bool,
 }
 
 impl<'a> Explorer<'a> {
     pub fn new(scenario: &Scenario, lab: &'a mut Lab, identity: usize, secrets: &Secrets) -> Self {
         let stock = Stock::new(scenario, &lab.catalog, lab.oracle.markers, secrets.clone());
-        Self { lab, identity, stock, proven: Vec::new(), timeout: scenario.timeout, secrets: secrets.clone() }
+        Self {
+            lab,
+            identity,
+            stock,
+            proven: Vec::new(),
+            timeout: scenario.timeout,
+            secrets: secrets.clone(),
+            is_throwaway: scenario.allow == Some(Allow::All),
+        }
     }
 
     /// Explores the candidates for about `budget`. Those that it had no time for are missing from the result.
@@ -62,14 +74,23 @@ impl<'a> Explorer<'a> {
     ) -> BTreeMap<String, Explored> {
         let mut searches: Vec<Search<'_>> =
             candidates.iter().filter_map(|candidate| self.search_for(candidate)).collect();
-        searches.sort_by_key(|search| search.required().len());
+        // What the server vouches for goes first, so that it can show what a guess changes.
+        searches.sort_by_key(|search| (search.required().len(), search.candidate.class != Class::MarkedReadOnly));
+        let is_guess = |search: &Search<'_>| search.candidate.class != Class::MarkedReadOnly && !search.candidate.named;
+        let mut earlier = (!self.is_throwaway && searches.iter().any(is_guess)).then(EarlierData::default);
         let (started, all) = (Instant::now(), searches.len());
         for pass in 0..PASSES {
             for (done, search) in searches.iter_mut().enumerate() {
                 let left = budget.saturating_sub(started.elapsed());
                 // Every tool gets its first call, unless that alone takes far too long.
                 let has_time = if pass == 0 { started.elapsed() < 3 * budget } else { !left.is_zero() };
-                if !has_time || search.searched_at == Some(self.stock.size()) || search.explored.hits.len() > 1 {
+                let calls = self.lab.calls_left_for(search.probe, FOR_EXPLORING);
+                if !has_time
+                    || calls == 0
+                    || search.explored.changed.is_some()
+                    || search.searched_at == Some(self.stock.size())
+                    || search.explored.hits.len() > 1
+                {
                     continue;
                 }
                 progress.stage(format!(
@@ -78,13 +99,18 @@ impl<'a> Explorer<'a> {
                     count(all - done - 1, "tool")
                 ));
                 progress.advance_to(done as f64 / all as f64);
+                let did_work = search.has_worked();
                 if pass == 0 {
                     self.try_made_up(search).await;
                 }
                 (search.searched_at, search.deadline) =
                     (Some(self.stock.size()), Instant::now() + left / (all - done + 1) as u32);
+                search.last_call = self.lab.engine.ledger().outward().saturating_add(calls / (all - done) as u64);
                 if search.explored.made_up != Reach::None {
                     self.search(search, pass).await;
+                }
+                if let Some(earlier) = earlier.as_mut().filter(|_| !did_work && search.has_worked()) {
+                    self.compare(earlier, search, is_guess(search)).await;
                 }
             }
         }
@@ -96,7 +122,26 @@ impl<'a> Explorer<'a> {
             .collect()
     }
 
+    /// After a tool's first real work: has a guess changed what was there? If not, a list is watched from now on.
+    async fn compare(&mut self, earlier: &mut EarlierData, search: &mut Search<'_>, is_guess: bool) {
+        if is_guess {
+            search.explored.changed = earlier.changed(self.lab, Numbers::Any).await;
+        }
+        if search.explored.changed.is_some() || search.explored.made_up != Reach::Real || !search.required().is_empty()
+        {
+            return;
+        }
+        let request = self.request(search, &search.base);
+        // A queue that reading has emptied shows that by itself.
+        if earlier.watch(self.lab, request).await == Some(Reach::Miss) && is_guess {
+            search.explored.changed = Some(search.candidate.name.clone());
+        }
+    }
+
     fn conclude(&mut self, search: Search<'_>) -> Explored {
+        if search.has_worked() && search.explored.changed.is_none() {
+            self.lab.engine.recorder().data().found_with.insert(search.candidate.name.clone());
+        }
         let needs_no_arguments = search.required().is_empty();
         let mut explored = search.explored;
         if !explored.hits.is_empty() && explored.made_up == Reach::Real {
@@ -107,7 +152,7 @@ impl<'a> Explorer<'a> {
         if let Some((_, outcome)) =
             explored.example.as_ref().filter(|_| explored.hits.is_empty() && explored.made_up < Reach::Real)
         {
-            explored.first = self.proposed_setup(&search.candidate.name, &outcome.describe());
+            explored.first = self.proposed_setup(&search.candidate.name, &outcome.said());
         }
         explored
     }
@@ -133,6 +178,7 @@ impl<'a> Explorer<'a> {
         for parameter in Parameter::all_of(tool, &self.stock).iter().filter(|parameter| parameter.is_required) {
             let guesses = parameter.guesses(&self.stock, &self.proven, None);
             if let Some(guess) = guesses.iter().find(|guess| guess.score >= 40 && !has_placeholder(&guess.value)) {
+                self.lab.engine.recorder().data().add_found(&parameter.name, &guess.value);
                 arguments[&parameter.name] = parameter.holding(&guess.value);
             }
         }
@@ -149,7 +195,7 @@ impl<'a> Explorer<'a> {
         );
         let mut parameters = Parameter::all_of(tool, &self.stock);
         parameters.retain(|parameter| {
-            !names_a_secret(&parameter.name) && (parameter.is_required || !is_writing_parameter(&parameter.name))
+            !labels_a_secret(&parameter.name) && (parameter.is_required || !is_writing_parameter(&parameter.name))
         });
         let (misses, tried, explored) = Default::default();
         Some(Search {
@@ -163,6 +209,7 @@ impl<'a> Explorer<'a> {
             tried,
             searched_at: None,
             deadline: Instant::now(),
+            last_call: 0,
             explored,
         })
     }
@@ -205,7 +252,7 @@ impl<'a> Explorer<'a> {
                 search
                     .parameters
                     .iter_mut()
-                    .for_each(|parameter| parameter.learn_from_error(&outcome.describe(), arguments));
+                    .for_each(|parameter| parameter.learn_from_error(&outcome.said(), arguments));
             }
             if reach < Reach::Real || !search.required().is_empty() {
                 search.misses.extend(answers);
@@ -265,6 +312,10 @@ impl<'a> Explorer<'a> {
         }
     }
 
+    fn is_late(&self, search: &Search<'_>) -> bool {
+        Instant::now() > search.deadline || self.lab.engine.ledger().outward() > search.last_call
+    }
+
     /// Looks for values for these parameters together and, given one hit, for more like it.
     async fn find_hits(&mut self, search: &mut Search<'_>, places: &[usize], tries: usize) {
         let lists: Vec<Vec<Guess>> =
@@ -273,7 +324,7 @@ impl<'a> Explorer<'a> {
             combinations(&lists).into_iter().map(|guesses| (search.with(&search.base, places, &guesses), guesses));
         let untried: Vec<_> = untried.filter(|(arguments, _)| search.is_worth_trying(arguments)).take(tries).collect();
         for (nth, (arguments, guesses)) in untried.into_iter().enumerate() {
-            if nth >= 3 && Instant::now() > search.deadline {
+            if nth >= 3 && self.is_late(search) {
                 break;
             }
             let example = search.explored.example.clone();
@@ -303,7 +354,7 @@ impl<'a> Explorer<'a> {
         }
         variants.sort_by_key(|(rank, _)| *rank);
         for (nth, (_, arguments)) in variants.into_iter().take(TRIES_FOR_MORE).enumerate() {
-            let is_late = Instant::now() > search.deadline && (nth >= 3 || search.explored.hits.len() > 1);
+            let is_late = self.is_late(search) && (nth >= 3 || search.explored.hits.len() > 1);
             if is_late || search.explored.hits.len() >= MOST_HITS {
                 break;
             }
@@ -315,8 +366,13 @@ impl<'a> Explorer<'a> {
 
     /// The answer, unless it is like one to a made-up value or says that it failed.
     async fn try_guess(&mut self, search: &mut Search<'_>, arguments: &Value) -> Option<Answer> {
-        if !search.tried.insert(arguments.to_string()) {
+        if self.lab.calls_left_for(search.probe, FOR_EXPLORING) == 0 || !search.tried.insert(arguments.to_string()) {
             return None;
+        }
+        for (_, value) in
+            arguments.as_object().into_iter().flatten().filter(|(name, value)| search.base[name] != **value)
+        {
+            self.lab.engine.recorder().data().add_found(&search.candidate.name, value);
         }
         let request = self.request(search, arguments);
         let (answer, outcome) = self.call(search, &request).await;

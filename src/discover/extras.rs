@@ -19,7 +19,8 @@ impl Calibration<'_> {
     pub async fn add_extras(&mut self, lab: &mut Lab) {
         let started = Instant::now();
         for extra in std::mem::take(&mut lab.extras) {
-            if started.elapsed() < BUDGET / self.eras {
+            // Under a cap, the rounds of the tools that do real work come first.
+            if started.elapsed() < BUDGET / self.eras && !lab.is_capped(&extra) {
                 self.add(lab, Probe { is_extra: true, ..extra }, SLOW.min(self.scenario.timeout)).await;
             }
         }

@@ -8,11 +8,12 @@ use serde_json::Value;
 
 use super::answer::{leaves, plain};
 use super::catalog::Catalog;
-use super::withheld::{names_a_secret, names_an_address, random_words, secrets_in};
+use super::statement::is_statement;
+use super::withheld::{names_an_address, random_words};
 use crate::address::{is_address, is_own_scheme};
 use crate::model::Markers;
 use crate::scenario::{Command, Scenario};
-use crate::secrets::Secrets;
+use crate::secrets::{Secrets, labels_a_secret, secrets_in};
 use crate::text::{is_one_of, word_among};
 
 const LONGEST_VALUE: usize = 300;
@@ -133,7 +134,7 @@ impl Stock {
         harvest.secrets = secrets_of(content);
         for (path, value) in leaves(content) {
             let keys: Vec<&str> = path.iter().copied().filter(|step| *step != "*").collect();
-            if keys.iter().any(|key| names_a_secret(key)) {
+            if keys.iter().any(|key| labels_a_secret(key)) {
                 continue;
             }
             let key = |up: usize| keys.iter().rev().nth(up).copied().unwrap_or_default();
@@ -230,7 +231,7 @@ impl Harvest<'_> {
 
     fn is_withheld(&self, text: &str, label: &str, parent: &str) -> bool {
         let Stock { own_schemes, markers, secrets, .. } = &*self.stock;
-        let is_secret = [text, label].into_iter().any(names_a_secret)
+        let is_secret = [text, label].into_iter().any(labels_a_secret)
             || secrets_in(text).next().is_some()
             || secrets.redact(text) != text
             || self.secrets.iter().any(|secret| text.contains(secret) || (text.len() >= 4 && secret.contains(text)));
@@ -246,6 +247,7 @@ impl Harvest<'_> {
             || would_mislead
             || is_labelled_address
             || is_address(text, own_schemes)
+            || is_statement(text, if label.is_empty() { parent } else { label })
     }
 
     fn prose(&mut self, text: &str, key: &str) {
@@ -261,7 +263,7 @@ impl Harvest<'_> {
                 heading = line;
                 continue;
             }
-            if [label, heading].into_iter().any(|name| names_a_secret(name) || names_an_address(name)) {
+            if [label, heading].into_iter().any(|name| labels_a_secret(name) || names_an_address(name)) {
                 continue;
             }
             if text.trim() != rest && rest.split_whitespace().count() <= 3 {
@@ -306,7 +308,7 @@ impl Harvest<'_> {
 /// The values in an answer that are secrets, by their keys, labels or form.
 pub fn secrets_of(content: &Value) -> Vec<String> {
     let of_leaf = |(path, value): (Vec<&str>, &Value)| match value.as_str() {
-        Some(text) if path.iter().any(|key| names_a_secret(key)) && !text.is_empty() => vec![text.to_owned()],
+        Some(text) if path.iter().any(|key| labels_a_secret(key)) && !text.is_empty() => vec![text.to_owned()],
         text => secrets_in(text.unwrap_or_default()).map(str::to_owned).collect(),
     };
     leaves(content).into_iter().flat_map(of_leaf).collect()

@@ -14,6 +14,7 @@ use crate::transport::{ServerInfo, Transport, back_off, retry_refused, wait_afte
 pub struct Lab {
     pub engine: Engine,
     pub catalog: Catalog,
+    pub consent: super::Consent,
     pub oracle: Arc<Oracle>,
     /// The source of all generated input. Choices that depend on timing use another.
     pub rng: SmallRng,
@@ -32,6 +33,8 @@ pub struct Lab {
     pub reports_progress: std::collections::BTreeSet<String>,
     /// Set once a fault is known to damage the server for good, if it can be restarted after each.
     pub restarts_after_faults: bool,
+    /// The part of the cap on calls that is this era's, for calibration and `crossing`.
+    pub share: std::ops::Range<f64>,
     last_id: i64,
     marker_round: u64,
     marker_call: usize,
@@ -74,6 +77,7 @@ impl Lab {
             oracle: Arc::new(Oracle { markers, revision, has_sessions, probes: Vec::new() }),
             engine,
             catalog: Catalog::default(),
+            consent: Default::default(),
             extras: Vec::new(),
             rng: SmallRng::seed_from_u64(seed.wrapping_add(modern.into())),
             identities: identities.max(1),
@@ -83,6 +87,7 @@ impl Lab {
             largest_answer: 0,
             reports_progress: Default::default(),
             restarts_after_faults: false,
+            share: 0.0..1.0,
             last_id: 0,
             // Each era has its own half of the markers, so that its arguments are new to the server too.
             marker_round: if modern { 30_000_000 } else { 0 },
@@ -92,6 +97,28 @@ impl Lab {
 
     pub fn server(&self) -> &ServerInfo {
         &self.engine.server
+    }
+
+    /// The capped calls that are left until this part of the era's share is spent. None if no call is capped.
+    pub fn calls_left(&self, part: f64) -> Option<u64> {
+        self.engine.ledger().left_until(self.share.start + (self.share.end - self.share.start) * part)
+    }
+
+    /// The same for one probe, which has no limit if its calls stay on the machine.
+    pub fn calls_left_for(&self, probe: &Probe, part: f64) -> u64 {
+        self.calls_left(part).filter(|_| self.is_capped(probe)).unwrap_or(u64::MAX)
+    }
+
+    pub fn is_capped(&self, probe: &Probe) -> bool {
+        self.engine.ledger().is_capped(&probe.operation)
+    }
+
+    /// Whether rounds could go on without the capped calls.
+    pub fn has_uncapped_work(&self) -> bool {
+        let works = |probe: &Probe| {
+            probe.reach == crate::model::Reach::Real && probe.operation.method == crate::protocol::Method::CallTool
+        };
+        self.probes().iter().any(|probe| works(probe) && !probe.is_extra && !self.is_capped(probe))
     }
 
     pub fn is_stdio(&self) -> bool {
@@ -120,11 +147,7 @@ impl Lab {
     pub fn only_reads(&self, probe: usize) -> bool {
         let operation = &self.probes()[probe].operation;
         operation.method != crate::protocol::Method::CallTool
-            || self
-                .catalog
-                .tools
-                .iter()
-                .any(|tool| tool["name"] == operation.name && super::safety::Class::of(tool).reads())
+            || self.catalog.entries(&operation.name).all(|tool| super::safety::Class::of(tool).reads())
     }
 
     pub fn slowest_latency(&self) -> Duration {

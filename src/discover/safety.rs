@@ -1,6 +1,14 @@
 //! Whether a tool only reads. Annotations decide where there are any; otherwise its name and description must both
 //! speak for it, and any sign of writing speaks against it.
 
+use std::fmt;
+use std::sync::LazyLock;
+
+use regex::Regex;
+use serde_json::Value;
+
+use crate::text::{is_one_of, word_among, words};
+
 const READING: &str =
     "get list read find search show describe view lookup look query fetch retrieve count inspect browse scan
     check status info stats exists calculate compute convert return explain preview summarize compare diff echo validate
@@ -56,10 +64,6 @@ impl Class {
     pub fn reads(&self) -> bool {
         matches!(self, Self::MarkedReadOnly | Self::SeemsToRead(_))
     }
-
-    pub fn is_allowed(&self, allow: Option<Allow>) -> bool {
-        *self == Self::MarkedReadOnly || (self.reads() && allow.is_some())
-    }
 }
 
 impl fmt::Display for Class {
@@ -91,6 +95,10 @@ pub fn is_writing_parameter(name: &str) -> bool {
     words(name).iter().any(|word| word != "next" && is_one_of(word, ALWAYS_WRITING))
         || word_among(name, "update store persist dest destination outfile").is_some()
         || (word_among(name, "out output").is_some() && word_among(name, "path file filename dir directory").is_some())
+}
+
+pub fn is_writing_verb(word: &str) -> bool {
+    [ALWAYS_WRITING, WRITING].iter().any(|list| is_one_of(&word.to_lowercase(), list))
 }
 
 fn acts(tool: &Value, name: &[String], description: &[String]) -> Option<String> {
@@ -222,15 +230,6 @@ fn verb_in(word: &str, list: &'static str) -> Option<&'static str> {
         word == *verb || is_one_of(ending, "s es ies ed ied ing")
     })
 }
-
-use std::fmt;
-use std::sync::LazyLock;
-
-use regex::Regex;
-use serde_json::Value;
-
-use crate::model::Allow;
-use crate::text::{is_one_of, word_among, words};
 
 #[cfg(test)]
 mod tests {

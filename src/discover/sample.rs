@@ -16,6 +16,8 @@ const POOL: usize = 8;
 const PASSES: usize = 3;
 /// Sizes of a pool, and how often it is called, from the best to the least that will do.
 const EFFORTS: [(usize, usize); 5] = [(POOL, PASSES), (4, PASSES), (4, 2), (3, 2), (2, 2)];
+/// The most calls that learning one tool's answers takes out of a cap.
+pub const CAPPED_CALLS: usize = 8;
 const DRAWS: usize = 40;
 /// A tool's answers are all kept until they have been compared.
 const MOST_BYTES: usize = 96 << 20;
@@ -64,13 +66,14 @@ impl Sampling {
 
 /// Calibrates the probes in this range, which are all of one tool. Returns the rounds that it made.
 pub async fn sample(lab: &mut Lab, probes: Range<usize>, how: Sampling) -> Result<Vec<Round>, Unusable> {
+    let most_calls = if lab.is_capped(&lab.probes()[probes.start]) { CAPPED_CALLS } else { usize::MAX };
     let (latency, bytes) = match how.latency {
         Some(latency) => (latency, lab.largest_answer),
         None => (pilot(lab, probes.start, how.timeout).await?, lab.largest_answer),
     };
     let efforts = &EFFORTS[..if lab.identities > 1 { 2 } else { EFFORTS.len() }];
     let fits = |(size, times): &&(usize, usize)| {
-        latency * (size * times) as u32 <= how.time && bytes * size * times <= MOST_BYTES
+        latency * (size * times) as u32 <= how.time && size * times <= most_calls && bytes * size * times <= MOST_BYTES
     };
     let &(size, times) = efforts.iter().find(fits).unwrap_or(&efforts[efforts.len() - 1]);
     let mut requests = Vec::new();

@@ -34,6 +34,8 @@ pub struct Explored {
     pub unusable: Option<Unusable>,
     /// Likely arguments for the tool that its errors say to call first.
     pub first: Option<(String, Value)>,
+    /// The read that showed earlier data to have changed when this tool was called.
+    pub changed: Option<String>,
 }
 
 /// The search for one tool's arguments.
@@ -52,10 +54,16 @@ pub struct Search<'a> {
     pub searched_at: Option<usize>,
     /// When this turn must end.
     pub deadline: Instant,
+    /// The count of capped calls at which its turn is over.
+    pub last_call: u64,
     pub explored: Explored,
 }
 
 impl Search<'_> {
+    pub fn has_worked(&self) -> bool {
+        self.explored.made_up == Reach::Real || !self.explored.hits.is_empty()
+    }
+
     /// The required parameters whose values the schema does not list.
     pub fn required(&self) -> Vec<usize> {
         self.places(|parameter| parameter.is_required && parameter.takes != Takes::Choice)

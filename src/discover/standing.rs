@@ -9,11 +9,11 @@ use super::answer::Answer;
 use super::choose::Unfit;
 use super::harvest::secrets_of;
 use super::sample::Unusable;
-use super::withheld::{is_confidential, random_words, secrets_in};
+use super::withheld::{is_confidential, random_words};
 use crate::json;
 use crate::judge::{Probe, Role};
 use crate::model::{Outcome, Reach, Sample, ToolUse};
-use crate::secrets::Secrets;
+use crate::secrets::{Secrets, secrets_in};
 use crate::text::{duration, shorten, some_of};
 
 const LONGEST_SAMPLE: usize = 240;
@@ -105,7 +105,7 @@ impl Calibrated<'_> {
             Standing::Slow(timeout) => format!("no answer within {}, even alone", duration(*timeout)),
             Standing::Broken(how) => format!("no call was answered: {how}"),
             Standing::Unfit(unfit) => unfit.to_string(),
-            Standing::OutOfTime => "the run had no time left for it".into(),
+            Standing::OutOfTime => "the run had no time or calls left for it".into(),
         }
     }
 
@@ -133,8 +133,8 @@ impl Calibrated<'_> {
             answer = "(not shown, since it may hold secrets)".into();
         } else {
             let secrets = Secrets::default();
-            let (labelled, asked) = (secrets_of(&content), arguments.to_string());
-            let all = labelled.iter().map(String::as_str).chain(secrets_in(&answer)).chain(random_words(&answer));
+            let (labelled, asked, said) = (secrets_of(&content), arguments.to_string(), outcome.said());
+            let all = labelled.iter().map(String::as_str).chain(secrets_in(&said)).chain(random_words(&said));
             all.filter(|secret| !asked.contains(secret)).for_each(|secret| secrets.add(secret));
             answer = secrets.redact(&answer);
         }

@@ -45,7 +45,8 @@ async fn discover(scenario: Scenario, tools: Vec<Value>, serve: fn(&str, &Value)
     server.tools = tools;
     let mut lab = Lab::new(Arc::new(server), 1, 1);
     list(&mut lab, &scenario).await.unwrap();
-    let candidates = choose(&scenario, &lab.catalog, false).unwrap();
+    lab.consent = Consent::of(&scenario, &lab.catalog).unwrap();
+    let candidates = choose(&scenario, &lab).unwrap();
     let (progress, mut outcome, mut found) = Default::default();
     let mut calibration = Calibration::new(&scenario, &progress, &mut outcome, 1);
     calibration.explore(&mut lab, &candidates, &Secrets::default(), &mut found).await;
@@ -188,7 +189,7 @@ async fn a_tool_that_may_write_gets_no_real_value_even_when_named() {
         unannotated("get_order", &["id"]),
         unannotated("put_order", &["id"]),
     ];
-    let found = discover(scenario().tool("delete_order").allow_reads(), tools, |name, arguments| {
+    let found = discover(scenario().tool("delete_order").allow_reads().approve(["all"]), tools, |name, arguments| {
         shop(name, arguments, |_| error("no"))
     })
     .await;
@@ -207,7 +208,7 @@ async fn unannotated_tools_wait_for_the_users_word_and_sql_gets_only_select() {
     let reason = format!("{:?}", found.outcome.reasons);
     assert!(found.calls.is_empty() && reason.contains("/mcp --allow reads") && !reason.contains("hset"), "{reason}");
 
-    let found = discover(scenario().allow_reads().skip_tool("list_tables"), tools(), serve).await;
+    let found = discover(scenario().allow_reads().approve(["all"]).skip_tool("list_tables"), tools(), serve).await;
     assert!(
         found.tool("execute_sql").works_alone
             && found.calls.iter().all(|call| call.starts_with(r#"execute_sql {"query":"SELECT 'xt"#))
@@ -240,13 +241,6 @@ async fn an_error_that_asks_for_another_call_becomes_a_proposal_and_not_a_call()
     })
     .await;
     assert!(!found.was_called_with("select_project"));
-    assert!(
-        found
-            .lab
-            .untestable_reason
-            .unwrap()
-            .command
-            .unwrap()
-            .ends_with(r#"--setup 'select_project={"project":"web"}'"#)
-    );
+    let command = crate::quote::unquote(&found.lab.untestable_reason.unwrap().command.unwrap());
+    assert!(command.ends_with(r#"--setup 'select_project={"project":"web"}'"#));
 }

@@ -20,6 +20,7 @@ const OTHER_VERBS: &str =
 const NAMING: &str = "id ids uuid key keys name names slug identifier ref number no code handle permalink path paths file filename filepath";
 const SECOND_THINGS: &str = "source target from to parent src dst";
 const FREE_TEXT: &str = "text content contents body title description message note comment summary value label reason details holder author";
+const MOST_TRIES: usize = 64;
 const EXAMPLE: &str = "xt000000000000";
 
 #[derive(Clone, Copy, Debug, PartialEq)]
@@ -204,21 +205,26 @@ impl Form {
 }
 
 /// With one item in each list and 1 for each number, wherever the schema takes that. An amount of 1 meets a limit soonest.
-fn smallest(mut arguments: Value, accepts: &impl Fn(&Value) -> bool) -> Value {
-    let mut unvisited = vec![String::new()];
+fn smallest(arguments: Value, accepts: &impl Fn(&Value) -> bool) -> Value {
+    let shrink = |value: &mut Value| match value {
+        Value::Array(items) => items.len() > 1 && items.drain(1..).count() > 0,
+        Value::Number(_) => std::mem::replace(value, json!(1)) != 1,
+        _ => false,
+    };
+    let (mut least, mut places, mut unvisited) = (arguments.clone(), Vec::new(), vec![String::new()]);
     while let Some(pointer) = unvisited.pop() {
-        let mut changed = arguments.clone();
-        match changed.pointer_mut(&pointer) {
-            Some(Value::Array(items)) => items.truncate(1),
-            Some(number @ Value::Number(_)) => *number = json!(1),
-            _ => {}
-        }
-        arguments = if accepts(&changed) { changed } else { arguments };
-        unvisited.extend(
-            children(arguments.pointer(&pointer).unwrap_or(&Value::Null)).map(|(step, _)| format!("{pointer}/{step}")),
-        );
+        let Some(value) = least.pointer_mut(&pointer) else { continue };
+        places.extend(shrink(value).then(|| pointer.clone()));
+        unvisited.extend(children(value).map(|(step, _)| format!("{pointer}/{step}")));
     }
-    arguments
+    if accepts(&least) {
+        return least;
+    }
+    // Each try checks the whole, so a wide schema gets only so many.
+    places.iter().take(MOST_TRIES).fold(arguments, |kept, pointer| {
+        let mut changed = kept.clone();
+        if changed.pointer_mut(pointer).is_some_and(shrink) && accepts(&changed) { changed } else { kept }
+    })
 }
 
 fn children(value: &Value) -> impl Iterator<Item = (String, &Value)> {

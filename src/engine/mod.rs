@@ -20,7 +20,7 @@ use crate::model::{
     Call, Exchange, InconclusiveReason, Opening, Outcome, Plan, Purpose, Refusals, Release, Round, Slot, Step,
     UnsolicitedMessage, Usage,
 };
-use crate::transport::{Prepared, ServerInfo, Session, Transport};
+use crate::transport::{Ledger, Prepared, Recorder, ServerInfo, Session, Transport};
 
 /// Long enough for a server to read every held request and park on its last byte.
 pub const LAST_BYTE_PAUSE: Duration = Duration::from_millis(5);
@@ -126,6 +126,9 @@ impl Engine {
             }
         }
         let mut round = Round { captured: running.variables.into_values(), ..running.round };
+        if matches!(round.purpose, Purpose::Calibration | Purpose::Control) {
+            self.recorder().learn_data(&round.exchanges);
+        }
         for (slot, held) in self.slots.iter().enumerate() {
             if let Held::Open(session, _) = held {
                 session.take_unsolicited(slot, &mut round.unsolicited);
@@ -170,6 +173,14 @@ impl Engine {
     /// Says why a server whose request ended like this cannot be used, and what to try.
     pub async fn explain(&self, outcome: &Outcome) -> InconclusiveReason {
         self.transport.explain(self.first_session(), outcome).await
+    }
+
+    pub fn recorder(&self) -> &Recorder {
+        self.transport.recorder()
+    }
+
+    pub fn ledger(&self) -> &Ledger {
+        &self.transport.recorder().ledger
     }
 
     pub fn pid(&self) -> Option<u32> {
@@ -264,6 +275,7 @@ impl Engine {
 
     // All calls are driven from one task, so that they go out back to back and in the planned order.
     async fn fire(&self, calls: Vec<Call>, release: Release, closing: Option<(Slot, Duration)>, running: &mut Running) {
+        self.ledger().admit(calls.iter().map(|call| &*call.request.operation)).await;
         let hold = release == Release::LastByte;
         let prepare = |mut call: Call| match running.variables.fill(&mut call).and_then(|()| self.held(call.slot)) {
             Ok((session, captured)) if captured.is_empty() => Arc::clone(session).prepare(call, hold, running.timeout),

@@ -35,9 +35,11 @@ impl Setup {
             let request = Arc::new(Request { arguments, marker, ..Request::clone(&call.request) });
             let mut call = Call { id: Id::Number(1_000_000_000 + number as i64), request, ..call.clone() };
             variables.fill(&mut call)?;
+            engine.ledger().admit(std::iter::once(&*call.request.operation)).await;
             let mut exchange = Arc::clone(session).prepare(call, false, server.timeout).await.await;
             engine.refusals.recognise(&mut exchange.reply.outcome);
             variables.capture(&exchange);
+            engine.recorder().learn_data(std::slice::from_ref(&exchange));
             let failed = |how: String| Err(Outcome::SetupFailed(exchange.call.request.operation.name.clone(), how));
             match (&exchange.reply.outcome, variables.first_missing()) {
                 (outcome, _)

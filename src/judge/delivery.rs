@@ -8,7 +8,8 @@ use super::{Judgement, Oracle, Proof, Sign, Symptom};
 use crate::model::{
     Exchange, InconclusiveReason, Kind, Outcome, ReasonKind, Round, SessionNumber, UnsolicitedMessage, token_owner,
 };
-use crate::protocol::{Id, describe_response, is_response};
+use crate::protocol::{Id, describe_response, is_response, quote_message};
+use crate::quote::Quote;
 use crate::text::{duration, shorten};
 
 struct Delivery<'a> {
@@ -49,7 +50,10 @@ pub fn judge(oracle: &Oracle, round: &Round, previous: Option<&Round>, judgement
 }
 
 pub fn not_a_message(text: &str) -> String {
-    format!("The server wrote text that is no MCP message, which strict clients reject: {}", shorten(text, 80))
+    format!(
+        "The server wrote text that is no MCP message, which strict clients reject: {}",
+        Quote::Prose.of(shorten(text, 80))
+    )
 }
 
 impl Delivery<'_> {
@@ -112,7 +116,7 @@ impl Delivery<'_> {
         };
         let (owner, _) = self.exchanges().find(|(_, other)| carried(other))?;
         let detail =
-            format!("resumed its stream and was sent another's message: {}", shorten(&message.to_string(), 300));
+            format!("resumed its stream and was sent another's message: {}", shorten(&quote_message(message), 300));
         Some(Symptom::certain(Kind::StrayMessage, Sign::Replay, Some(index), detail).from(owner))
     }
 
@@ -170,7 +174,10 @@ impl Delivery<'_> {
         let is_ours =
             |their_session, serial| their_session == session && only_own.is_none_or(|own| own.serial == serial);
         let stray = |owner| {
-            let detail = format!("got another call's {what}: {}", shorten(&message["params"].to_string(), 300));
+            let detail = format!(
+                "got another call's {what}: {}",
+                Quote::Answer.of(shorten(&message["params"].to_string(), 300))
+            );
             let sign = if stream.is_some_and(|stream| stream.reply.resumed) { Sign::Replay } else { sign };
             Some(Symptom::certain(Kind::StrayMessage, sign, carrier, detail).from(owner))
         };
@@ -205,7 +212,8 @@ impl Delivery<'_> {
             on_session.filter_map(|frame| frame.content.as_ref().err()).filter(|text| text.contains(['{', '}', '"']));
         let own = exchange.reply.side.kept.iter().filter_map(|frame| frame.content.as_ref().err());
         if let Some(text) = own.chain(garbled).next() {
-            let detail = format!("got bytes that are no JSON-RPC message in place of its answer: {text}");
+            let detail =
+                format!("got bytes that are no JSON-RPC message in place of its answer: {}", Quote::Answer.of(text));
             return Ok(Some(Symptom::certain(Kind::CorruptFrame, Sign::Garbled, Some(index), detail)));
         }
         let outcome = &exchange.reply.outcome;

@@ -5,6 +5,7 @@ use serde_json::Value;
 use crate::json;
 use crate::model::PLACEHOLDER;
 use crate::protocol::{structured, texts};
+use crate::quote::Quote;
 use crate::scenario::NamedCall;
 use crate::text::shorten;
 
@@ -15,7 +16,7 @@ pub fn miss(expected: &NamedCall, marker: &str, result: &Value) -> Option<(Strin
         let value = json::replace(value, PLACEHOLDER, marker);
         let found = structured.pointer(pointer);
         if !found.is_some_and(|found| is_same(found, &value)) {
-            let found = found.map_or("missing".to_owned(), |found| shorten(&found.to_string(), 120));
+            let found = found.map_or("missing".to_owned(), |found| Quote::Answer.of(shorten(&found.to_string(), 120)));
             return Some((pointer.clone(), format!("{pointer} is {found}, not {}", shorten(&value.to_string(), 120))));
         }
     }

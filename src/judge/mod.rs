@@ -23,7 +23,7 @@ use crate::model::{
     Exchange, InconclusiveReason, Kind, Markers, Outcome, Reach, ReasonKind, Round, asks_for_a_retry,
     sounds_like_a_refusal,
 };
-use crate::protocol::{Problem, Revision, describe_response};
+use crate::protocol::{Problem, Revision, response_text};
 
 /// All that is known about what a server should answer.
 #[derive(Clone)]
@@ -265,8 +265,8 @@ impl Oracle {
         let mut lone_answers = self.probes.iter().flat_map(|probe| &probe.profile.pool);
         let refuses = |said: &str| sounds_like_a_refusal(said) || asks_for_a_retry(said);
         (symptom.proof != Proof::Certain || symptom.kind == Kind::WrongResult)
-            && refuses(&exchange.reply.outcome.describe())
-            && !lone_answers.any(|entry| refuses(&describe_response(&entry.response)))
+            && refuses(&exchange.reply.outcome.said())
+            && !lone_answers.any(|entry| refuses(&response_text(&entry.response)))
     }
 
     /// True if the result breaks its schema.

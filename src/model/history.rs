@@ -12,6 +12,7 @@ use super::{Call, CallerBehaviour, Purpose, Slot};
 use crate::json::member;
 use crate::limits;
 use crate::protocol::{Id, TooDeep, describe_response, parse, texts};
+use crate::quote::{Quote, unquote};
 use crate::text::duration;
 
 /// The wait after a refusal that names none.
@@ -203,7 +204,7 @@ impl Outcome {
     pub fn error_texts(&self) -> impl Iterator<Item = Cow<'_, str>> {
         let message = self.answer().and_then(|response| response["error"]["message"].as_str());
         let blocks = self.answer().into_iter().flat_map(|response| texts(&response["result"]));
-        message.into_iter().chain(blocks).map(Cow::from).chain([self.describe().into()])
+        message.into_iter().chain(blocks).map(Cow::from).chain([self.said().into()])
     }
 
     /// How long to wait before the next try, if the server refused the call.
@@ -240,16 +241,22 @@ impl Outcome {
     }
 
     /// A few words for a person.
+    /// Its words, to be searched.
+    pub fn said(&self) -> String {
+        unquote(&self.describe())
+    }
+
+    /// Its words for a report, with the server's own quoted.
     pub fn describe(&self) -> String {
         match self {
             Self::Answered(message) => describe_response(message),
             Self::Status(status, body) if body.is_empty() => format!("HTTP {status}"),
-            Self::Status(status, body) => format!("HTTP {status}: {body}"),
+            Self::Status(status, body) => format!("HTTP {status}: {}", Quote::Prose.of(body)),
             Self::Refused(_) => "refused as too many requests, or unavailable".to_owned(),
             Self::Empty => "its stream ended without an answer".to_owned(),
             Self::TimedOut(waited) => format!("no answer within {}", duration(*waited)),
             Self::Broken(problem) | Self::Stale(problem) => format!("the connection broke: {problem}"),
-            Self::Shed(said) | Self::Conflict(said) => said.clone(),
+            Self::Shed(said) | Self::Conflict(said) => Quote::Prose.of(said),
             Self::SetupFailed(tool, how) => format!("the setup call {tool} failed: {how}"),
             Self::WebPage => "a web page".to_owned(),
             Self::NotSent(name) => format!("not sent, since nothing was captured for {{{{{name}}}}}"),

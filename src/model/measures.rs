@@ -51,6 +51,9 @@ pub struct ScheduleRate {
 pub struct ToolUse {
     pub name: String,
     pub used: bool,
+    /// How many of its calls went out.
+    #[serde(default)]
+    pub sent: u64,
     /// How its answers are told apart, or why it was skipped.
     pub reason: String,
     /// Null only in a report that was saved without it.

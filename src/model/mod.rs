@@ -5,6 +5,7 @@ mod finding;
 mod history;
 mod marker;
 mod measures;
+mod origin;
 mod outcome;
 mod plan;
 mod race;
@@ -25,9 +26,10 @@ pub use marker::{MARKER_LENGTH, Marker, Markers, PLACEHOLDER, has_placeholder};
 pub use measures::{
     Growth, Latencies, Latency, Layout, MatrixCell, Percentiles, Rate, Sample, ToolUse, count_crossing,
 };
+pub use origin::Origin;
 pub use outcome::{CheckOutcome, Ending, MOST_NOTES, Shedding};
 pub use plan::{Call, CallerBehaviour, Capture, Captures, Opening, Operation, Plan, Purpose, Request, Slot, Step};
-pub use race::{Race, RaceEvidence, RaceRun, RaceStep, TRIAL, Writes, placeholders};
+pub use race::{CHANGED, Change, NOT_RACED, Race, RaceEvidence, RaceRun, RaceStep, TRIAL, Writes, placeholders};
 pub use reason::{Advice, InconclusiveReason, ReasonKind};
 pub use refusal::{Refusals, asks_for_a_retry, sounds_like_a_refusal};
 pub(crate) use reproduction::{Reproduction, ReproductionCall, SetupStep, WireLine};

@@ -1,5 +1,6 @@
 //! A write race: calls to make together, and reads that show what they did.
 
+use std::collections::{BTreeMap, BTreeSet};
 use std::sync::LazyLock;
 
 use regex::Regex;
@@ -55,13 +56,58 @@ pub struct RaceEvidence {
     pub difference: String,
 }
 
+/// How a tool's line begins if it was to be raced, and was not.
+pub const NOT_RACED: &str = "not raced: ";
+
+pub const CHANGED: &str = "data from before the run changed when it was called";
+
 /// What the races did to the server's data.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
 pub struct Writes {
     /// Calls of tools that may write, apart from cleaning up.
     pub made: u64,
     /// Things that were created and not deleted again, going by the tools' names.
     pub left_behind: u64,
+    /// By the tool that created them, the id of each, or else the text that this run gave it.
+    #[serde(default)]
+    pub left: BTreeMap<String, BTreeSet<String>>,
+    /// The tools that were no longer called, because data from before the run changed.
+    #[serde(default)]
+    pub changed: Vec<Change>,
+}
+
+/// After the first call of `tool`, the tool `read` no longer showed what it had shown before.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
+pub struct Change {
+    pub tool: String,
+    pub read: String,
+}
+
+impl Writes {
+    pub fn add(&mut self, more: &Self) {
+        self.made += more.made;
+        self.left_behind += more.left_behind;
+        for (tool, ids) in &more.left {
+            self.left.entry(tool.clone()).or_default().extend(ids.iter().cloned());
+        }
+        more.changed.iter().for_each(|change| self.add_change(change.clone()));
+    }
+
+    pub fn add_change(&mut self, change: Change) {
+        if self.changed.iter().all(|known| known.tool != change.tool) {
+            self.changed.push(change);
+        }
+    }
+}
+
+impl std::fmt::Display for Change {
+    fn fmt(&self, out: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        write!(
+            out,
+            "data from before the run changed when {} was called, as {} shows, so it was called no more",
+            self.tool, self.read
+        )
+    }
 }
 
 impl Race {

@@ -29,6 +29,8 @@ pub enum ReasonKind {
     ServerFailed,
     /// No call could be made whose answers can be told apart.
     NoUsableTool,
+    /// `--allow` proposed tools, and nobody said which may be called.
+    Unapproved,
     /// A call of the scenario's `setup` failed.
     SetupFailed,
     /// The server refused so much that calls did not overlap.

@@ -48,7 +48,7 @@ impl Refusals {
         if !outcome.is_error() {
             return;
         }
-        let said = outcome.describe();
+        let said = outcome.said();
         let wording = wording(&said);
         let learnt = self.learnt.iter().find(|(known, _)| *known == wording);
         let is_named =
@@ -64,7 +64,7 @@ impl Refusals {
     }
 
     pub fn learn(&mut self, error: &Outcome, is_conflict: bool) {
-        let wording = wording(&error.describe());
+        let wording = wording(&error.said());
         if self.learnt.iter().all(|(known, _)| *known != wording) {
             self.learnt.push((wording, is_conflict));
         }

@@ -33,6 +33,9 @@ pub(crate) struct Reproduction {
     pub rounds: u64,
     /// The messages of one failing try.
     pub transcript: Vec<WireLine>,
+    /// Where values are masked, the reading tools with which `replay` finds such values again.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub found_with: Vec<String>,
 }
 
 #[derive(Clone, Debug, Serialize, Deserialize, JsonSchema)]

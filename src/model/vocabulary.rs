@@ -175,7 +175,7 @@ names! {
 }
 
 names! {
-    /// Which tools may be called besides those that are marked read-only or named.
+    /// Which tools are proposed, besides those that are marked read-only or named.
     Allow, "a level of --allow" {
         /// Those that, by name and description, only read.
         Reads = "reads",

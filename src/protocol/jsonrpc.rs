@@ -9,6 +9,7 @@ use serde_json::Value;
 
 use super::outline::outline;
 use crate::json::member;
+use crate::quote::Quote;
 use crate::text::shorten;
 
 /// A response of this size is kept as bytes.
@@ -90,7 +91,22 @@ pub fn is_response(message: &Value) -> bool {
 }
 
 pub fn describe_response(message: &Value) -> String {
-    shorten(&response_text(message), 400)
+    let said = shorten(&response_text(message), 400);
+    let is_error = message.get("error").is_some() || message["result"]["isError"] == true;
+    match said.split_once(": ").filter(|_| is_error) {
+        Some((opening, words)) => format!("{opening}: {}", Quote::Prose.of(words)),
+        None => Quote::Answer.of(said),
+    }
+}
+
+/// A message as JSON, with what it carries quoted and its envelope not.
+pub fn quote_message(message: &Value) -> String {
+    let Some(parts) = message.as_object() else { return Quote::Answer.of(message.to_string()) };
+    let part = |(name, value): (&String, &Value)| match name.as_str() {
+        "jsonrpc" | "id" | "method" => format!("\"{name}\":{value}"),
+        _ => Quote::Answer.of(format!("{}:{value}", Value::from(name.as_str()))),
+    };
+    format!("{{{}}}", parts.iter().map(part).collect::<Vec<_>>().join(","))
 }
 
 /// What a response says, without its envelope.

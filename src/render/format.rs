@@ -34,10 +34,26 @@ impl Format {
             || is_markdown
             || signs.iter().any(|(opening, sign)| first.starts_with(opening) && start.contains(sign))
     }
+    /// An export has to run, and is asked for by name, so it keeps the server's values.
+    pub fn needs_data(self) -> bool {
+        matches!(self, Self::Curl | Self::Scenario)
+    }
+
     /// The file's text, or the reason why there is nothing to export.
     /// `folder` is where the file goes, since an exported scenario's paths are relative to it.
     pub fn render(self, report: &Report, folder: Option<&std::path::Path>) -> Result<String, String> {
+        let is_masked = || {
+            report
+                .findings
+                .iter()
+                .flat_map(|finding| &finding.reproduction)
+                .next()
+                .is_some_and(|first| first.is_masked())
+        };
         match self {
+            _ if self.needs_data() && is_masked() => {
+                Err("the report masks its calls' values; export from `replay`, which finds them again".into())
+            }
             Self::Json => Ok(markup::json(report, true) + "\n"),
             Self::Junit => Ok(junit::render(report)),
             Self::Markdown => Ok(markdown::render(report)),

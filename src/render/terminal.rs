@@ -50,8 +50,9 @@ fn details(screen: &mut Screen, report: &Report) {
     }
     // With no call made, as in a dry run, the tools are all that there is to read.
     let limit = if report.calls == 0 { 200 } else { 6 };
-    screen.list("tools", wording::tools(report, true, limit));
-    screen.list("not tested", wording::tools(report, false, limit));
+    for (label, wanted) in wording::Use::LABELLED {
+        screen.list(label, wording::tools(report, wanted, limit));
+    }
     screen.gap();
     layouts(screen, report);
     screen.gap();

@@ -9,6 +9,8 @@ use crate::protocol::Method;
 use crate::report::{CheckRun, Report, ToolCounts};
 use crate::text::{count, percent, shell_word, shorten, some_of};
 
+const MOST_IDS: usize = 12;
+
 pub const NO_RULE: &str = "The specification is silent on this.";
 
 /// The scenario's name, or else the target's.
@@ -35,6 +37,7 @@ pub fn target(report: &Report) -> String {
 
 /// Why the verdict is what it is, in one sentence.
 pub fn headline(report: &Report) -> String {
+    let changes: String = report.writes.changed.iter().map(|change| format!("{change}; ")).collect();
     if !report.scenarios.is_empty() {
         let tally = |(verdict, word): (Verdict, &str)| {
             let number = report.scenarios.iter().filter(|part| part.verdict == verdict).count();
@@ -43,7 +46,7 @@ pub fn headline(report: &Report) -> String {
         let verdicts = [(Verdict::Fail, "failed"), (Verdict::Inconclusive, "inconclusive"), (Verdict::Pass, "passed")];
         let tallies: Vec<String> = verdicts.into_iter().filter_map(tally).collect();
         let reach = reach(report).map(|reach| format!("; {reach}")).unwrap_or_default();
-        return format!("{}: {}{reach}", count(report.scenarios.len(), "scenario"), tallies.join(", "));
+        return format!("{changes}{}: {}{reach}", count(report.scenarios.len(), "scenario"), tallies.join(", "));
     }
     let faults = kinds(report, |finding| finding.is_fault() && !finding.accepted);
     let accepted = kinds(report, |finding| finding.accepted);
@@ -69,8 +72,14 @@ pub fn headline(report: &Report) -> String {
     }
     let asides = [("accepted", accepted), ("warning", warnings)].into_iter().filter(|(_, kinds)| !kinds.is_empty());
     clauses.extend(asides.map(|(label, kinds)| format!("{label}: {kinds}")));
+    clauses.extend(sent(report).filter(|_| report.sent > Some(0)));
+    clauses.extend(writes(report));
     clauses.extend(reach(report));
-    clauses.join("; ")
+    changes + &clauses.join("; ")
+}
+
+fn sent(report: &Report) -> Option<String> {
+    report.sent.map(|sent| format!("{} sent in all", count(sent, "tool call")))
 }
 
 /// How many tools did real work, and what would reach more.
@@ -254,8 +263,10 @@ pub fn reproduction(check: &str, reproduction: &Reproduction) -> String {
 /// A line for each reason, in order of first appearance, with at most `limit` of its names.
 fn by_reason<'a>(items: impl Iterator<Item = (&'a str, &'a str)>, limit: usize) -> Vec<String> {
     let mut groups: Vec<(&str, Vec<&str>)> = Vec::new();
+    let mut places = std::collections::BTreeMap::new();
     for (name, reason) in items {
-        match groups.iter_mut().find(|(known, _)| *known == reason) {
+        let place = *places.entry(reason).or_insert(groups.len());
+        match groups.get_mut(place) {
             Some((_, names)) => names.push(name),
             None => groups.push((reason, vec![name])),
         }
@@ -267,11 +278,32 @@ fn by_reason<'a>(items: impl Iterator<Item = (&'a str, &'a str)>, limit: usize) 
     groups.iter().map(line).collect()
 }
 
-/// The tools that were used, or those that were skipped, in at most `limit` lines of `limit` names.
-pub fn tools(report: &Report, used: bool, limit: usize) -> Vec<String> {
-    // One whose misses or errors joined the rounds belongs with those that did no real work.
-    let is_used = |tool: &&ToolUse| tool.used && !matches!(tool.reach, Some(Reach::Miss | Reach::Error));
-    let mut tools: Vec<&ToolUse> = report.tools.iter().filter(|tool| is_used(tool) == used).collect();
+/// How far a tool got, which decides under which label it is listed.
+#[derive(Clone, Copy, PartialEq)]
+pub enum Use {
+    Tested,
+    /// It was called, and did no real work under overlap.
+    Tried,
+    NotCalled,
+}
+
+impl Use {
+    pub const LABELLED: [(&str, Self); 3] =
+        [("tools", Self::Tested), ("only tried", Self::Tried), ("not tested", Self::NotCalled)];
+
+    fn of(tool: &ToolUse) -> Self {
+        match tool.reach {
+            _ if !tool.used => Self::NotCalled,
+            Some(Reach::Miss | Reach::Error) => Self::Tried,
+            Some(Reach::None) if tool.sent > 0 => Self::Tried,
+            _ => Self::Tested,
+        }
+    }
+}
+
+/// The tools that got this far, in at most `limit` lines of `limit` names.
+pub fn tools(report: &Report, wanted: Use, limit: usize) -> Vec<String> {
+    let mut tools: Vec<&ToolUse> = report.tools.iter().filter(|tool| Use::of(tool) == wanted).collect();
     tools.sort_by_key(|tool| !tool.allowed);
     let mut lines = by_reason(tools.iter().map(|tool| (tool.name.as_str(), tool.reason.as_str())), limit);
     if lines.len() > limit {
@@ -279,6 +311,11 @@ pub fn tools(report: &Report, used: bool, limit: usize) -> Vec<String> {
         lines.push(format!("and others, for {more} more reasons; the JSON report lists all"));
     }
     lines
+}
+
+fn writes(report: &Report) -> Option<String> {
+    let crate::model::Writes { made, left_behind, .. } = report.writes;
+    (made > 0).then(|| format!("{} made, {} left behind", count(made, "write"), count(left_behind, "new thing")))
 }
 
 /// The races by how they ended, and what they did to the server's data.
@@ -291,11 +328,13 @@ pub fn races(report: &Report) -> Vec<String> {
     let endings: Vec<String> = report.races.iter().map(ending).collect();
     let mut lines =
         by_reason(report.races.iter().zip(&endings).map(|(race, ending)| (race.name.as_str(), ending.as_str())), 6);
-    let crate::model::Writes { made, left_behind } = report.writes;
-    lines.extend(
-        (made > 0 && !report.races.is_empty())
-            .then(|| format!("{} made; {} left behind", count(made, "write"), count(left_behind, "new thing"))),
-    );
+    lines.extend(writes(report));
+    // The ids are what it takes to remove them.
+    for (tool, ids) in &report.writes.left {
+        let ids: Vec<&str> = ids.iter().map(String::as_str).collect();
+        let whole = if ids.len() > MOST_IDS { "; the JSON report lists all" } else { "" };
+        lines.push(format!("left behind by {tool}: {}{whole}", some_of(&ids, MOST_IDS)));
+    }
     lines
 }
 
@@ -335,7 +374,8 @@ pub fn refusals(report: &Report) -> Option<String> {
 
 /// The size of a run, and what repeats its input.
 pub fn effort(report: &Report) -> String {
-    let spent = format!("{} in {:.1} s", count(report.calls, "call"), report.seconds);
+    let sent = sent(report).map(|sent| format!(" and {sent},")).unwrap_or_default();
+    let spent = format!("{} judged{sent} in {:.1} s", count(report.calls, "call"), report.seconds);
     if report.batch == 0 { spent } else { format!("{spent}, {} to a round, seed {}", report.batch, report.seed) }
 }
 
@@ -345,8 +385,9 @@ pub fn facts(report: &Report, tool_limit: usize) -> Vec<(&'static str, String)> 
     let groups = [
         ("not run", checks_not_run(report)),
         ("identities", Vec::from_iter((!identities.is_empty()).then(|| identities.join(", ")))),
-        ("tools", tools(report, true, tool_limit)),
-        ("not tested", tools(report, false, tool_limit)),
+    ];
+    let tools = Use::LABELLED.map(|(label, wanted)| (label, tools(report, wanted, tool_limit)));
+    let rest = [
         ("races", races(report)),
         ("to race it", report.suggested_races.clone()),
         ("latency", Vec::from_iter(latency(report))),
@@ -354,5 +395,10 @@ pub fn facts(report: &Report, tool_limit: usize) -> Vec<(&'static str, String)> 
         ("run", vec![effort(report)]),
         ("note", report.notes.clone()),
     ];
-    groups.into_iter().flat_map(|(label, lines)| lines.into_iter().map(move |line| (label, line))).collect()
+    groups
+        .into_iter()
+        .chain(tools)
+        .chain(rest)
+        .flat_map(|(label, lines)| lines.into_iter().map(move |line| (label, line)))
+        .collect()
 }

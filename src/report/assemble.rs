@@ -3,7 +3,7 @@
 use std::collections::BTreeSet;
 
 use super::{CheckRun, Report};
-use crate::model::{Check, CheckOutcome, Ending, Finding, Kind, Latencies, Reach, Status, count_crossing};
+use crate::model::{Check, CheckOutcome, Ending, Finding, Kind, Latencies, Reach, ReasonKind, Status, count_crossing};
 
 impl Report {
     /// Adds the outcomes to a report that so far says only what was run, and gives the verdict.
@@ -16,7 +16,7 @@ impl Report {
             outcome.findings.iter().for_each(|finding| self.add_finding(finding));
             outcome.all_reasons().for_each(|reason| self.add_reason(reason.clone()));
             outcome.notes.iter().for_each(|note| self.note(note));
-            outcome.tools.iter().for_each(|tool| self.list_tool(tool.clone()));
+            self.list_tools(&outcome.tools);
             for cell in &outcome.matrix {
                 count_crossing(&mut self.matrix, &cell.caller, &cell.owner, cell.count);
             }
@@ -28,11 +28,15 @@ impl Report {
                     self.to_reach_more.push(advice.clone());
                 }
             }
-            self.add_races(&outcome.races, outcome.writes, &outcome.suggested_races);
+            self.add_races(&outcome.races, &outcome.writes, &outcome.suggested_races);
             overlapped.extend(&outcome.overlapped);
             called.extend(&outcome.called);
             latencies.merge(&outcome.latencies);
             self.add_check(outcome);
+        }
+        // What waits for approval is why there was nothing to call.
+        if self.reasons.iter().any(|reason| reason.kind == ReasonKind::Unapproved) {
+            self.reasons.retain(|reason| reason.kind != ReasonKind::NoUsableTool);
         }
         self.latency = latencies.summary();
         for tool in &mut self.tools {

@@ -19,9 +19,13 @@ impl Report {
             (tool.sample, tool.reason) = (None, format!("its reach is {}", tool.reach.unwrap_or_default()));
         }
         for reason in &mut self.reasons {
-            (reason.output, reason.command) = (Vec::new(), None);
+            reason.output.clear();
+            reason.command.take_if(|_| !matches!(reason.kind, ReasonKind::Unapproved | ReasonKind::DryRun));
             // These come from before any tool is called.
-            if !matches!(reason.kind, ReasonKind::Unreachable | ReasonKind::Interrupted | ReasonKind::DryRun) {
+            if !matches!(
+                reason.kind,
+                ReasonKind::Unreachable | ReasonKind::Unapproved | ReasonKind::Interrupted | ReasonKind::DryRun
+            ) {
                 (reason.what, reason.next) =
                     (format!("nothing was proven, for a reason of the kind {}", json!(reason.kind)), NEXT.into());
             }
@@ -40,7 +44,7 @@ impl Report {
         )];
         // The gates' reasons are given anew, from what is left.
         self.conclude();
-        self
+        Self { masked: true, whole: None, ..self }
     }
 }
 

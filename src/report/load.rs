@@ -28,7 +28,9 @@ pub fn report_schema() -> Value {
 }
 
 fn counts_add_up(report: &Report) -> bool {
-    let mut shares = vec![(0, report.calls), (0, report.refused)];
+    let mut shares = vec![(0, report.calls), (0, report.refused), (0, report.sent.unwrap_or(0))];
+    shares.extend(report.tools.iter().map(|tool| (0, tool.sent)));
+    shares.extend([(0, report.writes.made), (0, report.writes.left_behind)]);
     shares.extend(report.checks.iter().map(|check| (0, check.rounds)));
     shares.extend(report.matrix.iter().map(|cell| (0, cell.count)));
     for layout in &report.layouts {

@@ -92,13 +92,13 @@ fn refuse_unlike(a: &Report, b: &Report) -> Result<()> {
 
 fn add(mut all: Report, run: Report) -> Report {
     add_findings(&mut all, &run);
-    all.add_races(&run.races, run.writes, &run.suggested_races);
+    all.add_races(&run.races, &run.writes, &run.suggested_races);
     run.layouts.into_iter().for_each(|layout| add_layout(&mut all.layouts, layout));
     run.checks.into_iter().for_each(|check| add_check(&mut all.checks, check));
     run.matrix.iter().for_each(|cell| count_crossing(&mut all.matrix, &cell.caller, &cell.owner, cell.count));
     run.reasons.into_iter().for_each(|reason| all.add_reason(reason));
     run.notes.into_iter().for_each(|note| all.note(note));
-    run.tools.into_iter().for_each(|tool| all.list_tool(tool));
+    all.list_tools(&run.tools);
     if all.growth.iter().all(|growth| !growth.leaking) && !run.growth.is_empty() {
         all.growth = run.growth;
     }
@@ -108,6 +108,8 @@ fn add(mut all: Report, run: Report) -> Report {
     all.target.transport = all.target.transport.or(run.target.transport);
     all.gates = run.gates.overridden_by(&all.gates);
     all.calls += run.calls;
+    all.masked &= run.masked;
+    all.sent = all.sent.zip(run.sent).map(|(all, more)| all + more);
     all.refused += run.refused;
     all.seconds += run.seconds;
     all.started = all.started.min(run.started);

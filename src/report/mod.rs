@@ -6,6 +6,8 @@ mod assemble;
 mod compare;
 mod hide;
 mod load;
+mod mask;
+mod masker;
 mod merge;
 mod redact;
 mod rerun;
@@ -14,8 +16,11 @@ mod verdict;
 
 use std::time::SystemTime;
 
+use std::collections::{BTreeMap, BTreeSet};
+
 pub(crate) use compare::{Change, Comparison, compare};
 pub(crate) use load::{load, report_schema};
+pub(crate) use masker::{Masker, is_masked};
 pub(crate) use merge::merge;
 pub(crate) use rerun::Rerun;
 use schemars::JsonSchema;
@@ -40,6 +45,9 @@ pub struct Report {
     pub(crate) verdict: Verdict,
     /// The calls that were judged.
     pub(crate) calls: u64,
+    /// Every tool call that went out, whatever its purpose. Null for a client, and in a report saved without it.
+    #[serde(default)]
+    pub(crate) sent: Option<u64>,
     /// The crossing rate of the worst layout.
     pub(crate) crossing: Rate,
     pub(crate) layouts: Vec<Layout>,
@@ -103,6 +111,12 @@ pub struct Report {
     /// For a folder of scenarios, each one's own report; the fields above then sum them up.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub(crate) scenarios: Vec<Report>,
+    /// Whether the server's data is masked or left out.
+    #[serde(default)]
+    pub(crate) masked: bool,
+    /// The same report with its data, for a terminal.
+    #[serde(skip)]
+    pub(crate) whole: Option<Box<Report>>,
 }
 
 #[derive(Clone, Debug, Serialize, Deserialize, JsonSchema)]
@@ -193,6 +207,11 @@ impl Report {
         &self.findings
     }
 
+    /// How many tool calls went out, whatever their purpose. None for a client, and for a report saved without it.
+    pub fn sent(&self) -> Option<u64> {
+        self.sent
+    }
+
     /// How many calls were judged.
     pub fn calls(&self) -> u64 {
         self.calls
@@ -222,6 +241,9 @@ impl Report {
             format: FORMAT,
             verdict: Verdict::Inconclusive,
             calls: 0,
+            sent: None,
+            masked: false,
+            whole: None,
             crossing: Rate::default(),
             layouts: Vec::new(),
             findings: Vec::new(),
@@ -261,6 +283,7 @@ impl Report {
         let mut all = Self::new(Subject::default());
         for part in &scenarios {
             all.calls += part.calls;
+            all.sent = all.sent.into_iter().chain(part.sent).reduce(|all, more| all + more);
             all.refused += part.refused;
             all.seconds += part.seconds;
             all.started = all.started.min(part.started.clone());
@@ -280,16 +303,35 @@ impl Report {
     }
 
     /// A tool is listed once, as the era or run that got furthest with it has it.
-    fn list_tool(&mut self, tool: ToolUse) {
-        match self.tools.iter_mut().find(|listed| listed.name == tool.name) {
-            Some(listed)
-                if (tool.works_alone || tool.reach == Some(Reach::Real), tool.reach, tool.used)
-                    > (listed.works_alone || listed.reach == Some(Reach::Real), listed.reach, listed.used) =>
-            {
-                *listed = tool
+    /// Of two lines for one tool, the one that reached further is kept.
+    fn list_tools<'a>(&mut self, tools: impl IntoIterator<Item = &'a ToolUse>) {
+        let rank = |tool: &ToolUse| (tool.works_alone || tool.reach == Some(Reach::Real), tool.reach, tool.used);
+        let mut places: BTreeMap<String, usize> = self.tools.iter().map(|tool| tool.name.clone()).zip(0..).collect();
+        for tool in tools {
+            let place = *places.entry(tool.name.clone()).or_insert(self.tools.len());
+            let Some(listed) = self.tools.get_mut(place) else {
+                self.tools.push(tool.clone());
+                continue;
+            };
+            let sent = listed.sent + tool.sent;
+            if rank(tool) > rank(listed) {
+                listed.clone_from(tool);
             }
-            Some(_) => {}
-            None => self.tools.push(tool),
+            listed.sent = sent;
+        }
+    }
+
+    /// Takes the count of each tool's calls, which no check's outcome holds whole.
+    pub(crate) fn add_sent(&mut self, sent: &BTreeMap<String, u64>) {
+        self.sent = Some(sent.values().sum());
+        for tool in self.tools.iter_mut().filter(|tool| tool.method == Some(Method::CallTool)) {
+            tool.sent = sent.get(&tool.name).copied().unwrap_or(0);
+            if tool.sent > 0 && !tool.used {
+                tool.used = true;
+                if !tool.allowed && !tool.reason.starts_with(crate::model::NOT_RACED) {
+                    tool.reason = "called only as a step of a setup, a read-back or a race".into();
+                }
+            }
         }
     }
 
@@ -335,9 +377,11 @@ impl Report {
         matches!(status, Status::Passed | Status::Found).then_some(rounds)
     }
 
-    fn add_races(&mut self, races: &[RaceRun], writes: Writes, suggested: &[String]) {
+    fn add_races(&mut self, races: &[RaceRun], writes: &Writes, suggested: &[String]) {
+        let mut places: BTreeMap<String, usize> = self.races.iter().map(|run| run.name.clone()).zip(0..).collect();
         for run in races {
-            match self.races.iter_mut().find(|known| known.name == run.name) {
+            let place = *places.entry(run.name.clone()).or_insert(self.races.len());
+            match self.races.get_mut(place) {
                 Some(known) if run.status > known.status => {
                     *known = RaceRun { rounds: known.rounds + run.rounds, ..run.clone() }
                 }
@@ -345,9 +389,9 @@ impl Report {
                 None => self.races.push(run.clone()),
             }
         }
-        self.writes.made += writes.made;
-        self.writes.left_behind += writes.left_behind;
-        let new: Vec<String> = suggested.iter().filter(|race| !self.suggested_races.contains(race)).cloned().collect();
+        self.writes.add(writes);
+        let known: BTreeSet<&String> = self.suggested_races.iter().collect();
+        let new: Vec<String> = suggested.iter().filter(|race| !known.contains(race)).cloned().collect();
         self.suggested_races.extend(new);
     }
 

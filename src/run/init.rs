@@ -6,12 +6,12 @@ use serde_json::Value;
 
 use super::{Run, Surroundings, until};
 use crate::checks::{Stop, calibrate};
+use crate::discover::{Class, Lab};
 use crate::json;
 use crate::judge::Source;
-use crate::model::{InconclusiveReason, Marker, PLACEHOLDER, Reach, has_placeholder};
+use crate::model::{Allow, InconclusiveReason, Marker, PLACEHOLDER, Reach, has_placeholder};
 use crate::protocol::{Generator, Method, Style};
-use crate::scenario::{Scenario, writer};
-
+use crate::scenario::{Approval, Scenario, writer};
 use crate::text::{printable, shorten};
 use crate::transport::interrupted;
 
@@ -31,7 +31,7 @@ pub async fn init(scenario: &Scenario, server: &str, surroundings: &Surroundings
     let mut run = Run::new(scenario, surroundings)?;
     let written = until(interrupted(), Box::pin(write(&mut run, server))).await;
     run.clean_up().await;
-    let hide = |text: &String| run.secrets.redact(text);
+    let hide = |text: &String| run.shown(text);
     match written {
         Ok((text, used)) => Ok((run.secrets.template(&text, str::to_owned), used)),
         Err(Stop::Inconclusive(reason)) => Err(InconclusiveReason {
@@ -42,16 +42,21 @@ pub async fn init(scenario: &Scenario, server: &str, surroundings: &Surroundings
             ..reason
         }
         .into()),
-        Err(mistake) => Err(mistake),
+        Err(Stop::Mistake(error)) => Err(error.map_text(|text| run.shown(text)).into()),
     }
 }
 
 async fn write(run: &mut Run<'_>, server: &str) -> Result<(String, usize), Stop> {
     let era = run.reach().await?.remove(0);
     let (mut lab, mut candidates) = run.context.survey(era, true).await?;
+    if let Some(reason) = run.context.unapproved.take() {
+        return Err(reason.into());
+    }
     candidates.retain(|candidate| candidate.method == Method::CallTool);
     // Tools that cannot be used are written as comments, with the reason.
-    let _ = calibrate(&mut run.context, &mut lab, &candidates).await;
+    let recorder = std::sync::Arc::clone(&run.context.recorder);
+    let calibrated = recorder.ledger.within(0.0, calibrate(&mut run.context, &mut lab, &candidates)).await;
+    drop(calibrated.ok_or_else(|| run.context.out_of_calls())?);
     let scenario = run.context.scenario;
 
     let step = |tool: &str, arguments: &Value| writer::step(tool, arguments, &Default::default());
@@ -65,7 +70,8 @@ async fn write(run: &mut Run<'_>, server: &str) -> Result<(String, usize), Stop>
         ),
         None => String::new(),
     };
-    let (mut text, mut used) = (format!("{HEAD}{setup}\n{server}\n"), 0);
+    let access = access(scenario, &lab);
+    let (mut text, mut used) = (format!("{HEAD}{access}{setup}\n{server}\n"), 0);
     for tool in &lab.catalog.tools {
         let Some(name) = tool["name"].as_str() else { continue };
         let probe = lab.probes().iter().find(|probe| probe.operation.name == name && probe.reach == Reach::Real);
@@ -119,4 +125,21 @@ async fn write(run: &mut Run<'_>, server: &str) -> Result<(String, usize), Stop>
         }
     }
     Ok((text, used))
+}
+
+/// The approved tools by name, so that one which the server gains later is not called unseen.
+fn access(scenario: &Scenario, lab: &Lab) -> String {
+    let Some(allow) = scenario.allow else { return String::new() };
+    let is_approved = |(name, tool): &(&str, &Value)| {
+        lab.consent.permits(name) && Class::of(tool) != Class::MarkedReadOnly && Approval::can_list(name)
+    };
+    let list = |names: Vec<&str>| writer::array(names.into_iter().map(writer::string).collect::<Vec<_>>());
+    let approved = list(lab.catalog.named_tools().filter(is_approved).map(|(name, _)| name).collect());
+    // `all` would approve tools that are not listed.
+    let allow = if allow == Allow::All { Allow::Writes } else { allow };
+    let mut text = format!("\nallow = \"{allow}\"\napprove = {approved}\n");
+    if !scenario.skipped_tools.is_empty() {
+        let _ = writeln!(text, "skip_tool = {}", list(scenario.skipped_tools.iter().map(String::as_str).collect()));
+    }
+    text
 }

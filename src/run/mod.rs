@@ -1,6 +1,7 @@
 //! One run from start to finish: reach the server, run the checks, clean up, and derive the report.
 
 mod init;
+mod refind;
 #[cfg(test)]
 mod simulation;
 mod test_target;
@@ -8,21 +9,28 @@ mod test_target;
 use std::sync::Arc;
 
 pub(crate) use init::init;
+pub(crate) use refind::refind;
 pub use test_target::test_main;
 
 use crate::checks::{Context, Stop, test_client, test_server};
+use crate::discover::{Consent, Proposal};
 use crate::error::{Error, Result};
 use crate::model::{InconclusiveReason, Markers, Purpose, ReasonKind};
 use crate::progress::Progress;
 use crate::protocol::TransportKind;
-use crate::report::{Report, Subject};
+use crate::quote::unquote;
+use crate::report::{Masker, Report, Subject};
 use crate::scenario::Scenario;
 use crate::secrets::Secrets;
 use crate::text::milliseconds;
-use crate::transport::{LogFiles, Recorder, Transport, Wire, detect, raise_descriptor_limit};
+use crate::transport::{
+    LogFiles, Recorder, Transport, Wire, detect, interrupted, raise_descriptor_limit, watch_connections,
+};
 
 /// An interrupted run gives a trial that has written this long to end and delete what it made.
 const TIME_TO_CLEAN_UP: std::time::Duration = std::time::Duration::from_secs(10);
+
+const DRY_RUN: &str = "this was a dry run: nothing was called";
 
 /// Tests a scenario's target and reports what was found.
 ///
@@ -65,7 +73,7 @@ async fn execute_alone(scenario: &Scenario, interrupted: impl Future<Output = ()
     let logs = LogFiles::of(std::slice::from_ref(scenario))?.remove(0);
     let surroundings = Surroundings { progress: Progress::default(), logs };
     let report = execute(scenario, Mode::Test, &surroundings, interrupted).await?;
-    surroundings.logs.flush().map(|()| report)
+    surroundings.logs.flush().map(|()| Report { whole: None, ..report })
 }
 
 /// Runs until done or until `interrupted` resolves.
@@ -85,11 +93,40 @@ pub(crate) async fn execute(
     let worked = until(interrupted, Box::pin(run.work(mode))).await;
     run.clean_up().await;
     match worked {
-        Err(Stop::Mistake(error)) => return Err(error.map_text(|text| run.secrets.redact(text))),
+        Err(Stop::Mistake(error)) => return Err(error.map_text(|text| run.shown(text))),
         Err(Stop::Inconclusive(reason)) => run.context.current.reasons.push(reason),
         Ok(()) => {}
     }
     Ok(run.report(head))
+}
+
+/// The tools that await approval.
+pub(crate) async fn proposals(scenario: &Scenario, surroundings: &Surroundings) -> Result<Vec<Proposal>> {
+    let listed = look(scenario, surroundings, async |run| {
+        let era = run.reach().await?.remove(0);
+        let (lab, _) = run.context.survey(era, false).await?;
+        Ok(Consent::of(run.context.scenario, &lab.catalog)?.proposals(&lab.catalog))
+    });
+    Ok(listed.await?.unwrap_or_default())
+}
+
+/// Learns something from the server before a run. None if that fails, since the run will say why.
+async fn look<T>(
+    scenario: &Scenario,
+    surroundings: &Surroundings,
+    work: impl AsyncFnOnce(&mut Run<'_>) -> Result<T, Stop>,
+) -> Result<Option<T>> {
+    let scenario = &*scenario.with_logins()?;
+    let mut run = Run::new(scenario, surroundings)?;
+    let learned = until(interrupted(), Box::pin(work(&mut run))).await;
+    run.clean_up().await;
+    match learned {
+        Err(Stop::Inconclusive(reason)) if reason.kind == ReasonKind::Interrupted => {
+            Err(Error::new(reason.what).help(reason.next))
+        }
+        Err(Stop::Mistake(error)) => Err(error.map_text(|text| run.shown(text))),
+        learned => Ok(learned.ok()),
+    }
 }
 
 async fn until<T>(
@@ -118,6 +155,7 @@ impl<'a> Run<'a> {
         // Small enough to survive JSON tools that keep numbers as floats.
         let seed = scenario.seed.unwrap_or_else(|| rand::random::<u32>().into());
         let recorder = Recorder::new(secrets.clone(), logs.clone());
+        *recorder.data() = scenario.data();
         let wire = Wire::new(scenario, Markers::new(seed), &secrets, Arc::clone(&recorder)).map_err(hide)?;
         Ok(Self {
             context: Context::new(scenario, progress, recorder, seed),
@@ -138,7 +176,11 @@ impl<'a> Run<'a> {
             let (mut lab, candidates) = self.context.survey(eras.remove(0), false).await?;
             self.context.current.tools = candidates.iter().map(|candidate| candidate.preview(&mut lab)).collect();
             Box::pin(crate::checks::preview_races(&mut self.context, &mut lab)).await;
-            return Err(dry_run());
+            let Some(unapproved) = self.context.unapproved.take() else { return Err(dry_run()) };
+            return Err(InconclusiveReason { kind: ReasonKind::DryRun, what: DRY_RUN.into(), ..unapproved }.into());
+        }
+        if scenario.target.command.is_some() {
+            watch_connections(&self.context.recorder);
         }
         test_server(&mut self.context, eras).await
     }
@@ -179,16 +221,36 @@ impl<'a> Run<'a> {
         (head.scenario, head.gates, head.batch, head.seed) =
             (scenario.name.clone(), scenario.gates.clone(), scenario.batch, seed);
         head.seconds = milliseconds(self.context.recorder.now()).round() / 1e3;
+        let ledger = &self.context.recorder.ledger;
+        head.notes.extend(ledger.notice());
         let mut report = head.with_outcomes(self.context.outcomes());
+        if scenario.target.client.is_none() {
+            report.add_sent(&ledger.sent());
+        }
         report.target.rerun =
             (!report.findings.is_empty()).then(|| crate::report::Rerun::of(&scenario.target, &self.secrets));
         let report = report.redacted(&self.secrets);
-        if scenario.hides_data { report.without_data() } else { report }
+        match report.unquoted() {
+            whole if scenario.hides_data => whole.without_data(),
+            // A client is given nothing but our own tokens.
+            whole if scenario.shows_data || scenario.target.client.is_some() => whole,
+            whole => Report { whole: Some(Box::new(whole)), ..report.masked(&self.context.recorder.data()) },
+        }
+    }
+
+    /// A mistake's text, which may quote an answer, as it may be shown.
+    fn shown(&self, text: &str) -> String {
+        let (scenario, text) = (self.context.scenario, self.secrets.redact(text));
+        let is_on_a_terminal = self.context.progress.0.is_some();
+        match (scenario.shows_data || is_on_a_terminal) && !scenario.hides_data {
+            true => unquote(&text),
+            false => Masker::new(&self.context.recorder.data(), Markers::new(self.context.seed)).sentence(&text),
+        }
     }
 }
 
 fn dry_run() -> Stop {
-    ReasonKind::DryRun.because("this was a dry run: nothing was called", "run it again without --dry-run").into()
+    ReasonKind::DryRun.because(DRY_RUN, "run it again without --dry-run").into()
 }
 
 impl Drop for Run<'_> {

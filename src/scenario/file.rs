@@ -117,8 +117,12 @@ impl Reader<'_> {
 
         scenario.trace = self.maybe(&file.trace, |reader, path| reader.path_of(path))?;
         scenario.server_log = self.maybe(&file.server_log, |reader, path| reader.path_of(path))?;
-        scenario.hides_data = file.hide_data;
+        (scenario.hides_data, scenario.shows_data) = (file.hide_data, file.show_data);
+        scenario.max_calls = file.max_calls;
         scenario.allow = self.maybe(&file.allow, |reader, value| reader.scalar(value)?.parse())?;
+        if let Some(names) = self.maybe(&file.approve, Self::list)? {
+            scenario.approval.get_or_insert_default().add(names);
+        }
         scenario.skipped_tools = self.maybe(&file.skip_tool, Self::list)?.unwrap_or_default();
         scenario.gates.require_tools =
             self.maybe(&file.require_tools, |reader, value| RequiredTools::parse(&reader.scalar(value)?))?;

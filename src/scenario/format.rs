@@ -79,9 +79,15 @@ pub struct File {
     #[serde(alias = "tools")]
     #[schemars(with = "OneOrMore<String>")]
     pub tool: Option<Loose>,
-    /// "reads" also calls tools that seem only to read; "writes" races writes on what the run creates; "all" on anything.
+    /// "reads" proposes tools that seem only to read; "writes" also those that write; "all" calls them on any data.
     #[schemars(with = "Option<Allow>")]
     pub allow: Option<Loose>,
+    /// The proposed tools that may be called, or "all".
+    #[schemars(with = "OneOrMore<String>")]
+    pub approve: Option<Loose>,
+    /// The most calls that may leave the machine; 1000 by default.
+    #[serde(alias = "max-calls")]
+    pub max_calls: Option<u64>,
     /// The most calls of writing tools that races may make; 5000 by default.
     #[serde(alias = "max-writes")]
     pub max_writes: Option<u64>,
@@ -96,6 +102,9 @@ pub struct File {
     /// Calls to make, in order, on each new session before it is used.
     #[serde(default)]
     pub setup: Vec<Step>,
+    /// Show the server's data in every output, where it is masked by default.
+    #[serde(default, alias = "show-data")]
+    pub show_data: bool,
     /// Leave arguments and answers out of every output.
     #[serde(default, alias = "hide-data")]
     pub hide_data: bool,

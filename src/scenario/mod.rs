@@ -1,5 +1,6 @@
 //! What to test and how. Flags, scenario files, client configs and the library all build a [`Scenario`].
 
+mod approval;
 mod config;
 mod encoding;
 mod file;
@@ -21,6 +22,7 @@ use std::collections::BTreeMap;
 use std::path::PathBuf;
 use std::time::Duration;
 
+pub(crate) use approval::Approval;
 pub(crate) use config::from_config;
 pub(crate) use encoding::{read_header_file, read_text};
 pub(crate) use file::{Given, is_skipped};
@@ -39,6 +41,7 @@ pub(crate) use variables::Variables;
 use crate::error::{Error, Place, Result};
 use crate::model::{Allow, Captures, Check, Race, Reproduction, Sessions};
 use crate::protocol::{Method, Revision};
+use crate::secrets::ServerData;
 
 /// Three base-36 digits of a marker number the calls of a round.
 const LARGEST_BATCH: usize = 10_000;
@@ -59,6 +62,8 @@ pub struct Scenario {
     pub(crate) sessions: Vec<Sessions>,
     pub(crate) calls: Vec<NamedCall>,
     pub(crate) allow: Option<Allow>,
+    /// None until the user has answered.
+    pub(crate) approval: Option<Approval>,
     pub(crate) skipped_tools: Vec<String>,
     /// Runs on each new session before it is used.
     pub(crate) setup: Vec<NamedCall>,
@@ -70,6 +75,8 @@ pub struct Scenario {
     pub(crate) races: Vec<Race>,
     /// Some things cannot be deleted again, so races make only this many calls of writing tools.
     pub(crate) max_writes: u64,
+    /// The cap on calls that may leave the machine, if the user gave one.
+    pub(crate) max_calls: Option<u64>,
     pub(crate) identities: Vec<Identity>,
     pub(crate) checks: Checks,
     pub(crate) protocol: Option<Revision>,
@@ -77,6 +84,7 @@ pub struct Scenario {
     pub(crate) seed: Option<u64>,
     pub(crate) gates: Gates,
     pub(crate) hides_data: bool,
+    pub(crate) shows_data: bool,
     /// The words after `mcp-crosstalk` that asked for this run, for advice to build on.
     pub(crate) invocation: Vec<String>,
     pub(crate) trace: Option<PathBuf>,
@@ -85,6 +93,10 @@ pub struct Scenario {
     pub(crate) era: Option<Revision>,
     /// The round to repeat, when replaying a report.
     pub(crate) replay: Option<Reproduction>,
+    /// The inferred race to repeat, when a report has masked its values.
+    pub(crate) replayed_race: Option<String>,
+    /// When replaying a report, which of the values in its calls are the server's.
+    pub(crate) replayed_data: ServerData,
 }
 
 #[derive(Clone, Debug, Default, PartialEq)]
@@ -189,6 +201,7 @@ impl Scenario {
             sessions: Vec::new(),
             calls: Vec::new(),
             allow: None,
+            approval: None,
             skipped_tools: Vec::new(),
             setup: Vec::new(),
             ignore: Vec::new(),
@@ -196,6 +209,7 @@ impl Scenario {
             read_back: None,
             races: Vec::new(),
             max_writes: 5000,
+            max_calls: None,
             identities: Vec::new(),
             checks: Checks::Default,
             protocol: None,
@@ -203,11 +217,14 @@ impl Scenario {
             seed: None,
             gates: Gates::default(),
             hides_data: false,
+            shows_data: false,
             invocation: Vec::new(),
             trace: None,
             server_log: None,
             era: None,
             replay: None,
+            replayed_race: None,
+            replayed_data: ServerData::default(),
         }
     }
 
@@ -247,13 +264,13 @@ impl Scenario {
         self
     }
 
-    /// Also calls tools without `readOnlyHint` that, by name and description, only read.
+    /// Proposes the tools without `readOnlyHint` that, by name and description, only read. See [`Self::approve`].
     pub fn allow_reads(mut self) -> Self {
         self.allow = Some(Allow::Reads);
         self
     }
 
-    /// Also races the tools that write, on things that the run creates and, where it can, deletes again.
+    /// Also proposes the tools that write, to be raced on things that the run creates. See [`Self::approve`].
     pub fn allow_writes(mut self) -> Self {
         self.allow = Some(Allow::Writes);
         self
@@ -262,6 +279,25 @@ impl Scenario {
     /// Also races the tools that write on what was there before. Use it only on a throwaway server.
     pub fn allow_all(mut self) -> Self {
         self.allow = Some(Allow::All);
+        self
+    }
+
+    /// Lets these proposed tools be called. `"all"` covers each that neither runs commands nor acts on the outside
+    /// world. Until this is called, a run that proposes a tool cannot pass.
+    pub fn approve(mut self, tools: impl IntoIterator<Item = impl AsRef<str>>) -> Self {
+        self.approval.get_or_insert_default().add(tools);
+        self
+    }
+
+    /// Sets the cap on calls that may leave the machine; the default is 1,000.
+    pub fn max_calls(mut self, calls: u64) -> Self {
+        self.max_calls = Some(calls);
+        self
+    }
+
+    /// Keeps the server's data in the report, where it is masked by default.
+    pub fn show_data(mut self) -> Self {
+        self.shows_data = true;
         self
     }
 
@@ -314,6 +350,10 @@ impl Scenario {
         }
     }
 
+    pub(crate) fn awaits_approval(&self) -> bool {
+        self.approval.is_none() && matches!(self.allow, Some(Allow::Reads | Allow::Writes))
+    }
+
     pub(crate) fn infers_races(&self) -> bool {
         matches!(self.allow, Some(Allow::Writes | Allow::All))
     }
@@ -349,11 +389,25 @@ impl Scenario {
         for Identity { name, headers, .. } in &self.identities {
             headers.iter().for_each(|header| secrets.add_of_identity(&header.value, name));
         }
-        let setups = self.identities.iter().flat_map(|identity| &identity.setup).chain(&self.setup);
-        let calls = self.calls.iter().chain(&self.read_back).chain(setups);
-        calls.filter_map(|call| call.arguments.as_ref()).for_each(|arguments| secrets.add_from_arguments(arguments));
-        self.races.iter().flat_map(Race::steps).for_each(|step| secrets.add_from_arguments(&step.arguments));
+        self.given_arguments().for_each(|arguments| secrets.add_from_arguments(arguments));
         secrets
+    }
+
+    fn given_arguments(&self) -> impl Iterator<Item = &Value> {
+        let setups = self.identities.iter().flat_map(|identity| &identity.setup).chain(&self.setup);
+        let calls = self.calls.iter().chain(&self.read_back).chain(setups).filter_map(|call| call.arguments.as_ref());
+        calls.chain(self.races.iter().flat_map(Race::steps).map(|step| &step.arguments))
+    }
+
+    /// What is known before the run: the user's own words are not the server's data.
+    pub(crate) fn data(&self) -> ServerData {
+        let mut data = self.replayed_data.clone();
+        if data.found_with.is_empty() {
+            self.given_arguments().for_each(|arguments| data.add_public(arguments));
+        }
+        let expected = self.calls.iter().flat_map(|call| call.expect.keys());
+        expected.chain(&self.ignore).for_each(|field| data.add_public(&field.as_str().into()));
+        data
     }
 
     /// Refuses settings that could not test anything, before any traffic is sent.
@@ -367,6 +421,7 @@ impl Scenario {
             _ if !(2..=LARGEST_BATCH).contains(&self.batch) => {
                 refuse(&format!("a batch of {} cannot be run", self.batch), "use a batch of 2 to 10000 calls")
             }
+            _ if self.max_calls == Some(0) => refuse("0 calls would test nothing", "use --dry-run to call nothing"),
             _ if self.rounds == Some(0) => refuse("0 rounds would test nothing", "use 1 or more, or leave it out"),
             _ if [Some(self.timeout), self.duration].iter().flatten().any(|t| t.is_zero() || *t > for_a_year) => {
                 refuse("a timeout or duration must be more than zero and less than a year", "write it like 10s or 5m")

@@ -6,7 +6,7 @@ use url::Url;
 
 use crate::error::{Error, Result};
 use crate::protocol::TransportKind;
-use crate::secrets::Secrets;
+use crate::secrets::{Program, Secrets};
 
 /// The server to test.
 #[derive(Clone, Default)]
@@ -118,8 +118,9 @@ impl Target {
             oauth.token_url.iter().for_each(|url| secrets.add_from_url(url));
         }
         if let Some(command) = &self.command {
-            secrets.add_from_command(&command.words);
-            command.env.iter().for_each(|(name, value)| secrets.add_from_given(name, value));
+            let program = Program { words: &command.words, folder: command.cwd.as_deref(), is_ours: false };
+            secrets.add_from_command(program);
+            command.env.iter().for_each(|(name, value)| secrets.add_from_given(name, value, program));
             std::env::vars_os().for_each(|(name, value)| {
                 secrets.add_from_inherited(&name.to_string_lossy(), &value.to_string_lossy())
             });

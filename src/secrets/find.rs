@@ -18,6 +18,7 @@ const SETTINGS: &str =
     "file files path dir sock size length limit count tokens timeout ttl lifetime type mode method name url
     endpoint enabled disabled required parallelism scope scopes algorithm";
 const SWITCHES: &str = "true false yes no on off none null always never auto";
+const LONGEST_VALUE: usize = 8192;
 const PORT_FLAGS: &str = "-port -path -print -profile -project -prefix -pretty -prod -production -proxy -pid -protocol";
 
 /// Whether a flag, a variable, a key or a query parameter is named for a credential.
@@ -97,7 +98,7 @@ fn password(text: &str) -> Option<&str> {
 
 /// The credentials inside a text: a URL's password, named values, those in JSON, or a private key.
 pub fn parts(text: &str) -> Vec<String> {
-    static NAMED: LazyLock<Regex> = LazyLock::new(|| Regex::new(r#"(?-u:([\w.-]+)["']?(=|: ?))"#).unwrap());
+    static NAMED: LazyLock<Regex> = LazyLock::new(|| Regex::new(r#"([\w.-]+)["']?(=|: ?)"#).unwrap());
     let mut found: Vec<String> =
         password(text).into_iter().chain(text.contains("PRIVATE KEY").then_some(text)).map(String::from).collect();
     if let Ok(json @ (Value::Object(_) | Value::Array(_))) = serde_json::from_str(text) {
@@ -105,7 +106,11 @@ pub fn parts(text: &str) -> Vec<String> {
     }
     for named in NAMED.captures_iter(text).filter(|named| names_a_secret(&named[1])) {
         let rest = &text[named.get_match().end()..];
-        let value = rest.split([';', '&']).next().unwrap_or(rest).trim_matches(['"', '\'', ' ', '{', '}']);
+        let value = rest[..rest.floor_char_boundary(LONGEST_VALUE)]
+            .split([';', '&'])
+            .next()
+            .unwrap_or(rest)
+            .trim_matches(['"', '\'', ' ', '{', '}']);
         found.extend(
             [value, value.split([' ', ',', '"']).next().unwrap_or(value)]
                 .into_iter()

@@ -1,16 +1,23 @@
 //! Keeps credentials out of every output. Redaction comes after judging, since an answer can be the credential.
 
+mod data;
 mod find;
+mod harmless;
+mod labelled;
 mod sources;
+mod spellings;
 #[cfg(test)]
 mod tests;
 
-use std::ops::Range;
 use std::sync::{Arc, Mutex};
 
 use base64::prelude::*;
+pub use data::ServerData;
 pub use find::{names_a_secret, sounds_secret};
+pub use harmless::Program;
+pub use labelled::{labels_a_secret, redact_labelled, redact_labelled_json, secrets_in};
 use serde_json::Value;
+use spellings::{Certainty, Spelling, Spellings};
 
 use crate::json;
 
@@ -21,8 +28,8 @@ pub const REDACTED_VARIABLE: &str = "[redacted: $";
 pub const HIDDEN: &str = "[hidden]";
 /// Anything shorter is hidden only as a word by itself, or it would blot out parts of ordinary ones.
 const SHORTEST: usize = 4;
-/// This much of a credential is still hidden where a text was cut in the middle of it.
-const SHORTEST_PIECE: usize = 6;
+/// A shorter line of a value, such as a brace, is no secret by itself.
+const SHORTEST_LINE: usize = 7;
 
 /// The credentials of one run. Clones share them, so a token fetched later is hidden too.
 #[derive(Clone, Default)]
@@ -30,19 +37,10 @@ pub struct Secrets(Arc<Mutex<Known>>);
 
 #[derive(Default)]
 struct Known {
-    /// The longest first.
-    spellings: Vec<Spelling>,
+    spellings: Spellings,
     /// Values, and the variables to take them from again.
     variables: Vec<(String, String)>,
     numbered: usize,
-}
-
-struct Spelling {
-    /// In lower case.
-    text: String,
-    shown: String,
-    /// False for an ordinary word that only may be a credential. It is left in what has to run again.
-    is_sure: bool,
 }
 
 impl Secrets {
@@ -61,18 +59,27 @@ impl Secrets {
         if !find::is_ordinary(value) {
             self.add(value);
         } else if value.len() >= SHORTEST && !find::is_switch(value) {
-            self.add_spellings(value, REDACTED, false);
+            self.add_spellings(value, REDACTED, Certainty::Possible);
         }
     }
 
+    /// For a value of a command or a URL that is not known to be harmless.
+    fn add_unknown(&self, value: &str) {
+        self.add_spellings(
+            value,
+            REDACTED,
+            if find::is_ordinary(value) { Certainty::Unknown } else { Certainty::Sure },
+        );
+    }
+
     fn add_whole(&self, value: &str) {
-        self.add_spellings(value, REDACTED, true);
+        self.add_spellings(value, REDACTED, Certainty::Sure);
         // Output is redacted line by line, and a key in PEM has many.
         value
             .lines()
             .skip(1)
-            .filter(|line| line.trim().len() > SHORTEST_PIECE)
-            .for_each(|line| self.add_spellings(line, REDACTED, true));
+            .filter(|line| line.trim().len() >= SHORTEST_LINE)
+            .for_each(|line| self.add_spellings(line, REDACTED, Certainty::Sure));
     }
 
     fn add_with_parts(&self, value: &str, shown: &str) {
@@ -87,25 +94,21 @@ impl Secrets {
         }
         parts.extend(value.split(';').filter_map(|cookie| Some(cookie.split_once('=')?.1.trim().to_owned())));
         parts.retain(|part| part.len() >= SHORTEST);
-        parts.iter().map(String::as_str).chain([value]).for_each(|part| self.add_spellings(part, shown, true));
+        parts
+            .iter()
+            .map(String::as_str)
+            .chain([value])
+            .for_each(|part| self.add_spellings(part, shown, Certainty::Sure));
     }
 
-    fn add_spellings(&self, value: &str, shown: &str, is_sure: bool) {
+    fn add_spellings(&self, value: &str, shown: &str, certainty: Certainty) {
         let (value, escaped) = (value.trim(), |text: &str| Value::from(text).to_string().trim_matches('"').to_owned());
         let in_url = url::form_urlencoded::byte_serialize(value.as_bytes()).collect::<String>();
         let in_base64 = if value.len() < SHORTEST { String::new() } else { BASE64_STANDARD_NO_PAD.encode(value) };
         let all =
             [escaped(&escaped(value)), escaped(value), in_url.replace('+', "%20"), in_url, in_base64, value.to_owned()];
         let known = &mut self.0.lock().unwrap().spellings;
-        known.extend(all.iter().filter(|text| !text.is_empty()).map(|text| Spelling {
-            text: text.to_ascii_lowercase(),
-            shown: shown.to_owned(),
-            is_sure,
-        }));
-        known.sort_by(|a, b| {
-            (b.text.len(), &b.text, b.is_sure, b.shown.len()).cmp(&(a.text.len(), &a.text, a.is_sure, a.shown.len()))
-        });
-        known.dedup_by(|a, b| a.text == b.text);
+        all.iter().for_each(|text| known.add(text, Spelling { shown: shown.to_owned(), certainty }));
     }
 
     /// Says which variable holds a value, should it turn out to be hidden.
@@ -114,42 +117,48 @@ impl Secrets {
     }
 
     /// An ordinary word that the server lists, such as a tool's name, is no credential.
-    pub fn allow_word(&self, word: &str) {
-        self.0.lock().unwrap().spellings.retain(|one| {
-            one.is_sure || !crate::text::words(word).contains(&one.text) && !one.text.eq_ignore_ascii_case(word)
-        });
+    pub fn allow_word(&self, name: &str) {
+        let known = &mut self.0.lock().unwrap().spellings;
+        let words = crate::text::words(name);
+        words
+            .iter()
+            .map(String::as_str)
+            .chain([name])
+            .filter(|word| find::is_ordinary(word))
+            .for_each(|word| known.allow(word));
     }
 
     /// A place near the end of unfinished output that lies inside no credential, whatever follows.
     pub fn safe_cut(&self, bytes: &[u8]) -> usize {
-        let known = &self.0.lock().unwrap().spellings;
-        let covers = |cut: usize, secret: &[u8]| {
-            let around = &bytes[(cut + 1).saturating_sub(secret.len())..cut + secret.len() - 1];
-            around.windows(secret.len()).any(|window| window.eq_ignore_ascii_case(secret))
-        };
-        let starts_character = |&cut: &usize| bytes.get(cut).is_none_or(|byte| byte & 0xc0 != 0x80);
-        let latest = bytes.len().saturating_sub(known.first().map_or(1, |longest| longest.text.len()));
-        let mut cuts = (1..=latest).rev().filter(starts_character);
-        cuts.find(|&cut| !known.iter().any(|secret| covers(cut, secret.text.as_bytes()))).unwrap_or(latest)
+        let known = &mut self.0.lock().unwrap().spellings;
+        let latest = bytes.len().saturating_sub(known.longest().max(1));
+        let mut is_inside: Vec<bool> = bytes.iter().map(|byte| byte & 0xc0 == 0x80).collect();
+        known
+            .matches(&bytes.to_ascii_lowercase())
+            .into_iter()
+            .for_each(|place| is_inside[place.start + 1..place.end].fill(true));
+        (1..=latest).rfind(|&cut| !is_inside[cut]).unwrap_or(latest)
     }
 
     pub fn redact(&self, text: &str) -> String {
-        self.rewrite(text, false, str::to_owned, |_, shown| shown)
+        self.rewrite(text, Certainty::Possible, str::to_owned, |_, shown| shown)
     }
 
-    /// For a URL, a command or arguments, which should still run: ordinary words are left in.
+    /// For a URL, a command or arguments, which should still run: the ordinary words of headers are left in.
     pub fn redact_sure(&self, text: &str) -> String {
-        self.rewrite(text, true, str::to_owned, |_, shown| shown)
+        self.rewrite(text, Certainty::Unknown, str::to_owned, |_, shown| shown)
     }
 
     /// The same, but what is shown names the variable that a replay takes it from.
     pub fn redact_to_variables(&self, text: &str) -> String {
-        self.rewrite(text, true, str::to_owned, |secret, _| format!("{REDACTED_VARIABLE}{}]", self.variable_of(secret)))
+        self.rewrite(text, Certainty::Unknown, str::to_owned, |secret, _| {
+            format!("{REDACTED_VARIABLE}{}]", self.variable_of(secret))
+        })
     }
 
     /// As a scenario would write it, with a `${VARIABLE}` for each credential. `plain` rewrites the rest.
     pub fn template(&self, text: &str, plain: impl Fn(&str) -> String) -> String {
-        self.rewrite(text, true, plain, |secret, _| format!("${{{}}}", self.variable_of(secret)))
+        self.rewrite(text, Certainty::Unknown, plain, |secret, _| format!("${{{}}}", self.variable_of(secret)))
     }
 
     /// Redacts every string and key of a value from outside.
@@ -171,14 +180,11 @@ impl Secrets {
     fn rewrite(
         &self,
         text: &str,
-        only_sure: bool,
+        least: Certainty,
         plain: impl Fn(&str) -> String,
         hide: impl Fn(&str, String) -> String,
     ) -> String {
-        let (lower, mut found) = (text.to_ascii_lowercase(), Vec::new());
-        for spelling in self.0.lock().unwrap().spellings.iter().filter(|spelling| spelling.is_sure || !only_sure) {
-            found.extend(spelling.places_in(&lower).into_iter().map(|place| (place, spelling.shown.clone())));
-        }
+        let mut found = self.0.lock().unwrap().spellings.places_in(text, least);
         found.sort_by_key(|(place, _)| (place.start, std::cmp::Reverse(place.end)));
         // Two that overlap go as one, so that no end of either is left.
         found.dedup_by(|(next, _), (kept, _)| {
@@ -192,33 +198,6 @@ impl Secrets {
             from = place.end;
         }
         rewritten + &plain(&text[from..])
-    }
-}
-
-impl Spelling {
-    fn places_in(&self, text: &str) -> Vec<Range<usize>> {
-        let secret = self.text.as_str();
-        let stands_alone = |place: &Range<usize>| {
-            !text[..place.start].ends_with(char::is_alphanumeric)
-                && !text[place.end..].starts_with(char::is_alphanumeric)
-        };
-        let is_a_match = |place: &Range<usize>| match secret.len() {
-            ..SHORTEST if secret.len() == 1 || secret.parse::<u16>().is_ok() => text == secret,
-            length => stands_alone(place) || (self.is_sure && length >= SHORTEST),
-        };
-        let mut places: Vec<_> =
-            text.match_indices(secret).map(|(start, _)| start..start + secret.len()).filter(is_a_match).collect();
-        for (cut, ellipsis) in text.match_indices('…') {
-            let (lengths, after) = (|| (SHORTEST_PIECE..secret.len()).rev(), cut + ellipsis.len());
-            let start =
-                lengths().find(|&length| secret.get(..length).is_some_and(|start| text[..cut].ends_with(start)));
-            let end = lengths()
-                .find(|&length| secret.get(secret.len() - length..).is_some_and(|end| text[after..].starts_with(end)));
-            places.extend(
-                start.map(|length| cut - length..after).into_iter().chain(end.map(|length| cut..after + length)),
-            );
-        }
-        places
     }
 }
 

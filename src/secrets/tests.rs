@@ -4,7 +4,7 @@ use super::*;
 
 fn redacted_command(line: &str) -> Vec<String> {
     let (secrets, words) = (Secrets::default(), shlex::split(line).unwrap());
-    secrets.add_from_command(&words);
+    secrets.add_from_command(Program { words: &words, ..Program::default() });
     words.iter().map(|word| secrets.redact_sure(word)).collect()
 }
 
@@ -30,12 +30,49 @@ fn a_plain_command_stays_whole() {
     for line in [
         "node --max-http-header-size=16384 keys.js --port 8080 -p8080 --max-tokens 4096 --key-file /etc/k.pem",
         "npx -y @scope/server@1.2.3 --no-auth /tmp/.tmpA1b2C3/data --auth none -port=80",
-        "uvx --from git+https://host/a/b@v1 server --url http://localhost:3000/mcp?mode=fast",
-        "sh -c 'cd app; NODE_ENV=production exec node server.js'",
-        "docker run -i -e LOG=debug -p 80:80 image:1.2 npm:pkg@2",
+        "uvx --from git+https://host/a/b@v1 server --url http://localhost:3000/mcp?mode=read-only",
+        "sh -c 'cd app && NODE_ENV=production exec node server.js'",
+        "docker run -i -e LOG=debug -p 80:80 team/image:1.2",
     ] {
         assert_eq!(redacted_command(line), shlex::split(line).unwrap());
     }
+}
+
+#[test]
+fn a_word_that_nothing_shows_to_be_harmless_is_hidden() {
+    for line in [
+        "server WORD",
+        "server -k WORD",
+        "server --licence WORD",
+        "server --kennwort=WORD",
+        "npx -y pkg WORD",
+        "server run WORD",
+        "sh -c 'server WORD'",
+        "server https://h/WORD/mcp",
+        "server https://h/mcp?c=WORD",
+    ] {
+        for word in ["swordfish", "correct-horse-battery", "Tr0ub4dor", "грабли"] {
+            let shown = redacted_command(&line.replace("WORD", word)).join(" ");
+            assert!(!shown.contains(word) && shown.contains(REDACTED), "{shown}");
+        }
+    }
+}
+
+#[test]
+fn a_mode_that_the_script_itself_holds_is_shown() {
+    let folder = tempfile::tempdir().unwrap();
+    std::fs::write(folder.path().join("shop.py"), "if mode == 'wholesale': pass").unwrap();
+    let (secrets, words) = (Secrets::default(), ["python", "shop.py", "wholesale", "swordfish"].map(String::from));
+    secrets.add_from_command(Program { words: &words, folder: Some(folder.path()), is_ours: false });
+    assert_eq!(secrets.redact_sure(&words.join(" ")), "python shop.py wholesale [redacted]");
+}
+
+#[test]
+fn a_credential_that_is_a_word_of_the_tools_names_leaves_those_whole() {
+    let secrets = Secrets::default();
+    secrets.add("garden");
+    secrets.allow_word("garden_list_beds");
+    assert_eq!(secrets.redact("garden_list_beds got garden"), "garden_list_beds got [redacted]");
 }
 
 #[test]
@@ -90,7 +127,7 @@ proptest! {
         place in prop::sample::select(&IN_A_COMMAND[..]), secret in "[a-z]{2}[0-9][a-zA-Z0-9=@+_-]{0,12}Z",
     ) {
         let (secrets, words) = (Secrets::default(), shlex::split(&place.replacen("@@@", &secret, 1)).unwrap());
-        secrets.add_from_command(&words);
+        secrets.add_from_command(Program { words: &words, ..Program::default() });
         for text in words.iter().map(|word| secrets.redact_sure(word)).chain([secrets.redact(&format!("using {secret}."))]) {
             prop_assert!(!text.contains(&secret[..3]) || place.contains(&secret[..3]), "{text}");
             prop_assert!(!text.contains(&secret[secret.len() - 3..]), "{text}");

@@ -173,7 +173,7 @@ impl Transport for FakeServer {
     }
 
     fn explain<'a>(&'a self, _: Option<&'a dyn Session>, outcome: &'a Outcome) -> BoxFuture<'a, InconclusiveReason> {
-        Box::pin(async { ReasonKind::Unreachable.because(outcome.describe(), "") })
+        Box::pin(async { ReasonKind::Unreachable.because(outcome.said(), "") })
     }
 
     fn pid(&self, _: Option<&dyn Session>) -> Option<u32> {

@@ -12,9 +12,9 @@ use tokio::time::Instant;
 use super::printed::RecentOutput;
 use super::received::Received;
 use crate::error::{Error, Result};
-use crate::model::{Event, Happening, Purpose, SessionNumber, Stream, Time};
+use crate::model::{Event, Exchange, Happening, Purpose, SessionNumber, Stream, Time};
 use crate::scenario::Scenario;
-use crate::secrets::{HIDDEN, Secrets};
+use crate::secrets::{HIDDEN, Secrets, ServerData, redact_labelled, redact_labelled_json};
 use crate::text::{is_one_of, milliseconds};
 
 pub struct Recorder {
@@ -24,6 +24,9 @@ pub struct Recorder {
     scope: Mutex<Scope>,
     recent: Mutex<RecentOutput>,
     pub(super) received: Arc<Received>,
+    pub(super) roots: super::process::Roots,
+    data: Mutex<ServerData>,
+    pub ledger: super::Ledger,
 }
 
 /// The files of `--trace` and `--server-log`. Clones share them, so that the scenarios of a folder can too.
@@ -99,8 +102,8 @@ impl LogFile {
 
 impl Recorder {
     pub fn new(secrets: Secrets, files: LogFiles) -> Arc<Self> {
-        let (scope, recent, received) = Default::default();
-        Arc::new(Self { started: Instant::now(), secrets, files, scope, recent, received })
+        let (scope, recent, received, roots, ledger, data) = Default::default();
+        Arc::new(Self { started: Instant::now(), secrets, files, scope, recent, received, roots, ledger, data })
     }
 
     pub fn now(&self) -> Time {
@@ -154,6 +157,13 @@ impl Recorder {
                 *from_outside = self.secrets.redact_json(from_outside);
             }
         }
+        // A list of tools holds no data, only schemas, in which a field may well be called `password`.
+        for part in ["/message/result", "/message/error", "/message/params", "/text", "/outcome"] {
+            let said = event
+                .pointer_mut(part)
+                .filter(|said| !["tools", "capabilities"].iter().any(|list| said.get(list).is_some()));
+            said.into_iter().for_each(|said| redact_labelled_json(said, false));
+        }
         // JSON may hold these raw, and a terminal would act on them.
         trace.write(|out| writeln!(out, "{}", crate::json::inert(&event.to_string())));
     }
@@ -163,13 +173,27 @@ impl Recorder {
         let text = String::from_utf8_lossy(lines);
         text.lines().for_each(|text| self.trace(None, || Happening::Printed { pid, text }));
         if let Some(log) = &self.files.server_log {
-            let redacted = self.secrets.redact(&text);
+            let redacted = redact_labelled(&self.secrets.redact(&text), false);
             let line = |line: &str| line.split('\t').map(crate::text::printable).collect::<Vec<_>>().join("\t");
             log.write(|out| {
                 redacted.lines().try_for_each(|one| writeln!(out, "{}", line(one))).and_then(|()| out.flush())
             });
         }
         self.recent.lock().unwrap().add(self.now(), pid, &text);
+    }
+
+    pub fn data(&self) -> std::sync::MutexGuard<'_, ServerData> {
+        self.data.lock().unwrap()
+    }
+
+    /// Learns the words of these answers, by which the same data is known in an error's text.
+    pub fn learn_data(&self, exchanges: &[Exchange]) {
+        let mut data = self.data();
+        for exchange in exchanges {
+            if let Some(result) = exchange.success().filter(|_| data.has_room()) {
+                data.add_answer(result, &exchange.call.request.arguments);
+            }
+        }
     }
 
     pub fn secrets(&self) -> &Secrets {

@@ -30,7 +30,7 @@ fn books(folder: &Folder, server: &Server) -> Value {
 fn an_inferred_race_becomes_a_regression_test_and_leaves_the_data_as_it_was() {
     let (folder, faulty, fixed) = (Folder::new(), Server::twin("library-lost-copy"), Server::twin("library"));
     let before = books(&folder, &faulty);
-    let flags = "--allow writes --check writes --rounds 4 --fail-fast --export-scenario race.toml --html r.html --markdown r.md --junit r.xml";
+    let flags = "--allow writes --approve all --check writes --rounds 4 --fail-fast --export-scenario race.toml --html r.html --markdown r.md --junit r.xml";
     let report = folder.report(1, &format!("run {} {flags}", faulty.url()));
     assert_eq!(
         (&report["findings"][0]["race"], &report["writes"]["left_behind"]),

@@ -37,7 +37,7 @@ fn follow(folder: &Folder, command: &Value, code: i32) -> Value {
 #[test]
 fn every_format_says_how_many_tools_did_real_work_and_a_gate_can_ask_for_more() {
     let (folder, server) = (Folder::new(), Server::twin("listed-deeds-unannotated --fixed"));
-    let run = format!("run {} --allow reads --rounds 5", server.url());
+    let run = format!("run {} --allow reads --approve all --rounds 5", server.url());
     let screen = folder.expect(
         0,
         &format!("{run} --require-tools all --json out.json --html out.html --markdown out.md --junit out.xml"),

@@ -12,7 +12,7 @@ pub const ROUNDS_FOR_THE_BOUND: u64 = 150;
 /// It gives up on that when the run is this old, though no layout gets less than `SHORTEST_LAYOUT`.
 const LONGEST_RUN: Duration = Duration::from_secs(75);
 const SHORTEST_LAYOUT: Duration = Duration::from_secs(3);
-const FEWEST_ROUNDS: u64 = 9;
+pub const FEWEST_ROUNDS: u64 = 9;
 /// A quick server gets further rounds for this long in all, and this long in one layout.
 const CLEAN_RUN: Duration = Duration::from_secs(14);
 const CLEAN_LAYOUT: Duration = Duration::from_secs(8);

@@ -24,6 +24,7 @@ const QUIET_ROUNDS: u64 = 20;
 /// How much longer the layouts, between them, may run to settle a suspicion; and as long as this many calls take.
 const OVERTIME: (Duration, u32) = (Duration::from_secs(10), 200);
 const MOST_DEATHS: usize = 24;
+const MOST_PLANS: usize = 50;
 
 struct Rounds<'a, 'c> {
     context: &'a mut Context<'c>,
@@ -70,6 +71,7 @@ pub async fn run(
 impl Rounds<'_, '_> {
     async fn run(&mut self, planner: &mut Planner<'_>, budget: &Budget, stage: &str) -> Result<(), InconclusiveReason> {
         let (scenario, started, mut fault_since, mut ended_at) = (self.context.scenario, Instant::now(), None, None);
+        let spent_before = self.lab.engine.ledger().outward();
         while !self.era.is_over {
             let is_enough = self.context.has_fault() && !scenario.exhaustive;
             let outlook = match (is_enough, self.era.observed.signs.contains(&Sign::Hang)) {
@@ -81,6 +83,11 @@ impl Rounds<'_, '_> {
                 if budget.is_flexible() { self.score.time_on_controls.min(OVERTIME.0) / 2 } else { Duration::ZERO };
             let layout = self.score.layout(self.context);
             let used = budget.used(layout, &self.era.coverage, started.elapsed().saturating_sub(excused), outlook);
+            let spent = self.share_of_calls(spent_before, is_enough);
+            let is_spent = spent >= 1.0 && layout.crossing.rounds > 0;
+            self.era.met_the_cap |= is_spent;
+            let goes_on_without = is_spent && self.lab.has_uncapped_work();
+            let used = if is_spent && !goes_on_without { used.max(spent) } else { used };
             self.context.progress.advance_to(used);
             self.context.progress.say(|| format!("{stage}{}", budget.left(layout, &self.era.coverage)));
             let is_nearly_over = used >= 1.0 || scenario.rounds.is_some_and(|all| layout.crossing.rounds + 2 >= all);
@@ -105,6 +112,10 @@ impl Rounds<'_, '_> {
             let batch =
                 match aimed.filter(|_| used >= 1.0 || (budget.is_flexible() && self.era.timing.random_bool(0.5))) {
                     Some(batch) => batch.again(self.lab),
+                    None if goes_on_without => match self.plan_uncapped(planner, is_enough) {
+                        Some(batch) => batch,
+                        None => break,
+                    },
                     None => self.plan(planner, is_enough),
                 };
             let share =
@@ -118,6 +129,23 @@ impl Rounds<'_, '_> {
         }
         self.era.overtime += ended_at.map(|at| at.elapsed()).unwrap_or_default();
         Ok(())
+    }
+
+    /// How much of its part of the capped calls this layout has spent. A fault's explanation needs most of them.
+    fn share_of_calls(&self, spent_before: u64, has_fault: bool) -> f64 {
+        let Some(left) = self.lab.calls_left(1.0) else { return 0.0 };
+        let spent = self.lab.engine.ledger().outward() - spent_before;
+        let part = (spent + left) / self.era.layouts_left / if has_fault { 3 } else { 1 };
+        (spent + self.era.pace.callers as u64) as f64 / part.max(1) as f64
+    }
+
+    /// A batch of the calls that stay on the machine, for which the cap is no reason to stop.
+    fn plan_uncapped(&mut self, planner: &mut Planner<'_>, has_fault: bool) -> Option<Batch> {
+        (0..MOST_PLANS).find_map(|_| {
+            let batch = self.plan(planner, has_fault);
+            let stays = |index: usize| !self.lab.is_capped(&self.lab.probes()[batch.members[index].request.probe]);
+            Some(batch.only(stays)).filter(|batch| batch.members.len() > 1)
+        })
     }
 
     fn plan(&mut self, planner: &mut Planner<'_>, has_fault: bool) -> Batch {

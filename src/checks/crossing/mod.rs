@@ -32,6 +32,8 @@ use crate::scenario::{Scenario, command_with};
 use crate::text::count;
 
 pub const NAME: &str = "crossing";
+/// Two kinds of id, each with three kinds of release.
+pub const MOST_SCHEDULES: u64 = 6;
 const MANY_TOOLS: usize = 4;
 
 /// What the layouts of one era share.
@@ -47,6 +49,10 @@ struct Era {
     overtime: Duration,
     /// Tools that have stopped working even alone.
     broken_tools: HashSet<String>,
+    /// The layouts that are still to come, the current one included.
+    layouts_left: u64,
+    /// Whether the cap on calls has ended a layout, or left tools out of it.
+    met_the_cap: bool,
     /// Set when the server is too damaged for more rounds to mean anything.
     is_over: bool,
 }
@@ -81,11 +87,14 @@ async fn run_layouts(context: &mut Context<'_>, lab: &mut Lab) -> Checked {
         timing: SmallRng::seed_from_u64(!context.seed),
         overtime: Duration::ZERO,
         broken_tools: HashSet::default(),
+        layouts_left: layouts.len() as u64,
+        met_the_cap: false,
         is_over: false,
     };
     let mut unsettled = None;
     for &sessions in &layouts {
         unsettled = layout::run(context, lab, sessions, layouts.len() * context.eras, &mut era).await.err();
+        era.layouts_left -= 1;
         lab.close_sessions().await;
         if unsettled.is_some() || era.is_over || context.should_fail_fast() {
             break;
@@ -110,9 +119,12 @@ async fn run_layouts(context: &mut Context<'_>, lab: &mut Lab) -> Checked {
         context.current.note("The tools answer without waiting, so calls barely overlap inside the server, and a pass says little about its handlers.");
     }
     if !context.has_fault() && unsettled.is_none() && scenario.replay.is_none() {
-        note_what_was_left_out(context, &era.coverage);
+        note_what_was_left_out(context, &era);
     }
     let rounds = context.current.layouts.iter().map(|layout| layout.crossing.rounds).sum();
+    if era.met_the_cap && rounds < budget::FEWEST_ROUNDS && !context.has_fault() {
+        unsettled.get_or_insert_with(|| context.out_of_calls());
+    }
     Ok(Conclusion {
         unsettled,
         ..Conclusion::new(rounds, format!("{} in each round", count(era.pace.callers, "call")), None)
@@ -132,7 +144,7 @@ fn callers_within_memory(context: &mut Context<'_>, lab: &Lab) -> usize {
     callers
 }
 
-fn note_what_was_left_out(context: &mut Context<'_>, coverage: &Coverage) {
+fn note_what_was_left_out(context: &mut Context<'_>, Era { coverage, met_the_cap, .. }: &Era) {
     let scenario = context.scenario;
     let sizes_itself = scenario.rounds.is_none() && scenario.duration.is_none() && scenario.gates.assure.is_none();
     let fewest = context.current.layouts.iter().map(|layout| layout.crossing.rounds).min().unwrap_or(0);
@@ -140,10 +152,16 @@ fn note_what_was_left_out(context: &mut Context<'_>, coverage: &Coverage) {
     if sizes_itself && fewest < budget::ROUNDS_FOR_THE_BOUND {
         left_out.push(format!("a layout got only {fewest} of its {} rounds", budget::ROUNDS_FOR_THE_BOUND));
     }
+    if let Some(asked) = scenario.rounds.filter(|asked| *met_the_cap && fewest < *asked) {
+        left_out.push(format!("a layout got only {fewest} of its {asked} rounds"));
+    }
     if coverage.never_met() > 0 {
         left_out.push(format!("{} of {} pairs of tools never ran together", coverage.never_met(), coverage.all()));
     }
-    if !left_out.is_empty() {
+    if !left_out.is_empty() && *met_the_cap {
+        context.current.note(format!("When the cap on calls ended the rounds, {}.", left_out.join(", and ")));
+        context.current.advice.push(context.more_calls());
+    } else if !left_out.is_empty() {
         context.current.note(format!("When the rounds ended, {}.", left_out.join(", and ")));
         let longer = Advice::new("run for longer", command_with(scenario, &["--duration", "5m"]));
         context.current.advice.extend(sizes_itself.then_some(longer));

@@ -46,7 +46,7 @@ pub async fn proven(context: &mut Context<'_>, lab: &mut Lab, era: &mut Era) -> 
 }
 
 fn says_to_retry(Example { outcome, .. }: &Example) -> bool {
-    outcome.is_error() && asks_for_a_retry(&outcome.describe())
+    outcome.is_error() && asks_for_a_retry(&outcome.said())
 }
 
 /// Makes a case a finding, and counts the rounds that showed it.

@@ -95,9 +95,8 @@ impl<'s, 'a, 'c> Contest<'s, 'a, 'c> {
             return Err(ReasonKind::TooSlow.because(super::NO_TIME, ""));
         }
         self.renew.into_iter().for_each(|renew| renew(self.stage.lab, &mut self.race));
-        if self.serial_runs().is_some() && self.stage.writes_in(&self.race) > self.stage.writes_left() {
-            let what = format!("the cap of {} writes was reached", self.stage.context.scenario.max_writes);
-            return Err(ReasonKind::HarnessLimit.because(what, "raise it with --max-writes"));
+        if let Some(reason) = self.stage.why_not(&self.race).filter(|_| self.serial_runs().is_some()) {
+            return Err(reason);
         }
         let mut trial = self.stage.start(&self.race, self.sessions, how).await;
         sleep(self.settling).await;

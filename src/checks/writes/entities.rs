@@ -4,14 +4,16 @@ use std::collections::BTreeSet;
 
 use serde_json::Value;
 
+use super::ownership::Claim;
 use crate::discover::{Form, Slot, is_id_shaped, leaves, singular};
-use crate::model::{Capture, PLACEHOLDER, RaceStep, TRIAL};
+use crate::model::{Capture, Origin, PLACEHOLDER, RaceStep, TRIAL};
 use crate::protocol::{structured, texts};
 use crate::text::{is_one_of, words};
 
 /// Two words for edits to find, in whatever holds a body of text.
 const BODY: &str = "{{trial}}p\n{{trial}}r";
 const SEARCHED: [&str; 2] = ["{{trial}}p", "{{trial}}r"];
+const MOST_IDS: usize = 4;
 
 /// Something that a trial can create for itself.
 #[derive(Clone, Default)]
@@ -30,8 +32,9 @@ pub struct Key {
     /// The words of the argument or the field that held it.
     pub words: Vec<String>,
     pub value: String,
-    /// The server chose it, so it may also be the id of something else that was there before.
-    pub is_captured: bool,
+    pub origin: Origin,
+    /// For a created id that could be guessed, the kind of thing that it names.
+    pub claim: Option<Claim>,
     pub is_path: bool,
 }
 
@@ -45,9 +48,14 @@ pub struct Bound {
 }
 
 impl Key {
+    /// Whether the server chose it.
+    pub fn is_captured(&self) -> bool {
+        self.origin != Origin::MadeUp
+    }
+
     fn suits(&self, slot: &Slot, form: &Form) -> bool {
         let last = |words: &[String]| words.last().map(|word| singular(word));
-        let takes_its_type = self.is_captured || (slot.is_free && !slot.is_number);
+        let takes_its_type = self.is_captured() || (slot.is_free && !slot.is_number);
         if slot.is_folder() || slot.is_searched_for() || !takes_its_type {
             return false;
         }
@@ -59,7 +67,7 @@ impl Key {
         let is_mentioned =
             slot.nouns().is_empty() && !crate::discover::nouns(form.description()).is_disjoint(&self.nouns);
         let is_about_it = !about.is_disjoint(&self.nouns)
-            || ((about.is_empty() || !self.is_captured || slot.names_a_second_thing()) && is_mentioned);
+            || ((about.is_empty() || !self.is_captured() || slot.names_a_second_thing()) && is_mentioned);
         let is_an_id =
             |words: &[String]| last(words).is_some_and(|last| is_one_of(&last, "id uuid number no identifier ref"));
         let is_vague = !slot.names_a_thing()
@@ -67,13 +75,13 @@ impl Key {
             && (slot.names_a_second_thing() || slot.nouns().is_subset(&self.nouns));
         let is_same_field = last(&slot.words) == last(&self.words)
             && (slot.names_a_thing() || !slot.is_free_text() || form.slots.len() == 1);
-        let is_same_name = !self.is_captured && slot.words == self.words && !slot.is_free_text();
+        let is_same_name = !self.is_captured() && slot.words == self.words && !slot.is_free_text();
         is_same_name
             || (is_about_it
                 && (is_same_field
                     || is_vague
                     || (is_an_id(&slot.words)
-                        && (self.is_captured || slot.words.last().is_some_and(|last| last != "id")))))
+                        && (self.is_captured() || slot.words.last().is_some_and(|last| last != "id")))))
     }
 }
 
@@ -97,6 +105,31 @@ impl Entity {
     pub fn doubled(&self, steps: &[RaceStep], both: bool) -> Vec<RaceStep> {
         let seconds = steps.iter().filter(|_| both).map(|step| second(step, &self.captured()));
         steps.iter().cloned().chain(seconds).collect()
+    }
+
+    /// Why a changing tool must not get these arguments: one of them may name what was there before.
+    pub fn doubt(&self, bound: &Bound, forms: &[Form]) -> Option<String> {
+        bound.form.slots.iter().find_map(|slot| {
+            let value = bound.value(slot)?;
+            let is_it = |key: &&Key| {
+                value == key.value
+                    || value == second(&RaceStep::new("", key.value.clone().into()), &self.captured()).arguments
+            };
+            let key = self.keys.iter().find(is_it)?;
+            let why = match key.origin {
+                Origin::Found => "no read that may be called shows this run's marker under that id".into(),
+                Origin::MadeUp | Origin::Created => key.claim.as_ref()?.doubt(slot, &bound.form, forms)?,
+            };
+            let creator = &self
+                .setup
+                .iter()
+                .rfind(|step| step.capture.keys().any(|name| key.value == format!("{{{{{name}}}}}")))?
+                .tool;
+            Some(format!(
+                "its `{}` would get an id from {creator}, which may name something that was there before: {why}",
+                slot.words.join("_")
+            ))
+        })
     }
 
     /// None unless one of the tool's arguments names this entity itself.
@@ -177,7 +210,8 @@ impl Bound {
                 nouns: self.form.nouns.clone(),
                 words: slot.words.clone(),
                 value: value.clone(),
-                is_captured: false,
+                origin: Origin::MadeUp,
+                claim: None,
                 is_path: slot.is_path(),
             };
             keys.extend((slot.is_free || slot.is_path()).then_some(key));
@@ -188,13 +222,13 @@ impl Bound {
     }
 }
 
-/// Where two answers of a creating tool give the new thing's id, and what it is called there. It must be labelled as an
-/// id: a count of items also differs, and might be the id of one that was there before.
-pub fn id_in([first, second]: [&Value; 2], nouns: &BTreeSet<String>) -> Option<(Capture, Vec<String>)> {
+/// Where two answers of a creating tool may give the new thing's id, and what it is called there. It must be labelled
+/// as an id: a count of items also differs.
+pub fn ids_in([first, second]: [&Value; 2], nouns: &BTreeSet<String>) -> Vec<(Capture, Vec<String>)> {
     let is_label =
         |word: &str| is_one_of(word, "id uuid number no key slug permalink") || nouns.contains(&singular(word));
     let (ours, theirs) = (structured(first), structured(second));
-    let in_json = leaves(&ours).into_iter().find_map(|(path, value)| {
+    let in_json = leaves(&ours).into_iter().filter_map(|(path, value)| {
         let (pointer, label) =
             (path.iter().map(|step| format!("/{}", step.replace('*', "0"))).collect::<String>(), words(path.last()?));
         let is_own = label.last().is_some_and(|last| is_one_of(last, "id uuid number no key slug permalink"))
@@ -202,24 +236,33 @@ pub fn id_in([first, second]: [&Value; 2], nouns: &BTreeSet<String>) -> Option<(
         (is_own && theirs.pointer(&pointer).is_some_and(|other| other != value))
             .then_some((Capture::Pointer(pointer), label))
     });
-    in_json.or_else(|| {
-        let tokens = |result| {
-            let text: &str = texts(result).next().unwrap_or_default();
-            text.split(|one: char| !one.is_alphanumeric() && !"-_#".contains(one))
-                .filter(|word| !word.is_empty())
-                .collect::<Vec<_>>()
+    let in_json: Vec<_> = in_json.take(MOST_IDS).collect();
+    if !in_json.is_empty() {
+        return in_json;
+    }
+    let tokens = |result| {
+        let text: &str = texts(result).next().unwrap_or_default();
+        text.split(|one: char| !one.is_alphanumeric() && !"-_#".contains(one))
+            .filter(|word| !word.is_empty())
+            .collect::<Vec<_>>()
+    };
+    let (ours, theirs) = (tokens(first), tokens(second));
+    let in_prose = (0..ours.len().min(theirs.len())).filter_map(|place| {
+        let (word, before) = (ours[place], place.checked_sub(1).map_or("", |before| ours[before]));
+        let is_number = word.trim_start_matches('#').parse::<u64>().is_ok();
+        let is_id = word.starts_with('#')
+            || is_label(&before.to_lowercase())
+            || (!is_number && word.starts_with(char::is_alphabetic) && word.contains('-'));
+        let label = format!(r"\b{}\W+", regex::escape(before));
+        // The same label may stand before an older thing's id too.
+        let start = match ours[..place.saturating_sub(1)].iter().filter(|earlier| **earlier == before).count() {
+            _ if before.is_empty() => r"^\W*".to_owned(),
+            0 => label,
+            earlier => format!(r"(?s)(?:{label}.*?){{{earlier}}}{label}"),
         };
-        let (ours, theirs) = (tokens(first), tokens(second));
-        (0..ours.len().min(theirs.len())).find_map(|place| {
-            let (word, before) = (ours[place], place.checked_sub(1).map_or("", |before| ours[before]));
-            let is_number = word.trim_start_matches('#').parse::<u64>().is_ok();
-            let is_id = word.starts_with('#')
-                || is_label(&before.to_lowercase())
-                || (!is_number && word.starts_with(char::is_alphabetic) && word.contains('-'));
-            let start = if before.is_empty() { r"^\W*".to_owned() } else { format!(r"\b{}\W+", regex::escape(before)) };
-            let is_steady = before.is_empty() || before == theirs[place - 1];
-            (is_id && is_steady && word != theirs[place] && is_id_shaped(word) && !word.contains("xt"))
-                .then(|| (Capture::Regex { regex: format!(r"{start}(\w[\w-]*)") }, vec!["id".to_owned()]))
-        })
-    })
+        let is_steady = before.is_empty() || before == theirs[place - 1];
+        (is_id && is_steady && word != theirs[place] && is_id_shaped(word) && !word.contains("xt"))
+            .then(|| (Capture::Regex { regex: format!(r"{start}(\w[\w-]*)") }, vec!["id".to_owned()]))
+    });
+    in_prose.take(MOST_IDS).collect()
 }

@@ -6,13 +6,16 @@ use std::collections::BTreeMap;
 use serde_json::{Value, json};
 use tokio::time::Instant;
 
-use super::entities::{Bound, Entity, Key, id_in};
+use super::entities::{Bound, Entity};
 use super::pairs::{Subject, lists_for, main_call};
 use super::stage::{How, Stage, Values, captures, effect_of};
 use crate::checks::Context;
-use crate::discover::{Answer, Class, Form, Lab, Role, Slot, existing_values, nouns, writable_folder};
+use crate::discover::{
+    Answer, Class, EarlierData, Form, Lab, Leave, Numbers, Role, Slot, earlier_data, existing_values, nouns,
+};
 use crate::model::{
-    Allow, Capture, Effect, Exchange, PLACEHOLDER, Race, RaceRun, RaceStep, Reach, Sessions, Status, TRIAL,
+    Allow, CHANGED, Change, Effect, Exchange, NOT_RACED, PLACEHOLDER, Race, RaceRun, RaceStep, Reach, Sessions, Status,
+    TRIAL,
 };
 use crate::text::{shorten, word_among};
 
@@ -31,19 +34,21 @@ pub struct Inferred {
     pub unraced: BTreeMap<String, String>,
 }
 
-struct Inference<'s, 'a, 'c> {
-    stage: &'s mut Stage<'a, 'c>,
+pub(super) struct Inference<'s, 'a, 'c> {
+    pub stage: &'s mut Stage<'a, 'c>,
     /// Nothing is called, and every call is taken to work.
     is_dry: bool,
-    touches_existing: bool,
+    pub touches_existing: bool,
     /// Half of the time is kept for the races themselves.
     deadline: Instant,
-    forms: Vec<Form>,
-    subjects: Vec<Subject>,
+    pub forms: Vec<Form>,
+    pub subjects: Vec<Subject>,
     /// Why each writing tool has not worked so far.
-    failures: BTreeMap<String, String>,
+    pub failures: BTreeMap<String, String>,
     /// What was created before a tool to delete it was known: by which tool, and the values that name it.
-    leftovers: Vec<(String, Values)>,
+    pub leftovers: Vec<(String, Values)>,
+    /// What was there before, unless it may be changed.
+    earlier: EarlierData,
 }
 
 /// Lists the races that would be run, and calls nothing.
@@ -65,7 +70,7 @@ pub async fn preview(context: &mut Context<'_>, lab: &mut Lab) {
         if given.iter().chain(&races).flat_map(Race::steps).any(|step| step.tool == tool.name) {
             (tool.used, tool.allowed, tool.reason) = (true, true, "would be called in a race".into());
         } else if let Some(why) = unraced.get(&tool.name) {
-            tool.reason = format!("not raced: {why}");
+            tool.reason = format!("{NOT_RACED}{why}");
         }
     }
 }
@@ -75,13 +80,11 @@ pub async fn infer(stage: &mut Stage<'_, '_>, is_dry: bool) -> Inferred {
     let Some(allow @ (Allow::Writes | Allow::All)) = scenario.allow else { return Inferred::default() };
     for tool in stage.lab.catalog.tools.clone() {
         let (name, class) = (tool["name"].as_str().unwrap_or_default(), Class::of(&tool));
-        let is_named = scenario.calls.iter().any(|call| call.name == name);
-        let twins = stage.lab.catalog.tools.iter().filter(|other| other["name"] == name).count();
+        let (leave, twins) = (stage.lab.consent.leave(name).clone(), stage.lab.catalog.entries(name).count());
         match Form::of(&tool) {
-            _ if scenario.skipped_tools.iter().any(|skipped| skipped == name)
-                || stage.tool(name).is_none()
-                || twins > 1 => {}
-            Some(form) if matches!(class, Class::Acts(_)) && !is_named => suggest(stage, &form),
+            _ if stage.tool(name).is_none() || twins > 1 => {}
+            Some(form) if matches!(leave, Leave::NeedsItsName(_)) && !class.reads() => suggest(stage, &form),
+            _ if leave != Leave::Given => {}
             Some(_) if !class.reads() && word_among(name, HOLDING).is_some() => {
                 failures.insert(name.to_owned(), "each call would leave something open or running".to_owned());
             }
@@ -91,7 +94,11 @@ pub async fn infer(stage: &mut Stage<'_, '_>, is_dry: bool) -> Inferred {
             ),
         }
     }
+    let is_watched = !is_dry && allow != Allow::All && forms.iter().any(|form| form.role != Role::Reads);
+    let earlier =
+        if is_watched { earlier_data(stage.lab, &stage.context.explorations).await } else { EarlierData::default() };
     let mut inference = Inference {
+        earlier,
         stage,
         is_dry,
         touches_existing: allow == Allow::All,
@@ -128,8 +135,13 @@ pub async fn infer(stage: &mut Stage<'_, '_>, is_dry: bool) -> Inferred {
     let (first, later): (Vec<_>, Vec<_>) = subjects.iter().map(|subject| subject.changes(&forms).into()).unzip();
     let mut races: Vec<Race> = subjects.iter().flat_map(|subject| subject.creations(&forms)).collect();
     races.extend(first.into_iter().flatten().chain(others).chain(choices));
+    let is_wanted = |race: &Race| {
+        scenario.replayed_race.as_ref().is_none_or(|name| name.trim_end_matches(super::FROM_TWO_PROCESSES) == race.name)
+    };
     let (mut later, mut names) = (later.concat(), std::collections::BTreeSet::new());
-    [&mut races, &mut later].into_iter().for_each(|races| races.retain(|race| names.insert(race.name.clone())));
+    [&mut races, &mut later]
+        .into_iter()
+        .for_each(|races| races.retain(|race| is_wanted(race) && names.insert(race.name.clone())));
     Inferred { races, later, unraced: failures }
 }
 
@@ -149,32 +161,63 @@ fn suggest(stage: &mut Stage<'_, '_>, form: &Form) {
 }
 
 impl Inference<'_, '_, '_> {
-    /// Makes these calls once after the entity's setup. Returns the last, or why it did not work.
-    async fn attempt(&mut self, entity: &Entity, both: bool, steps: Vec<RaceStep>) -> Result<Option<Exchange>, String> {
+    /// Makes these calls once after the entity's setup. Returns them, and the trial's values.
+    pub async fn trial(
+        &mut self,
+        entity: &Entity,
+        both: bool,
+        steps: Vec<RaceStep>,
+    ) -> Result<(Vec<Exchange>, Values), String> {
         let race = Race {
             setup: entity.doubled(&entity.setup, both),
             together: vec![steps],
             cleanup: entity.doubled(&entity.cleanup, both),
             ..Race::default()
         };
-        if self.is_dry {
-            return Ok(None);
-        }
         if Instant::now() > self.deadline {
             return Err(super::NO_TIME.into());
         }
-        if self.stage.writes_in(&race) > self.stage.writes_left() {
-            return Err("the cap on writes was reached; raise it with --max-writes".into());
+        if let Some(reason) = self.stage.why_not(&race) {
+            return Err(format!("{}; {}", reason.what, reason.next));
         }
         let trial = self.stage.start(&race, Sessions::Shared, How::InTurn(&vec![0])).await;
         let (first, mut values) =
             (race.steps().next().map(|step| step.tool.clone()).unwrap_or_default(), trial.values.clone());
-        let (mut round, _) = self.stage.finish(&race, trial).await;
-        let exchange = round.exchanges.pop().ok_or("what it needs could not be created again")?;
-        if entity.cleanup.is_empty() && (!entity.setup.is_empty() || effect_of(&exchange) == Effect::Succeeded) {
-            values.extend(captures(&race.together[0][0], &exchange));
-            self.leftovers.push((first, values));
+        let (round, _) = self.stage.finish(&race, trial).await;
+        let last = round.exchanges.last().ok_or("what it needs could not be created again")?;
+        if entity.cleanup.is_empty() && (!entity.setup.is_empty() || effect_of(last) == Effect::Succeeded) {
+            values.extend(captures(&race.together[0][0], last));
+            self.leftovers.push((first, values.clone()));
         }
+        let tool = race.together[0][0].tool.clone();
+        let numbers = match self.stage.tool(&tool).map(|tool| tool.role) {
+            Some(Role::Creates) => Numbers::Growth,
+            Some(Role::Changes | Role::Deletes) => Numbers::None,
+            _ => return Ok((round.exchanges, values)),
+        };
+        // Even a call that failed may have done half of its work.
+        if let Some(read) = self.earlier.changed(self.stage.lab, numbers).await {
+            self.stage.lab.consent.withdraw(&tool);
+            self.failures.insert(tool.clone(), CHANGED.into());
+            self.stage.context.current.writes.add_change(Change { tool, read });
+            return Err(CHANGED.into());
+        }
+        Ok((round.exchanges, values))
+    }
+
+    /// Returns the last call of a trial, or why it did not work.
+    pub async fn attempt(
+        &mut self,
+        entity: &Entity,
+        both: bool,
+        steps: Vec<RaceStep>,
+    ) -> Result<Option<Exchange>, String> {
+        if self.is_dry {
+            // Nothing else waits in a dry run, and a signal needs a turn.
+            tokio::task::yield_now().await;
+            return if Instant::now() > self.deadline { Err(super::NO_TIME.into()) } else { Ok(None) };
+        }
+        let exchange = self.trial(entity, both, steps).await?.0.pop().expect("a trial without calls is an error");
         let found_nothing = Answer::of(&exchange.reply.outcome, &exchange.call.request.arguments)
             .is_some_and(|answer| answer.says_not_found);
         if effect_of(&exchange) != Effect::Succeeded || found_nothing {
@@ -188,17 +231,21 @@ impl Inference<'_, '_, '_> {
             let is_its_kind =
                 |subject: &&Subject| matches!(subject.entity.setup.as_slice(), [only] if only.tool == tool);
             let cleanup = self.subjects.iter().find(is_its_kind).map(|subject| subject.entity.cleanup.clone());
-            self.stage.sweep(&cleanup.unwrap_or_default(), values).await;
+            self.stage.sweep(&tool, &cleanup.unwrap_or_default(), values).await;
         }
     }
 
     /// The first attempt was the best guess, so its failure says most.
-    fn fail(&mut self, form: &Form, why: String) {
+    pub fn fail(&mut self, form: &Form, why: String) {
         self.failures.entry(form.name.clone()).or_insert(why);
     }
 
     /// Whether the tool may be called with these arguments.
-    fn is_allowed(&mut self, bound: &Bound) -> bool {
+    pub fn is_allowed(&mut self, bound: &Bound, entity: &Entity) -> bool {
+        if let Some(why) = entity.doubt(bound, &self.forms).filter(|_| !self.touches_existing) {
+            self.fail(&bound.form, why);
+            return false;
+        }
         let Some(slot) = bound.foreign_argument() else { return true };
         let why = format!(
             "its `{}` would name something that was there before; --allow all permits that",
@@ -227,7 +274,7 @@ impl Inference<'_, '_, '_> {
                 && bound
                     .named
                     .iter()
-                    .any(|(_, value)| entity.keys.iter().any(|key| *value == key.value && !key.is_captured))
+                    .any(|(_, value)| entity.keys.iter().any(|key| *value == key.value && !key.is_captured()))
                 && form.slots.iter().all(|slot| {
                     bound.value(slot).is_none() || (slot.nouns().is_subset(&form.nouns) && !slot.names_a_second_thing())
                 })
@@ -235,7 +282,7 @@ impl Inference<'_, '_, '_> {
                     .slots
                     .iter()
                     .all(|slot| !slot.is_path() || form.slots.len() == 1 || form.slots.iter().any(Slot::holds_a_body));
-            if is_its_own_name && form.nouns != entity.nouns || !self.is_allowed(&bound) {
+            if is_its_own_name && form.nouns != entity.nouns || !self.is_allowed(&bound, &entity) {
                 continue;
             }
             if let Err(why) = self.attempt(&entity, bound.needs_second, vec![main_call(&bound, 0)]).await {
@@ -280,75 +327,6 @@ impl Inference<'_, '_, '_> {
         })
     }
 
-    /// Adds what this tool creates to the subjects, if it works with new text alone.
-    async fn create(&mut self, bound: &Bound, parent: &Entity) -> bool {
-        let form = &bound.form;
-        let folder = writable_folder(self.stage.context.scenario);
-        let (mut step, mut keys) = bound.creation(folder.as_deref(), &"c".repeat(parent.setup.len()));
-        if keys.is_empty() && !form.slots.is_empty() && word_among(&form.name, "create new").is_none() {
-            if !self.touches_existing {
-                self.fail(
-                    form,
-                    "it takes no text that would make what it adds this run's own; --allow all permits that".into(),
-                );
-            }
-            return false;
-        }
-        let mut results = Vec::new();
-        while results.len() < 2 {
-            if !self.is_allowed(bound) {
-                return false;
-            }
-            match self.attempt(parent, false, vec![step.clone()]).await {
-                Ok(exchange) => results.push(exchange.and_then(|exchange| Some(exchange.result()?.into_owned()))),
-                Err(why) => {
-                    self.fail(form, why);
-                    return false;
-                }
-            }
-        }
-        self.failures.remove(&form.name);
-        let id = match &results[..] {
-            [Some(first), Some(second)] => id_in([first, second], &form.nouns),
-            _ => Some((Capture::Pointer("/id".into()), vec!["id".into()])),
-        };
-        if let Some((capture, words)) = id {
-            let name = if parent.setup.is_empty() { "id".to_owned() } else { format!("id{}", parent.setup.len() + 1) };
-            keys.insert(
-                0,
-                Key {
-                    nouns: form.nouns.clone(),
-                    words,
-                    value: format!("{{{{{name}}}}}"),
-                    is_captured: true,
-                    is_path: false,
-                },
-            );
-            for ((_, values), result) in
-                self.leftovers.iter_mut().rev().zip(results.iter().rev().flatten()).filter(|_| parent.setup.is_empty())
-            {
-                values.extend(crate::engine::find_capture(&capture, result).map(|id| (name.clone(), id)));
-            }
-            step.capture.insert(name, capture);
-        }
-        let entity = Entity {
-            nouns: form.nouns.clone(),
-            setup: [parent.setup.clone(), vec![step]].concat(),
-            keys: [keys, parent.keys.clone()].concat(),
-            cleanup: parent.cleanup.clone(),
-        };
-        let mut readers = Vec::new();
-        for reader in
-            self.forms.clone().iter().filter(|other| other.role == Role::Reads).filter_map(|other| entity.bind(other))
-        {
-            if readers.len() < 4 && self.attempt(&entity, reader.needs_second, vec![reader.step(0)]).await.is_ok() {
-                readers.push(reader);
-            }
-        }
-        self.subjects.push(Subject { entity, changers: Vec::new(), deleter: None, readers });
-        true
-    }
-
     /// Races for a tool that fits nothing which this run can create.
     async fn on_existing_data(&mut self, form: &Form) -> Vec<Race> {
         if !self.touches_existing {
@@ -377,6 +355,13 @@ impl Inference<'_, '_, '_> {
             (!named.is_empty() && named.len() == other.slots.len()).then(|| Bound { named, ..Bound::unbound(other) })
         };
         let readers = self.forms.iter().filter(|other| other.role == Role::Reads).filter_map(named).collect();
+        // Its readers and its inverse are given the same values.
+        for other in self.forms.iter().filter_map(named) {
+            other
+                .named
+                .iter()
+                .for_each(|(_, value)| self.stage.context.recorder.data().add_found(&other.form.name, value));
+        }
         let related = |other: &&Form| other.name != form.name && !other.nouns.is_disjoint(&form.nouns);
         // A known start: something new for each caller to take, or a call that undoes this one.
         let supply = self.subjects.iter().find(|subject| {

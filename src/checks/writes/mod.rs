@@ -1,9 +1,11 @@
 //! `writes`: calls that are made together leave what one of their serial orders would.
 
 pub mod contest;
+mod creation;
 mod entities;
 mod finding;
 mod infer;
+mod ownership;
 mod pairs;
 pub mod stage;
 #[cfg(test)]
@@ -22,7 +24,7 @@ use super::conclusion::{Checked, Conclusion, Unable, not_applicable};
 use crate::discover::{Lab, Role};
 use crate::judge::races::SerialRuns;
 use crate::model::{
-    Check, InconclusiveReason, Race, RaceRun, RaceStep, Reach, ReasonKind, Sample, Sessions, Status, ToolUse,
+    Check, InconclusiveReason, NOT_RACED, Race, RaceRun, RaceStep, Reach, ReasonKind, Sample, Sessions, Status, ToolUse,
 };
 use crate::protocol::Method;
 use crate::scenario::Scenario;
@@ -36,6 +38,7 @@ const INFERRED: (u64, Duration) = (20, Duration::from_secs(3));
 const TIME_TO_INFER: Duration = Duration::from_secs(70);
 
 const TIME_TO_FINISH: Duration = Duration::from_secs(10);
+const FROM_TWO_PROCESSES: &str = ", from two processes";
 const NO_TIME: &str = "there was no time left; give more with --duration";
 
 pub fn is_chosen(scenario: &Scenario) -> bool {
@@ -68,7 +71,7 @@ fn plan(stage: &Stage<'_, '_>, first: &[Race], later: &[Race]) -> Vec<Planned> {
         .iter()
         .filter(|race| stage.lab.is_stdio() && scenario.sessions.is_empty() && tools.insert(&race.together[0][0].tool))
     {
-        let race = Race { name: format!("{}, from two processes", race.name), ..race.clone() };
+        let race = Race { name: format!("{}{FROM_TWO_PROCESSES}", race.name), ..race.clone() };
         planned.push(Planned { layouts: vec![Sessions::Separate], ..one(&race, false, true) });
     }
     planned.extend(later.iter().map(|race| one(race, false, true)));
@@ -107,7 +110,7 @@ pub async fn check(context: &mut Context<'_>, lab: &mut Lab) -> Checked {
     let infer::Inferred { races, later, mut unraced } = Box::pin(infer::infer(&mut stage, false)).await;
     let planned = plan(&stage, &races, &later);
     if planned.is_empty() && unraced.is_empty() && stage.context.current.suggested_races.is_empty() {
-        return not_applicable("the server has no tool that writes", "leave this check out");
+        return not_applicable("no tool that writes may be called", "approve one, or leave this check out");
     }
     let (all, mut unsettled, mut was_raced) = (planned.len(), None, BTreeMap::new());
     for (done, one) in planned.iter().enumerate() {
@@ -309,7 +312,7 @@ fn conclude(
         context.outcomes().flat_map(|outcome| &outcome.tools).all(|listed| listed.name != *tool || !listed.works_alone)
     });
     context.outcomes_mut().for_each(|outcome| outcome.tools.retain(|listed| !unraced.contains_key(&listed.name)));
-    context.current.tools.extend(unraced.iter().map(|(tool, why)| tool_use(tool, format!("not raced: {why}"))));
+    context.current.tools.extend(unraced.iter().map(|(tool, why)| tool_use(tool, format!("{NOT_RACED}{why}"))));
     let outcome = &context.current;
     let (raced, rounds) =
         (outcome.races.iter().filter(|run| run.rounds > 0).count(), outcome.races.iter().map(|run| run.rounds).sum());

@@ -74,7 +74,7 @@ impl Subject {
                 .entity
                 .keys
                 .iter()
-                .find(|key| !key.is_captured)
+                .find(|key| !key.is_captured())
                 .and_then(|key| key.value.split("{{trial}}").nth(1)?.split('.').next());
             let from = format!("{{{{trial}}}}{}", key.unwrap_or_default());
             let arguments = if parents.is_empty() {

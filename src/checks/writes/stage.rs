@@ -9,13 +9,13 @@ use tokio::sync::OwnedMutexGuard;
 
 use crate::checks::Context;
 use crate::diagnose::{Occasion, Witness};
-use crate::discover::{Answer, Lab, Role, named_probes};
+use crate::discover::{Answer, Lab, Role, leaves, named_probes, plain};
 use crate::engine::{find_capture, substitute};
 use crate::judge::races::{Entry, History, Names, Node, Order};
 use crate::judge::{Probe, Sign, Symptom};
 use crate::model::{
-    Call, Effect, Exchange, Kind, Marker, Outcome, PLACEHOLDER, Plan, Purpose, Race, RaceStep, Reach, Release, Request,
-    Round, Sessions, Step, asks_for_a_retry, placeholders,
+    CHANGED, Call, Effect, Exchange, InconclusiveReason, Kind, Marker, Outcome, PLACEHOLDER, Plan, Purpose, Race,
+    RaceStep, Reach, ReasonKind, Release, Request, Round, Sessions, Step, asks_for_a_retry, placeholders,
 };
 use crate::protocol::Problem;
 use crate::scenario::NamedCall;
@@ -26,6 +26,8 @@ pub struct Stage<'a, 'c> {
     pub context: &'a mut Context<'c>,
     pub lab: &'a mut Lab,
     tools: BTreeMap<String, Tool>,
+    /// The creating tools whose answers hold an id that is not proven to be the new thing's.
+    pub unproven: BTreeSet<String>,
 }
 
 #[derive(Clone)]
@@ -55,9 +57,11 @@ pub struct Trial {
     captured: Vec<Values>,
     /// What each read that names no entity gave beforehand.
     before: Vec<Option<Exchange>>,
-    /// The calls that created something, but for repeats of the same, and how many deleted something.
-    created: BTreeSet<String>,
-    deleted: usize,
+    /// What was created: by which tool, and the values that name it, its id first. The key is the call and what it
+    /// captured, since a repeat of both makes no second thing.
+    created: BTreeMap<String, (String, Vec<String>)>,
+    /// The values in each call that deleted something.
+    deleted: Vec<BTreeSet<String>>,
     /// An interrupted run waits for this, so that the trial is cleaned up.
     _writing: OwnedMutexGuard<()>,
 }
@@ -72,7 +76,7 @@ impl<'a, 'c> Stage<'a, 'c> {
                 Tool { probe, role: Role::of(definition), input: definition["inputSchema"].clone() },
             ))
         };
-        Self { tools: lab.catalog.tools.iter().filter_map(tool).collect(), context, lab }
+        Self { tools: lab.catalog.tools.iter().filter_map(tool).collect(), context, lab, unproven: BTreeSet::new() }
     }
 
     pub fn tool(&self, name: &str) -> Option<&Tool> {
@@ -83,16 +87,25 @@ impl<'a, 'c> Stage<'a, 'c> {
         steps.iter().all(|step| self.tool(&step.tool).is_some_and(|tool| tool.role == Role::Reads))
     }
 
-    pub fn writes_left(&self) -> u64 {
-        self.context.scenario.max_writes.saturating_sub(self.context.current.writes.made)
-    }
-
-    pub fn writes_in(&self, race: &Race) -> u64 {
-        race.setup
-            .iter()
-            .chain(race.together.iter().flatten())
-            .filter(|step| !self.only_reads(std::slice::from_ref(step)))
-            .count() as u64
+    /// Why no trial of this race may start. One that the cap cut short could not clean up after itself.
+    pub fn why_not(&self, race: &Race) -> Option<InconclusiveReason> {
+        let (context, ledger) = (&*self.context, self.lab.engine.ledger());
+        let acts = || race.setup.iter().chain(race.together.iter().flatten());
+        let writes = acts().filter(|step| !self.only_reads(std::slice::from_ref(step))).count() as u64;
+        let is_capped = |step: &&RaceStep| self.tool(&step.tool).is_some_and(|tool| self.lab.is_capped(&tool.probe));
+        let per_caller = race.steps().filter(is_capped).count() + context.scenario.setup.len();
+        let calls = (per_caller * (race.together.len() + 2)) as u64;
+        let is_stopped = |tool: &String| {
+            context.outcomes().flat_map(|outcome| &outcome.writes.changed).any(|change| change.tool == *tool)
+        };
+        if race.steps().any(|step| is_stopped(&step.tool)) {
+            Some(ReasonKind::ControlFailed.because(CHANGED, "leave it out with --skip-tool"))
+        } else if context.current.writes.made + writes > context.scenario.max_writes {
+            let what = format!("the cap of {} writes was reached", context.scenario.max_writes);
+            Some(ReasonKind::HarnessLimit.because(what, "raise it with --max-writes"))
+        } else {
+            ledger.left_until(1.0).is_some_and(|left| calls > left).then(|| context.out_of_calls())
+        }
     }
 
     async fn new_trial(&mut self, callers: usize, purpose: Purpose) -> Trial {
@@ -106,8 +119,8 @@ impl<'a, 'c> Stage<'a, 'c> {
             values: [("trial".into(), self.lab.oracle.markers.text(marker).into())].into(),
             captured: vec![Values::new(); callers],
             before: Vec::new(),
-            created: BTreeSet::new(),
-            deleted: 0,
+            created: BTreeMap::new(),
+            deleted: Vec::new(),
             _writing: Arc::clone(&self.context.writing).lock_owned().await,
         }
     }
@@ -209,7 +222,16 @@ impl<'a, 'c> Stage<'a, 'c> {
     /// Cleans up, and counts what is left behind. Returns the calls and their entries.
     pub async fn finish(&mut self, race: &Race, mut trial: Trial) -> (Round, Vec<Entry>) {
         self.clean_up(&race.cleanup, &mut trial).await;
-        self.context.current.writes.left_behind += trial.created.len().saturating_sub(trial.deleted) as u64;
+        let (writes, left) =
+            (&mut self.context.current.writes, trial.created.len().saturating_sub(trial.deleted.len()));
+        writes.left_behind += left as u64;
+        let is_deleted =
+            |names: &[String]| trial.deleted.iter().any(|values| names.iter().any(|name| values.contains(name)));
+        for (tool, names) in trial.created.values().filter(|(_, names)| left > 0 && !is_deleted(names)) {
+            if let Some(name) = names.first() {
+                writes.left.entry(tool.clone()).or_default().insert(name.clone());
+            }
+        }
         self.check_schemas(&trial.round);
         (trial.round, trial.entries)
     }
@@ -218,19 +240,29 @@ impl<'a, 'c> Stage<'a, 'c> {
         for step in steps {
             for caller in trial.owners(step) {
                 let exchange = self.call_alone(trial, step, caller, "cleanup").await;
-                trial.deleted +=
-                    usize::from(exchange.is_some_and(|exchange| effect_of(&exchange) == Effect::Succeeded));
+                let done = exchange.filter(|exchange| effect_of(exchange) == Effect::Succeeded);
+                trial.deleted.extend(done.map(|exchange| values_in(&exchange).collect()));
             }
         }
     }
 
     /// Deletes what a finished trial made before it was known how to. `values` are that trial's.
-    pub async fn sweep(&mut self, steps: &[RaceStep], values: Values) {
+    pub async fn sweep(&mut self, tool: &str, steps: &[RaceStep], values: Values) {
         let mut trial = self.new_trial(0, Purpose::Control).await;
         trial.values = values;
         self.clean_up(steps, &mut trial).await;
-        let left = &mut self.context.current.writes.left_behind;
-        *left = left.saturating_sub(trial.deleted as u64);
+        let (writes, markers) = (&mut self.context.current.writes, self.lab.oracle.markers);
+        writes.left_behind = writes.left_behind.saturating_sub(trial.deleted.len() as u64);
+        // It was listed by its id, or by its text if the id was not known yet.
+        let own = markers.find_in(&trial.values["trial"]);
+        let is_its_name = |name: &String| {
+            trial.values.values().any(|value| plain(value) == *name)
+                || markers.find(name).any(|(_, marker)| own.contains(&marker))
+        };
+        if let Some(names) = writes.left.get_mut(tool).filter(|_| !trial.deleted.is_empty()) {
+            names.retain(|name| !is_its_name(name));
+        }
+        writes.left.retain(|_, names| !names.is_empty());
     }
 
     fn check_schemas(&mut self, round: &Round) {
@@ -257,12 +289,16 @@ impl<'a, 'c> Stage<'a, 'c> {
         let is_part = placeholders(&step.arguments).iter().any(|name| name != "trial" && name != "marker");
         match role.filter(|_| effect_of(exchange) != Effect::Failed) {
             // What is added to a new entity goes with it.
-            Some(Role::Creates) if !is_part => drop(trial.created.insert(format!(
-                "{} {:?}",
-                exchange.call.request.arguments,
-                captures(step, exchange)
-            ))),
-            Some(Role::Deletes) => trial.deleted += 1,
+            Some(Role::Creates) if !is_part => {
+                // Of several possible ids none is sure, and a wrong one would have the user delete something else.
+                let ids = captures(step, exchange)
+                    .into_values()
+                    .filter(|_| step.capture.len() == 1 && !self.unproven.contains(&step.tool));
+                let texts = values_in(exchange).filter(|value| self.lab.oracle.markers.find(value).next().is_some());
+                let call = format!("{} {:?}", exchange.call.request.arguments, captures(step, exchange));
+                trial.created.insert(call, (step.tool.clone(), ids.map(|id| plain(&id)).chain(texts).collect()));
+            }
+            Some(Role::Deletes) => trial.deleted.push(values_in(exchange).collect()),
             _ => {}
         }
     }
@@ -368,7 +404,7 @@ impl Trial {
 pub fn effect_of(exchange: &Exchange) -> Effect {
     let outcome = &exchange.reply.outcome;
     let says_it_failed = || {
-        let said = outcome.describe();
+        let said = outcome.said();
         Answer::of(outcome, &exchange.call.request.arguments).is_some_and(|answer| answer.reach == Reach::Error)
             || asks_for_a_retry(&said)
     };
@@ -376,6 +412,10 @@ pub fn effect_of(exchange: &Exchange) -> Effect {
         Effect::Succeeded if says_it_failed() => Effect::Failed,
         effect => effect,
     }
+}
+
+fn values_in(exchange: &Exchange) -> impl Iterator<Item = String> {
+    leaves(&exchange.call.request.arguments).into_iter().map(|(_, value)| plain(value))
 }
 
 pub fn captures(step: &RaceStep, exchange: &Exchange) -> Values {

@@ -112,7 +112,7 @@ async fn infer(scenario: Scenario, is_racy: bool) -> CheckOutcome {
         writer("send_email", &["to"]),
         tool("get_note", &["id"]),
     ];
-    writes(scenario.allow_writes(), server).await
+    writes(scenario.allow_writes().approve(["all"]), server).await
 }
 
 #[tokio::test(start_paused = true)]

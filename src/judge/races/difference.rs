@@ -4,6 +4,7 @@ use super::facts::{Entry, Fact};
 use super::tree::OWN;
 use super::{History, SerialRuns};
 use crate::model::{Effect, Race};
+use crate::quote::Quote;
 use crate::text::shorten;
 
 #[derive(Clone, Copy, Debug, PartialEq)]
@@ -67,8 +68,10 @@ impl SerialRuns {
             return "every call succeeded, where in turn a later one is refused".to_owned();
         }
         let [own, serial] = self.nearest(history);
-        let place =
-            |Fact { entry, path, .. }: &Fact| format!("{} {}", entry.tool, path.replace("/*", "")).trim().to_owned();
+        let place = |Fact { entry, path, .. }: &Fact| {
+            format!("{} {}", entry.tool, Quote::Place.of(path.replace("/*", "")))
+                .replace(&format!(" {}", Quote::Place.of("")), "")
+        };
         let alike = |fact: &Fact| serial.iter().find(|other| (&other.entry, &other.path) == (&fact.entry, &fact.path));
         let changed = own
             .iter()
@@ -82,8 +85,12 @@ impl SerialRuns {
             let word = |word: &str| {
                 if word.starts_with('#') {
                     "…".to_owned()
+                } else if let Some((before, (name, after))) =
+                    word.split_once(OWN).and_then(|(before, rest)| Some((before, rest.split_once('»')?)))
+                {
+                    format!("{}<marker of {name}>{}", Quote::Answer.of(before), Quote::Answer.of(after))
                 } else {
-                    word.replace(OWN, "<marker of ").replace('»', ">")
+                    Quote::Answer.of(word)
                 }
             };
             shorten(&fact.text.split(' ').map(word).collect::<Vec<_>>().join(" "), 80)

@@ -7,6 +7,7 @@ use serde_json::{Value, json};
 use super::dialect;
 
 use crate::limits;
+use crate::quote::Quote;
 use crate::text::shorten;
 
 /// Subschemas inside each other at one place of an instance. More means that the schema refers to itself in place.
@@ -79,8 +80,10 @@ impl Schema {
         let Err(problem) = self.validator.validate(value) else { return Ok(()) };
         Err(match (problem.kind(), problem.instance_path().as_str()) {
             (ValidationErrorKind::BacktrackLimitExceeded { .. }, _) => Problem::TooCostly,
-            (_, "") => Problem::Invalid(shorten(&problem.to_string(), 200)),
-            (_, place) => Problem::Invalid(shorten(&format!("at {place}: {problem}"), 200)),
+            (_, "") => Problem::Invalid(shorten(&quoted(&problem), 200)),
+            (_, place) => {
+                Problem::Invalid(shorten(&format!("at {}: {}", Quote::Place.of(place), quoted(&problem)), 200))
+            }
         })
     }
 
@@ -169,6 +172,14 @@ fn walk(root: &Value, schema: &Value, value: &Value, in_place: usize, steps: &mu
     Some(())
 }
 
+/// The problem in words, with the value that has it told apart from them.
+fn quoted(problem: &jsonschema::ValidationError<'_>) -> String {
+    let (said, value) = (problem.to_string(), problem.instance().to_string());
+    // The schema's own words are public, and an unknown field's name may be data.
+    let rest = |words: &str| Quote::Prose.of(words);
+    said.strip_prefix(&value).map_or_else(|| rest(&said), |words| Quote::Answer.of(&value) + &rest(words))
+}
+
 #[cfg(test)]
 mod tests {
     use serde_json::json;
@@ -179,7 +190,9 @@ mod tests {
     fn a_violation_says_where_it_is() {
         let schema = Schema::new(&json!({"properties": {"lon": {"type": "number"}}})).unwrap();
         assert_eq!(schema.check(&json!({"lon": 1})), Ok(()));
-        assert!(matches!(schema.check(&json!({"lon": "x"})), Err(Problem::Invalid(why)) if why.starts_with("at /lon")));
+        assert!(
+            matches!(schema.check(&json!({"lon": "x"})), Err(Problem::Invalid(why)) if crate::quote::unquote(&why).starts_with("at /lon"))
+        );
     }
 
     #[test]

@@ -173,11 +173,7 @@ impl<'a> Receiver<'a> {
         (Arrival { outcome: self.reply.outcome, size: self.reply.size, whole: self.reply.whole }, ended) =
             self.answer.unwrap_or_else(|| (waited.err().unwrap_or(Outcome::Empty).into(), self.session.now()));
         let outcome = &self.reply.outcome;
-        self.session.trace(|| Happening::CallEnded {
-            id: &self.id,
-            effect: outcome.effect(),
-            outcome: outcome.describe(),
-        });
+        self.session.trace(|| Happening::CallEnded { id: &self.id, effect: outcome.effect(), outcome: outcome.said() });
         (self.reply, ended)
     }
 
@@ -186,12 +182,18 @@ impl<'a> Receiver<'a> {
     }
 
     /// Sends the call, and repeats it for as long as the server asks for more input.
+    fn ledger(&self) -> &super::Ledger {
+        &self.session.endpoint.wire.recorder.ledger
+    }
+
     async fn converse(&mut self, request: Result<Ready, Outcome>, call: &Call, serial: u64) -> Result<(), Outcome> {
         let message = Outgoing {
             behaviour: call.behaviour,
             ..Outgoing::call(&call.id, &call.request, (self.session.number, serial))
         };
-        self.send_renewing(request?, &message).await?;
+        let request = request?;
+        self.ledger().count(&call.request.operation);
+        self.send_renewing(request, &message).await?;
         if self.session.endpoint.revision.is_modern() {
             Box::pin(self.give_input(call, serial)).await?;
         }
@@ -235,7 +237,10 @@ impl<'a> Receiver<'a> {
                 behaviour: call.behaviour,
                 ..Outgoing::call(&id, &call.request, (self.session.number, serial))
             };
-            self.send_renewing(self.session.ready(&self.stream(), &message, false).await?, &message).await?;
+            self.ledger().admit(std::iter::once(&*call.request.operation)).await;
+            let request = self.session.ready(&self.stream(), &message, false).await?;
+            self.ledger().count(&call.request.operation);
+            self.send_renewing(request, &message).await?;
         }
         Ok(())
     }
@@ -431,7 +436,7 @@ pub(super) async fn refusal(
         return Outcome::Answered(error);
     }
     let text = match head.media {
-        Media::Page => Outcome::WebPage.describe(),
+        Media::Page => Outcome::WebPage.said(),
         _ => shorten(String::from_utf8_lossy(&body[..body.len().min(2000)]).trim(), 300),
     };
     match (head.status, &head.details().location) {

@@ -292,7 +292,7 @@ mod tests {
             let http = Http::new(Route::new(&url, None, Arc::default()).unwrap());
             let request = HttpRequest { method: "GET", url: &url, headers: "", body: b"" };
             let body = async { http.send(http.prime(request, false).await?).await?.whole_body().await }.await;
-            bodies.push(body.map_or_else(|end| end.describe(), |body| String::from_utf8_lossy(&body).into_owned()));
+            bodies.push(body.map_or_else(|end| end.said(), |body| String::from_utf8_lossy(&body).into_owned()));
         }
         bodies.dedup();
         bodies

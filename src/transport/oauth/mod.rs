@@ -50,7 +50,7 @@ impl Agent {
     async fn send(&self, request: oauth2::HttpRequest) -> Result<oauth2::HttpResponse, String> {
         let (parts, body) = request.into_parts();
         let url = Url::parse(&parts.uri.to_string()).map_err(|problem| problem.to_string())?;
-        let failed = |problem| format!("{url} cannot be reached: {}", general_failure(problem).describe());
+        let failed = |problem| format!("{url} cannot be reached: {}", general_failure(problem).said());
         let client = general_client(&url, self.ca.as_deref(), false).map_err(|error| error.in_one_line())?;
         let request = client.request(parts.method, url.clone()).header("User-Agent", super::credentials::USER_AGENT);
         let mut response = request.headers(parts.headers).body(body).timeout(DEADLINE).send().await.map_err(failed)?;

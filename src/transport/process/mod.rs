@@ -1,5 +1,6 @@
 //! A command that the harness starts, and always stops together with everything that it started.
 
+mod connections;
 mod platform;
 mod usage;
 
@@ -18,6 +19,7 @@ pub use usage::usage_of_tree;
 use crate::model::{Happening, InconclusiveReason, ReasonKind};
 use crate::scenario::Command;
 use crate::transport::Recorder;
+pub use connections::{Roots, watch as watch_connections};
 
 const TIME_TO_DRAIN: Duration = Duration::from_millis(200);
 const TIME_TO_TERMINATE: Duration = Duration::from_secs(2);
@@ -65,9 +67,11 @@ impl Process {
         let group = Arc::new(platform::Group::of(pid, &child));
         let (exited, exit) = watch::channel(None);
         recorder.trace(None, || Happening::ProcessStarted { pid });
+        recorder.roots.lock().unwrap().insert(pid);
         let (recorder, at_exit) = (Arc::clone(recorder), Arc::clone(recorder));
         tokio::spawn(async move {
             let status = child.wait().await.ok();
+            at_exit.roots.lock().unwrap().remove(&pid);
             status
                 .inspect(|status| at_exit.trace(None, || Happening::ProcessEnded { pid, status: status.to_string() }));
             exited.send(status)

@@ -1,0 +1,92 @@
+//! Tells statements and commands from other found text. A tool that "only reads" would run one that it was given.
+
+use std::sync::LazyLock;
+
+use regex::Regex;
+use sqlparser::dialect::{Dialect, GenericDialect, MsSqlDialect, MySqlDialect, PostgreSqlDialect, SQLiteDialect};
+use sqlparser::parser::Parser;
+
+use crate::text::word_among;
+
+const LABELS: &str = "sql statement statements stmt command commands cmd script mutation cypher";
+const DESTROYING: [&str; 12] =
+    ["DEL", "DROP", "DESTROY", "PURGE", "CLEAR", "RESET", "ERASE", "WIPE", "TRUNCATE", "FLUSH", "KILL", "SHUTDOWN"];
+
+/// What a shell or a query language has and a name has not: an option, an operator, a call, a block, or a program
+/// before a path.
+static SYNTAX: LazyLock<Regex> = LazyLock::new(|| {
+    Regex::new(r"\s--?[A-Za-z]|[;|`]|&&|\$\(|\s>>?\s*[/\w]+\.|\w\(.*\)|\w\s*\{.*\}|^[a-z][\w.-]*\s+(?:[~.]{0,2}/|\*)")
+        .unwrap()
+});
+
+/// `label` is the key or the heading under which the text was found.
+pub fn is_statement(text: &str, label: &str) -> bool {
+    word_among(label, LABELS).is_some() || SYNTAX.is_match(text) || shouts_a_change(text) || is_sql(text)
+}
+
+/// Key-value stores and graph databases write their verbs in capitals.
+fn shouts_a_change(text: &str) -> bool {
+    let words: Vec<&str> = text.split_whitespace().collect();
+    let is_shouted = |word: &str| word.chars().all(|one| one.is_ascii_uppercase());
+    let destroys = |word: &str| DESTROYING.iter().any(|verb| word.starts_with(verb));
+    words
+        .iter()
+        .any(|word| is_shouted(word) && (destroys(word) || (words.len() > 1 && super::safety::is_writing_verb(word))))
+}
+
+/// A history may cut a statement short, or add to it, so any beginning that parses counts.
+fn is_sql(text: &str) -> bool {
+    let dialects: [&dyn Dialect; 5] =
+        [&GenericDialect, &PostgreSqlDialect {}, &MySqlDialect {}, &SQLiteDialect {}, &MsSqlDialect {}];
+    let ends = text.match_indices(char::is_whitespace).map(|(end, _)| end).skip(2).take(4).chain([text.len()]);
+    ends.into_iter().any(|end| {
+        dialects.iter().any(|dialect| Parser::parse_sql(*dialect, &text[..end]).is_ok_and(|parsed| !parsed.is_empty()))
+    })
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn statements_and_commands_are_recognised_in_any_spelling() {
+        for text in [
+            "DROP TABLE drafts",
+            "delete from carts",
+            "/* nightly */ update users set plan = 'free'",
+            "with old as (delete from jobs returning *) select 1",
+            "truncate carts",
+            "vacuum",
+            "call purge_all()",
+            "delete from carts where created <",
+            "rm -rf build",
+            "rm /srv/data",
+            "FLUSHALL",
+            "SET greeting hello",
+            "MATCH (n) DETACH DELETE n",
+            "db.users.drop()",
+            "mutation { deleteAll }",
+        ] {
+            assert!(is_statement(text, ""), "{text}");
+        }
+        assert!(is_statement("reboot", "last_command"));
+    }
+
+    #[test]
+    fn names_and_titles_are_not() {
+        for text in
+            ["drafts", "PRJ-17", "Quarterly report (draft)", "docs/read me.md", "New York", "42", "Fix the login page"]
+        {
+            assert!(!is_statement(text, "title"), "{text}");
+        }
+    }
+
+    proptest::proptest! {
+        #![proptest_config(crate::seeded_cases())]
+
+        #[test]
+        fn a_statement_about_any_table_is_one(verb in "(drop table|DELETE FROM|Truncate Table)", table in "t_[a-z]{1,12}", rest in "( [a-z]{1,6}){0,3}") {
+            proptest::prop_assert!(is_statement(&format!("{verb} {table}{rest}"), ""), "{}", rest);
+        }
+    }
+}

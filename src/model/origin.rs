@@ -1,0 +1,11 @@
+//! Where a value in a call's arguments came from, which decides what it may be used for.
+
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub enum Origin {
+    /// The harness made it up around a marker, so it names nothing that was there before.
+    MadeUp,
+    /// An answer held it. Even a creating tool's answer may name something that was there before.
+    Found,
+    /// An answer held it, and it is proven to name what this trial created.
+    Created,
+}
