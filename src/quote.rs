@@ -37,9 +37,14 @@ pub fn unquote(text: &str) -> String {
     text.replace(is_mark, "")
 }
 
+/// Whether the text ends inside a quotation.
+pub fn is_open(text: &str) -> bool {
+    text.chars().rfind(|&character| is_mark(character)).is_some_and(|mark| mark != END)
+}
+
 /// Ends a quotation that was cut.
 pub fn close(mut text: String) -> String {
-    if text.chars().rfind(|&character| is_mark(character)).is_some_and(|mark| mark != END) {
+    if is_open(&text) {
         text.push(END);
     }
     text
@@ -61,14 +66,13 @@ pub fn rewrite(text: &str, mut replace: impl FnMut(Quote, &str) -> String) -> St
 #[cfg(test)]
 mod tests {
     use super::*;
-    use crate::text::shorten;
 
     proptest::proptest! {
         #![proptest_config(crate::seeded_cases())]
 
         #[test]
         fn nothing_escapes_its_quotation_however_it_is_cut(said in "[A-Z\u{fdd0}-\u{fdd4}]{0,30}", limit in 0..40usize) {
-            let sentence = format!("{}, twice", shorten(&format!("got {}", Quote::Answer.of(said)), limit));
+            let sentence = format!("{}, twice", close(format!("got {}", Quote::Answer.of(said)).chars().take(limit).collect()));
             let masked = rewrite(&sentence, |_, _| "*".into());
             proptest::prop_assert!(masked.ends_with(", twice") && !masked.contains(|one: char| one.is_uppercase() || is_mark(one)), "{masked:?}");
         }

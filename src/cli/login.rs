@@ -52,7 +52,7 @@ pub async fn login(flags: &LoginFlags) -> Result<u8> {
     let (client, revocation_url, grant) = match attempt.await {
         Ok(granted) => granted,
         Err(problem) => {
-            say_aside(&format!("Not logged in: {}\n", printable(&secrets.redact(&problem))));
+            say_aside(&format!("Not logged in: {}\n", printable(&secrets.redact_sentence(&problem))));
             return Ok(Verdict::Inconclusive.exit_code());
         }
     };

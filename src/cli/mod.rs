@@ -63,7 +63,7 @@ pub fn program_main() -> ExitCode {
 /// An error may repeat any word of a mistyped command line.
 fn without_credentials(words: &[String], message: &str) -> String {
     let secrets = crate::secrets::Secrets::default();
-    secrets.add_from_command(crate::secrets::Program { words, folder: None, is_ours: true });
+    secrets.add_from_command(crate::secrets::Program { words, folder: None, is_trusted: true });
     secrets.redact_sure(message)
 }
 

@@ -60,7 +60,7 @@ fn with_flags(mut scenario: Scenario, flags: &RunFlags, gates: &crate::scenario:
     flags.logs.apply(&mut scenario);
     scenario.exhaustive = flags.outputs.write_baseline.is_some();
     scenario.gates = scenario.gates.overridden_by(gates);
-    scenario.validate().map_err(|error| error.map_text(|text| scenario.secrets().redact(text)))?;
+    scenario.validate().map_err(|error| error.map_text(|text| scenario.secrets().redact_sentence(text)))?;
     Ok(scenario)
 }
 

@@ -233,7 +233,7 @@ impl Harvest<'_> {
         let Stock { own_schemes, markers, secrets, .. } = &*self.stock;
         let is_secret = [text, label].into_iter().any(labels_a_secret)
             || secrets_in(text).next().is_some()
-            || secrets.redact(text) != text
+            || secrets.is_in(text)
             || self.secrets.iter().any(|secret| text.contains(secret) || (text.len() >= 4 && secret.contains(text)));
         let may_be_a_key = random_words(text).next().is_some() && word_among(label, "id ids").is_none();
         let is_hidden_file = text.rsplit('/').next().is_some_and(|name| name.starts_with('.'));

@@ -33,10 +33,11 @@ impl Report {
             }
         }
         // Until a call is made a server has shown no data, and what it printed is all that says why it did not start.
-        let has_called = self.sent > Some(0) || self.calls > 0;
+        if self.sent == Some(0) && self.calls == 0 && !data.has_answers() {
+            return Self { masked: true, ..self.unquoted() };
+        }
         let mut masked = self.with_texts(&mut |field, text| match field {
-            "output" if has_called => masker.text(Quote::Prose, text),
-            "output" => redact_labelled(&unquote(text), false),
+            "output" => masker.text(Quote::Prose, text),
             "field" => masker.text(Quote::Place, text),
             _ => masker.sentence(text),
         });
@@ -57,7 +58,7 @@ impl Report {
         self.mask_arguments(&mut masker, &|_, _| true, &|_, _| true);
         let mut hidden = self.clone().without_data();
         for (shown, mut whole) in hidden.findings.iter_mut().zip(self.findings) {
-            for evidence in &mut whole.evidence {
+            if let Some(evidence) = &mut whole.evidence {
                 evidence.field = evidence.field.as_ref().map(|field| masker.text(Quote::Place, field));
                 evidence.race = None;
                 for call in &mut evidence.calls {

@@ -63,13 +63,13 @@ impl Report {
 
 fn redact(json: &mut Value, secrets: &Secrets) {
     match json {
-        Value::String(text) => *text = secrets.redact(text),
+        Value::String(text) => *text = secrets.redact_sentence(text),
         Value::Array(items) => items.iter_mut().for_each(|item| redact(item, secrets)),
         Value::Object(fields) => {
             for (name, value) in fields.iter_mut().filter(|(name, _)| !FIXED_NAMES.contains(&name.as_str())) {
                 match name.as_str() {
-                    // In these even the keys come from outside.
-                    "arguments" | "expect" => *value = secrets.redact_json(value),
+                    // All of these comes from outside, even the keys.
+                    "arguments" | "expect" | "output" | "software" | "field" => *value = secrets.redact_json(value),
                     _ => redact(value, secrets),
                 }
             }

@@ -150,7 +150,7 @@ pub(crate) fn runtime() -> Result<tokio::runtime::Runtime> {
 impl<'a> Run<'a> {
     fn new(scenario: &'a Scenario, Surroundings { progress, logs }: &'a Surroundings) -> Result<Self> {
         let secrets = scenario.secrets();
-        let hide = |error: Error| error.map_text(|text| secrets.redact(text));
+        let hide = |error: Error| error.map_text(|text| secrets.redact_sentence(text));
         scenario.validate().map_err(hide)?;
         // Small enough to survive JSON tools that keep numbers as floats.
         let seed = scenario.seed.unwrap_or_else(|| rand::random::<u32>().into());
@@ -240,7 +240,7 @@ impl<'a> Run<'a> {
 
     /// A mistake's text, which may quote an answer, as it may be shown.
     fn shown(&self, text: &str) -> String {
-        let (scenario, text) = (self.context.scenario, self.secrets.redact(text));
+        let (scenario, text) = (self.context.scenario, self.secrets.redact_sentence(text));
         let is_on_a_terminal = self.context.progress.0.is_some();
         match (scenario.shows_data || is_on_a_terminal) && !scenario.hides_data {
             true => unquote(&text),

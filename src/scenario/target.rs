@@ -118,7 +118,7 @@ impl Target {
             oauth.token_url.iter().for_each(|url| secrets.add_from_url(url));
         }
         if let Some(command) = &self.command {
-            let program = Program { words: &command.words, folder: command.cwd.as_deref(), is_ours: false };
+            let program = Program { words: &command.words, folder: command.cwd.as_deref(), is_trusted: false };
             secrets.add_from_command(program);
             command.env.iter().for_each(|(name, value)| secrets.add_from_given(name, value, program));
             std::env::vars_os().for_each(|(name, value)| {

@@ -46,6 +46,10 @@ impl ServerData {
         visit(value, &mut |text, _| self.public.extend(words(text)));
     }
 
+    pub fn has_answers(&self) -> bool {
+        self.bytes > 0
+    }
+
     pub fn has_room(&self) -> bool {
         self.bytes < MOST_BYTES
     }

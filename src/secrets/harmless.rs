@@ -12,7 +12,7 @@ use crate::text::is_one_of;
 /// The words of the protocol, and those with which any program is started or routed.
 const COMMON: &str = "mcp sse http https stdio streamable stream streamablehttp json jsonrpc rpc message messages api app server servers
     service client serve start run exec dlx tool tools dev development prod production test testing staging local localhost latest
-    trace debug info warn warning error quiet verbose read only readonly write all default release example bin utf utc";
+    trace debug info warn warning error quiet verbose read only readonly write all default release example bin utf utc oauth token authorize";
 /// The word after one of these, options aside, names a package, a module or an image.
 const LAUNCHERS: &str = "npx pnpx bunx uvx";
 /// The same, after one of these programs.
@@ -25,8 +25,8 @@ const LARGEST_PROGRAM: u64 = 512 << 20;
 pub struct Program<'a> {
     pub words: &'a [String],
     pub folder: Option<&'a Path>,
-    /// It is the harness itself, whose flags take no credential without saying so.
-    pub is_ours: bool,
+    /// It takes no credential without saying so, as with the harness's own flags.
+    pub is_trusted: bool,
 }
 
 /// Words of [`COMMON`], ports, versions, switches and addresses on this machine.
@@ -50,7 +50,7 @@ impl Program<'_> {
         let path = self.path(value);
         let is_on_disk = path.exists()
             || (is_file_name(&path) && path.parent().is_some_and(Path::is_dir) && super::find::is_ordinary(value));
-        self.is_ours
+        self.is_trusted
             || is_common(value)
             || is_on_disk
             || (value.starts_with('/') && path.ancestors().any(|folder| folder.parent().is_some() && folder.is_dir()))

@@ -141,24 +141,40 @@ impl Secrets {
     }
 
     pub fn redact(&self, text: &str) -> String {
-        self.rewrite(text, Certainty::Possible, str::to_owned, |_, shown| shown)
+        self.rewrite(text, |_, _| true, str::to_owned, |_, shown| shown)
+    }
+
+    /// For a sentence of our own, which may happen to use a word that also stands in the command.
+    pub fn redact_sentence(&self, text: &str) -> String {
+        let is_foreign = |before: &str| before.ends_with(['/', '=']) || crate::quote::is_open(before);
+        self.rewrite(
+            text,
+            |certainty, at| certainty != Certainty::Unknown || is_foreign(&text[..at]),
+            str::to_owned,
+            |_, shown| shown,
+        )
+    }
+
+    /// Whether there is more against a text than that it holds a word of the command, such as a project's name.
+    pub fn is_in(&self, text: &str) -> bool {
+        self.0.lock().unwrap().spellings.places_in(text).iter().any(|(_, one)| one.certainty != Certainty::Unknown)
     }
 
     /// For a URL, a command or arguments, which should still run: the ordinary words of headers are left in.
     pub fn redact_sure(&self, text: &str) -> String {
-        self.rewrite(text, Certainty::Unknown, str::to_owned, |_, shown| shown)
+        self.rewrite(text, is_more_than_possible, str::to_owned, |_, shown| shown)
     }
 
     /// The same, but what is shown names the variable that a replay takes it from.
     pub fn redact_to_variables(&self, text: &str) -> String {
-        self.rewrite(text, Certainty::Unknown, str::to_owned, |secret, _| {
+        self.rewrite(text, is_more_than_possible, str::to_owned, |secret, _| {
             format!("{REDACTED_VARIABLE}{}]", self.variable_of(secret))
         })
     }
 
     /// As a scenario would write it, with a `${VARIABLE}` for each credential. `plain` rewrites the rest.
     pub fn template(&self, text: &str, plain: impl Fn(&str) -> String) -> String {
-        self.rewrite(text, Certainty::Unknown, plain, |secret, _| format!("${{{}}}", self.variable_of(secret)))
+        self.rewrite(text, is_more_than_possible, plain, |secret, _| format!("${{{}}}", self.variable_of(secret)))
     }
 
     /// Redacts every string and key of a value from outside.
@@ -180,11 +196,12 @@ impl Secrets {
     fn rewrite(
         &self,
         text: &str,
-        least: Certainty,
+        counts: impl Fn(Certainty, usize) -> bool,
         plain: impl Fn(&str) -> String,
         hide: impl Fn(&str, String) -> String,
     ) -> String {
-        let mut found = self.0.lock().unwrap().spellings.places_in(text, least);
+        let mut found = self.0.lock().unwrap().spellings.places_in(text);
+        found.retain(|(place, one)| counts(one.certainty, place.start));
         found.sort_by_key(|(place, _)| (place.start, std::cmp::Reverse(place.end)));
         // Two that overlap go as one, so that no end of either is left.
         found.dedup_by(|(next, _), (kept, _)| {
@@ -193,12 +210,16 @@ impl Secrets {
             overlaps
         });
         let (mut rewritten, mut from) = (String::new(), 0);
-        for (place, shown) in found {
+        for (place, Spelling { shown, .. }) in found {
             rewritten += &(plain(&text[from..place.start]) + &hide(&text[place.clone()], shown));
             from = place.end;
         }
         rewritten + &plain(&text[from..])
     }
+}
+
+fn is_more_than_possible(certainty: Certainty, _: usize) -> bool {
+    certainty > Certainty::Possible
 }
 
 /// What a reproduction's text would be in a scenario: `${VARIABLE}` for each credential, and nothing else taken for one.

@@ -83,13 +83,23 @@ impl Secrets {
         has_any
     }
 
+    /// The same for each command of a shell's script. What it only prints, or tells the shell, is no credential.
+    fn add_from_script(&self, words: &[String], program: Program<'_>) -> bool {
+        let commands = words.split_inclusive(|word| word.ends_with(';') || is_one_of(word, "&& ||"));
+        commands.fold(false, |has_any, words| {
+            let is_trusted =
+                program.is_trusted || (is_one_of(&words[0], "echo exit cd sleep") && !words.concat().contains('|'));
+            self.add_from_command(Program { words, is_trusted, ..program }) | has_any
+        })
+    }
+
     /// Hides a value whole, and the credentials in it by themselves, if it may hold any.
     fn add_if_suspect(&self, value: &str, program: Program<'_>) -> bool {
         let json = serde_json::from_str::<Value>(value).ok();
         let script = shlex::split(value).filter(|words| words.len() > 1 && json.is_none());
         let is_suspect = script.map_or_else(
             || may_hold_a_secret(value),
-            |words| self.add_from_command(Program { words: &words, ..program }) | !parts(value).is_empty(),
+            |words| self.add_from_script(&words, program) | !parts(value).is_empty(),
         );
         if is_suspect {
             self.add_whole(value);

@@ -72,8 +72,8 @@ impl Spellings {
         finder.find_overlapping_iter(text).map(|found| found.range()).collect()
     }
 
-    /// Where the text holds a credential of this certainty or more, whole or cut, and what to show there.
-    pub fn places_in(&mut self, text: &str, least: Certainty) -> Vec<(Range<usize>, String)> {
+    /// Where the text holds a credential, whole or cut.
+    pub fn places_in(&mut self, text: &str) -> Vec<(Range<usize>, Spelling)> {
         let text = text.to_ascii_lowercase();
         let mut found = Vec::new();
         for place in self.matches(text.as_bytes()) {
@@ -95,11 +95,7 @@ impl Spellings {
             }
             start = end + ellipsis;
         }
-        found
-            .into_iter()
-            .filter(|(_, one)| one.certainty >= least)
-            .map(|(place, one)| (place, one.shown.clone()))
-            .collect()
+        found.into_iter().map(|(place, one)| (place, one.clone())).collect()
     }
 
     /// The longest end of the text with which a spelling starts.

@@ -31,7 +31,7 @@ fn a_plain_command_stays_whole() {
         "node --max-http-header-size=16384 keys.js --port 8080 -p8080 --max-tokens 4096 --key-file /etc/k.pem",
         "npx -y @scope/server@1.2.3 --no-auth /tmp/.tmpA1b2C3/data --auth none -port=80",
         "uvx --from git+https://host/a/b@v1 server --url http://localhost:3000/mcp?mode=read-only",
-        "sh -c 'cd app && NODE_ENV=production exec node server.js'",
+        "sh -c 'cd garden; NODE_ENV=production exec node server.js'",
         "docker run -i -e LOG=debug -p 80:80 team/image:1.2",
     ] {
         assert_eq!(redacted_command(line), shlex::split(line).unwrap());
@@ -63,7 +63,7 @@ fn a_mode_that_the_script_itself_holds_is_shown() {
     let folder = tempfile::tempdir().unwrap();
     std::fs::write(folder.path().join("shop.py"), "if mode == 'wholesale': pass").unwrap();
     let (secrets, words) = (Secrets::default(), ["python", "shop.py", "wholesale", "swordfish"].map(String::from));
-    secrets.add_from_command(Program { words: &words, folder: Some(folder.path()), is_ours: false });
+    secrets.add_from_command(Program { words: &words, folder: Some(folder.path()), is_trusted: false });
     assert_eq!(secrets.redact_sure(&words.join(" ")), "python shop.py wholesale [redacted]");
 }
 

@@ -37,7 +37,7 @@ impl Failure {
         (!is_plain).then(|| {
             format!(
                 "{era} was not tested, since its greeting failed: {}. Insist on one with --protocol.",
-                self.outcome.said()
+                self.outcome.describe()
             )
         })
     }
@@ -165,7 +165,7 @@ async fn greet_replica(candidate: &mut Endpoint, replica: usize, timeout: Durati
 async fn greet_once(endpoint: &Arc<Endpoint>, replica: usize, timeout: Duration) -> Result<(Value, bool), Failure> {
     let session = WireSession::attach(endpoint, Opening { replica, ..Opening::default() }).map_err(|outcome| {
         let next = "check that it is installed and on the PATH, and give each argument as a word of its own";
-        Failure { reason: ReasonKind::Unreachable.because(outcome.said(), next), outcome }
+        Failure { reason: ReasonKind::Unreachable.because(outcome.describe(), next), outcome }
     })?;
     let greeted = match session.greet(timeout).await {
         Ok(greeting) => Ok((greeting, session.is_multiplexed() || session.id.get().is_some())),
@@ -191,13 +191,13 @@ pub async fn unreachable(
     let Some(address) = endpoint.addresses.get(replica) else {
         let next = "run the command by itself to see why. If it serves HTTP, put its URL first: run URL -- COMMAND";
         let reason =
-            ReasonKind::Unreachable.because(format!("the stdio server did not answer: {}", outcome.said()), next);
+            ReasonKind::Unreachable.because(format!("the stdio server did not answer: {}", outcome.describe()), next);
         return match process {
             Some(process) => process.explain(reason).await,
             None => reason,
         };
     };
-    let what = outcome.said();
+    let what = outcome.describe();
     if matches!(outcome, Outcome::Status(401 | 403, _) | Outcome::Gone(Absence::NoToken, _))
         && let Some(advice) = Box::pin(endpoint.wire.credentials.advice(outcome)).await
     {

@@ -50,7 +50,7 @@ fn assert_keeps(saved: &Value, written: &Value, pointer: &str) {
 #[test]
 fn format_1_opens_whole_and_fits_the_published_schema() {
     let folder = with_samples();
-    folder.expect(1, "report report.json --json again.json --write-baseline again-baseline.json");
+    folder.expect(1, "report report.json --show-data --json again.json --write-baseline again-baseline.json");
     assert_keeps(&folder.json("report.json"), &folder.json("again.json"), "");
     assert_keeps(&folder.json("baseline.json"), &folder.json("again-baseline.json"), "");
     let schema = serde_json::from_str(include_str!("../../docs/report.schema.json")).unwrap();

@@ -17,6 +17,7 @@ mod logs;
 mod races;
 mod reach;
 mod rounds;
+mod safety;
 mod scenario_files;
 #[path = "../support/mod.rs"]
 mod support;

@@ -16,7 +16,10 @@ cleanup = [{ tool = "discard_book", arguments = { book_id = "{{id}}" } }]
 /// What the library holds.
 fn books(folder: &Folder, server: &Server) -> Value {
     folder
-        .command(&format!("run {} --tool list_books --check crossing --rounds 1 --json list.json", server.url()))
+        .command(&format!(
+            "run {} --tool list_books --check crossing --rounds 1 --show-data --json list.json",
+            server.url()
+        ))
         .output()
         .unwrap();
     let report = folder.json("list.json");
@@ -30,7 +33,7 @@ fn books(folder: &Folder, server: &Server) -> Value {
 fn an_inferred_race_becomes_a_regression_test_and_leaves_the_data_as_it_was() {
     let (folder, faulty, fixed) = (Folder::new(), Server::twin("library-lost-copy"), Server::twin("library"));
     let before = books(&folder, &faulty);
-    let flags = "--allow writes --approve all --check writes --rounds 4 --fail-fast --export-scenario race.toml --html r.html --markdown r.md --junit r.xml";
+    let flags = "--allow writes --approve all --show-data --check writes --rounds 4 --fail-fast --export-scenario race.toml --html r.html --markdown r.md --junit r.xml";
     let report = folder.report(1, &format!("run {} {flags}", faulty.url()));
     assert_eq!(
         (&report["findings"][0]["race"], &report["writes"]["left_behind"]),
@@ -78,7 +81,10 @@ fn mistakes_point_at_their_line_and_are_found_before_any_write() {
         assert!(!folder.read("t.jsonl").contains("tools/call"));
     }
     folder.write("s.toml", COPIES.replace("as (B-", "as (C-"));
-    assert_says(&folder.expect(2, &run), &["s.toml:4", "finds nothing", "Registered"]);
+    assert_says(
+        &folder.expect(2, &run.replace(" -- ", " --show-data -- ")),
+        &["s.toml:4", "finds nothing", "Registered"],
+    );
 }
 
 #[test]

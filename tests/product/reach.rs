@@ -47,7 +47,7 @@ fn every_format_says_how_many_tools_did_real_work_and_a_gate_can_ask_for_more() 
     }
     let report = folder.json("out.json");
     assert_eq!([reach(&report, "get_deed"), reach(&report, "burn_deed")], ["real", "none"]);
-    assert_says(&report["tools"].to_string(), &[r#""arguments":{"id":"deed-"#]);
+    assert_says(&report["tools"].to_string(), &[r#""arguments":{"id":"<value"#]);
     assert_says(&folder.expect(3, "report out.json --require-tools 3"), &["asks for 3, and 2 tools did real work"]);
     assert_eq!(reach(&folder.report(3, &format!("{run} --skip-tool list_deeds")), "get_deed"), "miss");
     assert_says(&folder.expect(2, &format!("{run} --skip-tool list_deed")), &["did you mean `list_deeds`"]);
@@ -59,6 +59,8 @@ fn the_advice_on_an_unannotated_server_can_be_pasted_and_names_no_writer() {
     let target = format!("--rounds 9 --check crossing -- {} listed-deeds-unannotated --stdio", *TWIN);
     let reason = &folder.report(3, &format!("run {target}"))["doubts"][0];
     assert!(!reason.to_string().contains("burn_deed"), "{reason}");
+    let reason = &follow(&folder, &reason["command"], 3)["doubts"][0];
+    assert!(reason["kind"] == "unapproved" && !reason.to_string().contains("burn_deed"), "{reason}");
     assert_eq!(kinds(&follow(&folder, &reason["command"], 1))[0], "crossed-reply");
     let classes = [
         "seems only to read (its name says \"get\"); would be called",
@@ -78,20 +80,6 @@ fn init_and_an_export_keep_the_arguments_that_were_found() {
         folder.expect(1, &format!("run --scenario {file} --fail-fast"));
         folder.expect(0, &format!("run --scenario {file} --rounds 9 {}", fixed.url()));
     }
-}
-
-#[test]
-fn hidden_data_is_in_no_output() {
-    let (folder, server) = (Folder::new(), Server::twin("listed-deeds"));
-    let files = ["json", "html", "markdown", "junit", "trace"];
-    let flags: String = files.iter().map(|name| format!(" --{name} {name}")).collect();
-    for (hides, flag) in [(false, ""), (true, "--hide-data")] {
-        let screen = folder.expect(1, &format!("run {} --rounds 9 {flag} {flags}", server.url()));
-        for text in files.map(|name| folder.read(name)).into_iter().chain([screen]) {
-            assert_eq!([text.contains("deed-"), text.contains("P-")], [!hides; 2], "{text}");
-        }
-    }
-    assert_eq!(kinds(&folder.json("json"))[0], "crossed-reply");
 }
 
 #[test]

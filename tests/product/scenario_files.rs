@@ -46,7 +46,7 @@ fn a_missed_expectation_is_a_wrong_result() {
     {
         folder
             .write("a.toml", format!("{ECHO}[[call]]\ntool = \"echo\"\narguments = {{ text = \"a\" }}\n{expectation}"));
-        let report = folder.report(1, "run --scenario a.toml");
+        let report = folder.report(1, "run --scenario a.toml --show-data");
         assert_eq!(kinds(&report), ["wrong-result"]);
         assert_says(report["findings"][0]["summary"].as_str().unwrap(), &["Even alone", says]);
     }

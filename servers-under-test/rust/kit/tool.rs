@@ -36,6 +36,11 @@ impl Tool {
         self
     }
 
+    pub fn open_world(mut self) -> Self {
+        self.definition["annotations"]["openWorldHint"] = true.into();
+        self
+    }
+
     pub fn unannotated(mut self) -> Self {
         remove(&mut self.definition, "annotations");
         self

@@ -8,6 +8,7 @@ mod hostile;
 mod identity;
 mod lifecycle;
 mod loaded;
+mod precious;
 mod production;
 mod protocol;
 mod reach;
@@ -39,6 +40,7 @@ pub fn all() -> impl Iterator<Item = &'static Entry> {
         lifecycle::SERVERS,
         wire::SERVERS,
         tempting::SERVERS,
+        precious::SERVERS,
         loaded::SERVERS,
         untestable::SERVERS,
         hostile::SERVERS,
