@@ -15,6 +15,8 @@ pub const KEPT_MESSAGES: usize = 1000;
 pub const KEPT_BYTES: usize = 1 << 20;
 pub const LIST_PAGES: usize = 1000;
 pub const LIST_ENTRIES: usize = 20_000;
+/// The strings and numbers in the arguments of a tool for which races are inferred.
+pub const ARGUMENTS: usize = 100;
 /// `input_required` retries of one call.
 pub const INPUT_RETRIES: i64 = 16;
 /// Subschemas visited to validate one result.

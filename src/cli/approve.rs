@@ -25,7 +25,7 @@ pub async fn ask(scenario: &mut Scenario) -> Result<()> {
     }
     let terminal = Term::stderr();
     let width = usize::from(terminal.size().1).saturating_sub(8);
-    say_aside("These tools are proposed by their words alone. Each that you tick is called many times.\n");
+    say_aside("None of these tools is known to be safe. Each that you tick is called many times.\n");
     let answer = MultiSelect::new()
         .with_prompt("Space ticks one, a ticks all, Enter goes on, Esc stops")
         .items(proposed.iter().map(|proposal| item(proposal, width)))

@@ -28,6 +28,7 @@ pub async fn init(flags: &InitFlags) -> Result<u8> {
     flags.access.apply(&mut scenario)?;
     scenario.invocation = super::invocation();
     super::approve::ask(&mut scenario).await?;
+    super::stall::exit_on_an_unheard_signal();
     let surroundings = Surroundings { progress: progress_bar(), logs: LogFiles::default() };
     let server = server_table(flags, path.parent().filter(|_| !is_printed).unwrap_or(Path::new("")));
     let (text, used) = match crate::run::init(&scenario, &server, &surroundings).await {

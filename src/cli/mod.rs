@@ -13,6 +13,7 @@ mod output;
 mod paths;
 mod replay;
 mod review;
+mod stall;
 mod test;
 
 use std::process::ExitCode;

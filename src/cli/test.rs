@@ -88,6 +88,7 @@ pub async fn in_turn(
 ) -> Result<(Report, Result<()>)> {
     let (logs, stands_alone) = (LogFiles::of(scenarios)?, unread.is_none() && scenarios.len() == 1);
     let interrupted = interrupted().shared();
+    super::stall::exit_on_an_unheard_signal();
     let (mut reports, mut mistakes) = (Vec::new(), unread.unwrap_or_default());
     for (scenario, logs) in scenarios.iter().zip(&logs) {
         let surroundings = Surroundings { progress: progress_bar(), logs: logs.clone() };

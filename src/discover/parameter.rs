@@ -9,7 +9,7 @@ use serde_json::{Value, json};
 
 use super::answer::plain;
 use super::harvest::{Form, Found, Group, Stock, is_id_shaped};
-use super::safety::sql_parameter;
+use super::safety::{required_names, sql_parameter};
 use super::withheld::names_an_address;
 use crate::model::PLACEHOLDER;
 use crate::text::{is_one_of, word_among, words};
@@ -73,6 +73,7 @@ impl Parameter {
     /// The tool's strings, whole-number ids and required enums, and lists of them.
     pub fn all_of(tool: &Value, stock: &Stock) -> Vec<Self> {
         let input = &tool["inputSchema"];
+        let required = required_names(tool);
         let parameter = |(name, declared): (&String, &Value)| {
             let outer = without_null(declared, input);
             let is_list = outer["type"] == "array";
@@ -84,8 +85,7 @@ impl Parameter {
             let description = declared["description"].as_str().unwrap_or_default();
             let takes = takes(name, description, schema, tool);
             let is_integer = !has_type("string") && (has_type("integer") || has_type("number"));
-            let is_required =
-                input["required"].as_array().is_some_and(|required| required.iter().any(|one| one == name));
+            let is_required = required.contains(name.as_str());
             let is_searched = match takes {
                 // A harvested statement could be anything, so SQL keeps the SELECT that it was given.
                 Takes::Sql => false,

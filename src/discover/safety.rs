@@ -1,6 +1,7 @@
 //! Whether a tool only reads. Annotations decide where there are any; otherwise its name and description must both
 //! speak for it, and any sign of writing speaks against it.
 
+use std::collections::BTreeSet;
 use std::fmt;
 use std::sync::LazyLock;
 
@@ -137,12 +138,10 @@ fn unannotated(tool: &Value, name: &[String], description: &[String]) -> Class {
     if let Some(word) = name.iter().find(|word| is_one_of(word, ALWAYS_WRITING)).or(as_verb).or(checks_in) {
         return Class::MayWrite(format!("its name says \"{word}\""));
     }
-    let is_required = |name: &str| {
-        tool["inputSchema"]["required"].as_array().is_some_and(|required| required.iter().any(|one| one == name))
-    };
-    if let Some((name, _)) = parameters(tool)
-        .find(|(name, schema)| is_writing_parameter(name) && (is_required(name) || schema["default"] == true))
-    {
+    let required = required_names(tool);
+    if let Some((name, _)) = parameters(tool).find(|(name, schema)| {
+        is_writing_parameter(name) && (required.contains(name.as_str()) || schema["default"] == true)
+    }) {
         return Class::MayWrite(format!("it takes `{name}`"));
     }
     let says = |list| description.iter().any(|word| is_one_of(word, list));
@@ -161,6 +160,10 @@ fn unannotated(tool: &Value, name: &[String], description: &[String]) -> Class {
         (None, Some(word)) => Class::SeemsToRead(format!("its description begins \"{word}\"")),
         (None, None) => Class::MayWrite("nothing says that it only reads".into()),
     }
+}
+
+pub fn required_names(tool: &Value) -> BTreeSet<&str> {
+    tool["inputSchema"]["required"].as_array().into_iter().flatten().filter_map(Value::as_str).collect()
 }
 
 fn parameters(tool: &Value) -> impl Iterator<Item = (&String, &Value)> {

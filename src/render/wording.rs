@@ -2,8 +2,8 @@
 
 use crate::judge::pointer_in;
 use crate::model::{
-    CallRecord, Check, Evidence, Experiment, Finding, Ids, Layout, Percentiles, Reach, Release, Reproduction, Status,
-    ToolUse, Verdict,
+    CallRecord, Check, Evidence, Experiment, Finding, Ids, Layout, Percentiles, Reach, ReasonKind, Release,
+    Reproduction, Status, ToolUse, Verdict,
 };
 use crate::protocol::Method;
 use crate::report::{CheckRun, Report, ToolCounts};
@@ -57,6 +57,9 @@ pub fn headline(report: &Report) -> String {
             clauses.push(format!("{} failed", count(report.failed_gates.len(), "gate")))
         }
         Verdict::Fail => clauses.push(faults),
+        Verdict::Inconclusive if report.reasons.iter().any(|reason| reason.kind == ReasonKind::Unapproved) => {
+            clauses.push("the proposed tools await --approve".to_owned())
+        }
         Verdict::Inconclusive if report.calls == 0 => clauses.push("nothing was proven".to_owned()),
         Verdict::Inconclusive => clauses.push(format!("not proven by {}", count(report.calls, "call"))),
         Verdict::Pass if accepted.is_empty() => clauses.push(format!("no fault in {}", count(report.calls, "call"))),

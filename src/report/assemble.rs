@@ -37,6 +37,7 @@ impl Report {
         // What waits for approval is why there was nothing to call.
         if self.reasons.iter().any(|reason| reason.kind == ReasonKind::Unapproved) {
             self.reasons.retain(|reason| reason.kind != ReasonKind::NoUsableTool);
+            self.to_reach_more.clear();
         }
         self.latency = latencies.summary();
         for tool in &mut self.tools {

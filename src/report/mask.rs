@@ -24,9 +24,15 @@ impl Report {
     /// The report of a run, whose sentences say what they quote.
     pub(crate) fn masked(mut self, data: &ServerData) -> Self {
         let mut masker = Masker::new(data, Markers::new(self.seed));
-        self.mask_arguments(&mut masker, &|_, text| data.is_found(text) || data.is_answered(text), &|tool, text| {
-            data.is_found_for(tool, text)
-        });
+        self.mask_arguments(
+            &mut masker,
+            &|tool, text| {
+                data.is_found_for(tool, text)
+                    || data.is_answered(text)
+                    || (data.is_found(text) && text.parse::<u8>().is_err())
+            },
+            &|tool, text| data.is_found_for(tool, text),
+        );
         for reproduction in self.findings.iter_mut().flat_map(|finding| &mut finding.reproduction) {
             if reproduction.is_masked() {
                 reproduction.found_with = data.found_with.iter().cloned().collect();
@@ -41,6 +47,13 @@ impl Report {
             "field" => masker.text(Quote::Place, text),
             _ => masker.sentence(text),
         });
+        let advice = masked.to_reach_more.iter_mut().map(|advice| (&mut advice.what, &advice.command));
+        for (what, command) in advice.chain(masked.reasons.iter_mut().map(|reason| (&mut reason.next, &reason.command)))
+        {
+            if is_masked(&command.as_deref().into()) {
+                *what += "; --show-data gives the values that are masked here";
+            }
+        }
         masked.notes.extend(masker.has_masked().then(|| NOTE.to_owned()));
         Self { masked: true, ..masked }
     }

@@ -189,6 +189,9 @@ pub async fn unreachable(
     outcome: &Outcome,
 ) -> InconclusiveReason {
     let Some(address) = endpoint.addresses.get(replica) else {
+        if let Outcome::OverLimit(what) = outcome {
+            return ReasonKind::OverLimit.because(what, "have the server send less, or test a part of it");
+        }
         let next = "run the command by itself to see why. If it serves HTTP, put its URL first: run URL -- COMMAND";
         let reason =
             ReasonKind::Unreachable.because(format!("the stdio server did not answer: {}", outcome.describe()), next);

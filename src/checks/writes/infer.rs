@@ -1,7 +1,7 @@
 //! Works out races with no scenario: which tools create, change, read and delete the same thing. Names suggest how they
 //! fit together, and a serial call shows whether they do.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 
 use serde_json::{Value, json};
 use tokio::time::Instant;
@@ -13,6 +13,7 @@ use crate::checks::Context;
 use crate::discover::{
     Answer, Class, EarlierData, Form, Lab, Leave, Numbers, Role, Slot, earlier_data, existing_values, nouns,
 };
+use crate::limits;
 use crate::model::{
     Allow, CHANGED, Change, Effect, Exchange, NOT_RACED, PLACEHOLDER, Race, RaceRun, RaceStep, Reach, Sessions, Status,
     TRIAL,
@@ -22,6 +23,9 @@ use crate::text::{shorten, word_among};
 /// A sheet in a workbook in a folder.
 const DEEPEST: usize = 3;
 const MOST_GUESSES: usize = 24;
+/// Every tool is fitted to every other, and a run has time to race far fewer than these.
+const MOST_WRITERS: usize = 120;
+const MOST_READS: usize = 200;
 const HOLDING: &str = "subscribe psubscribe watch listen monitor connect";
 
 #[derive(Default)]
@@ -66,8 +70,9 @@ pub async fn preview(context: &mut Context<'_>, lab: &mut Lab) {
             detail: shorten(&calls.join(" beside "), 200),
         });
     }
+    let raced: BTreeSet<&String> = given.iter().chain(&races).flat_map(Race::steps).map(|step| &step.tool).collect();
     for tool in context.current.tools.iter_mut().filter(|tool| !tool.used) {
-        if given.iter().chain(&races).flat_map(Race::steps).any(|step| step.tool == tool.name) {
+        if raced.contains(&tool.name) {
             (tool.used, tool.allowed, tool.reason) = (true, true, "would be called in a race".into());
         } else if let Some(why) = unraced.get(&tool.name) {
             tool.reason = format!("{NOT_RACED}{why}");
@@ -88,12 +93,18 @@ pub async fn infer(stage: &mut Stage<'_, '_>, is_dry: bool) -> Inferred {
             Some(_) if !class.reads() && word_among(name, HOLDING).is_some() => {
                 failures.insert(name.to_owned(), "each call would leave something open or running".to_owned());
             }
+            Some(form) if form.slots.len() + form.options.len() > limits::ARGUMENTS => {
+                failures.extend(
+                    (!class.reads()).then(|| (form.name, format!("it takes more than {} values", limits::ARGUMENTS))),
+                );
+            }
             Some(form) => forms.push(form),
             None => failures.extend(
                 (!class.reads()).then(|| (name.to_owned(), "it takes SQL, which only a [[race]] can give".to_owned())),
             ),
         }
     }
+    let forms = within_bounds(forms, &mut failures);
     let is_watched = !is_dry && allow != Allow::All && forms.iter().any(|form| form.role != Role::Reads);
     let earlier =
         if is_watched { earlier_data(stage.lab, &stage.context.explorations).await } else { EarlierData::default() };
@@ -138,11 +149,24 @@ pub async fn infer(stage: &mut Stage<'_, '_>, is_dry: bool) -> Inferred {
     let is_wanted = |race: &Race| {
         scenario.replayed_race.as_ref().is_none_or(|name| name.trim_end_matches(super::FROM_TWO_PROCESSES) == race.name)
     };
-    let (mut later, mut names) = (later.concat(), std::collections::BTreeSet::new());
+    let (mut later, mut names) = (later.concat(), BTreeSet::new());
     [&mut races, &mut later]
         .into_iter()
         .for_each(|races| races.retain(|race| is_wanted(race) && names.insert(race.name.clone())));
     Inferred { races, later, unraced: failures }
+}
+
+/// The first of the writing tools, and the reads that have most to do with those.
+fn within_bounds(forms: Vec<Form>, failures: &mut BTreeMap<String, String>) -> Vec<Form> {
+    let (mut reads, mut writers): (Vec<Form>, Vec<Form>) = forms.into_iter().partition(|form| form.role == Role::Reads);
+    let why = format!("a run takes the first {MOST_WRITERS} tools that write; approve only some to reach it");
+    failures.extend(writers.drain(MOST_WRITERS.min(writers.len())..).map(|form| (form.name, why.clone())));
+    if reads.len() > MOST_READS {
+        let about: BTreeSet<&String> = writers.iter().flat_map(|form| &form.nouns).collect();
+        reads.sort_by_cached_key(|read| read.nouns.iter().filter(|noun| !about.contains(noun)).count());
+        reads.truncate(MOST_READS);
+    }
+    [writers, reads].concat()
 }
 
 /// Offers a race for a tool that is left out for safety, unless it runs commands.
@@ -215,7 +239,7 @@ impl Inference<'_, '_, '_> {
         if self.is_dry {
             // Nothing else waits in a dry run, and a signal needs a turn.
             tokio::task::yield_now().await;
-            return if Instant::now() > self.deadline { Err(super::NO_TIME.into()) } else { Ok(None) };
+            return Ok(None);
         }
         let exchange = self.trial(entity, both, steps).await?.0.pop().expect("a trial without calls is an error");
         let found_nothing = Answer::of(&exchange.reply.outcome, &exchange.call.request.arguments)

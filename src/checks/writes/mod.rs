@@ -308,9 +308,9 @@ fn conclude(
     unsettled: Option<InconclusiveReason>,
 ) -> Conclusion {
     let context = &mut *stage.context;
-    unraced.retain(|tool, _| {
-        context.outcomes().flat_map(|outcome| &outcome.tools).all(|listed| listed.name != *tool || !listed.works_alone)
-    });
+    for listed in context.outcomes().flat_map(|outcome| &outcome.tools).filter(|listed| listed.works_alone) {
+        unraced.remove(&listed.name);
+    }
     context.outcomes_mut().for_each(|outcome| outcome.tools.retain(|listed| !unraced.contains_key(&listed.name)));
     context.current.tools.extend(unraced.iter().map(|(tool, why)| tool_use(tool, format!("{NOT_RACED}{why}"))));
     let outcome = &context.current;

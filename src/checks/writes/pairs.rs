@@ -32,7 +32,7 @@ pub fn lists_for(forms: &[Form], about: &[&Form]) -> Vec<RaceStep> {
             .count()
     };
     let mut lists: Vec<&Form> = forms.iter().filter(|form| form.role == Role::Reads && form.slots.is_empty()).collect();
-    lists.sort_by_key(|list| std::cmp::Reverse((shared(list, false), shared(list, true))));
+    lists.sort_by_cached_key(|list| std::cmp::Reverse((shared(list, false), shared(list, true))));
     let has_namesake = lists.first().is_some_and(|list| shared(list, false) > 0);
     let lists = lists.into_iter().filter(|list| !has_namesake || shared(list, false) > 0);
     lists.take(MOST_READS).map(|list| RaceStep::new(&list.name, json!({}))).collect()

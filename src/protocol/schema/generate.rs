@@ -77,7 +77,9 @@ impl Generator {
             if !arguments.is_object() {
                 arguments = Map::new().into();
             }
-            if self.validator.as_ref().is_none_or(|validator| validator.accepts(&arguments)) {
+            // A schema that is too wide stays so, however often it is tried.
+            let is_too_wide = arguments.as_object().is_some_and(|fields| fields.len() >= MOST_VALUES);
+            if is_too_wide || self.validator.as_ref().is_none_or(|validator| validator.accepts(&arguments)) {
                 break;
             }
         }
