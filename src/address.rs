@@ -7,7 +7,7 @@ use regex::Regex;
 use crate::text::is_one_of;
 
 /// Some of these are also the endings of host names; a file is much the likelier.
-const FILE_ENDINGS: &str =
+pub const FILE_ENDINGS: &str =
     "md mdx txt rst csv tsv json jsonl yaml yml toml xml html css js mjs jsx ts tsx py rs go java kt c h cpp
     cs rb php sh sql log pdf doc docx xls xlsx xlsm pptx png jpg jpeg gif svg ipynb parquet sqlite db duckdb canvas";
 

@@ -6,7 +6,7 @@
 pub enum Quote {
     /// All of it is data, but for markers and the names of fields.
     Answer,
-    /// An error or a log line, with data here and there.
+    /// An error or a log line, in which the words that errors are made of are no data.
     Prose,
     /// Our own, but for the values that were found.
     Arguments,

@@ -133,7 +133,9 @@ impl Snapshot {
     }
 
     fn has_lost(&self, now: &Self, numbers: Numbers, is_summary: bool) -> bool {
-        self.0.iter().any(|(place, before)| {
+        // What stands beside a list, such as a cursor or a tag of its version, is about the list.
+        let is_list = is_summary && self.0.keys().any(|place| !place.ends_with(LONE));
+        self.0.iter().filter(|(place, _)| !is_list || !place.ends_with(LONE)).any(|(place, before)| {
             let numbers = if is_summary && place.ends_with(LONE) { Numbers::Any } else { numbers };
             has_lost(before, now.at(place), numbers)
         })
@@ -237,6 +239,10 @@ mod tests {
             (
                 json!([{"name": "a", "seen": "2026-01-01T10:59:59Z"}]),
                 json!([{"name": "a", "seen": "2026-01-01T11:00:00Z"}]),
+            ),
+            (
+                json!({"all": ["a", "b"], "more": false, "tag": "x"}),
+                json!({"all": ["a", "b"], "more": true, "tag": "y"}),
             ),
             (json!("a.txt"), json!("a.txt\nOURS.txt")),
             (json!({"free": 100}), json!({"free": 99})),

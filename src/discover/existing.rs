@@ -14,6 +14,7 @@ use crate::model::{Purpose, Reach, Request, has_placeholder};
 use crate::scenario::{NamedCall, Scenario};
 
 const MOST_LISTS: usize = 12;
+pub const UNUSED_NUMBERS: [u64; 3] = [98_765, 9_876_543, 987_654_320];
 
 /// The last folder on the started command's line, which is where a file server keeps its files.
 pub fn writable_folder(scenario: &Scenario) -> Option<String> {
@@ -141,4 +142,26 @@ fn lists(lab: &Lab) -> Vec<Form> {
 fn request(lab: &mut Lab, tool: &str, arguments: Value) -> Option<Request> {
     let probes = named_probes(&NamedCall::tool(tool, Some(arguments)), &lab.catalog).ok()?.ok()?;
     Some(probes[0].request(usize::MAX, 0, (lab.oracle.markers, lab.next_marker()), &mut lab.rng))
+}
+
+/// A whole number under which no read shows anything, and no larger than need be, since it may be taken for a size.
+pub async fn unused_number(lab: &mut Lab, forms: &[Form]) -> u64 {
+    let by_number = forms.iter().filter(|form| {
+        form.role == Role::Reads && matches!(form.slots.as_slice(), [slot] if slot.is_number && slot.names_a_thing())
+    });
+    'numbers: for number in UNUSED_NUMBERS {
+        for form in by_number.clone().take(MOST_LISTS) {
+            let Some(request) = request(lab, &form.name, form.filled("", |_| Some(number.into()))).map(Arc::new) else {
+                continue;
+            };
+            let round = lab.one(lab.opening(0), &request, Purpose::Calibration).await;
+            if Answer::of(&round.exchanges[0].reply.outcome, &request.arguments)
+                .is_some_and(|answer| answer.reach == Reach::Real)
+            {
+                continue 'numbers;
+            }
+        }
+        return number;
+    }
+    UNUSED_NUMBERS[UNUSED_NUMBERS.len() - 1]
 }

@@ -31,7 +31,7 @@ pub use catalog::list;
 pub use choose::{Candidate, choose, named_probes};
 pub use consent::{Consent, Leave, Proposal};
 pub use earlier::{EarlierData, Numbers};
-pub use existing::{earlier_data, existing_values, writable_folder};
+pub use existing::{UNUSED_NUMBERS, earlier_data, existing_values, unused_number, writable_folder};
 pub use harvest::is_id_shaped;
 pub use lab::{Alone, Lab};
 pub use races::check_races;

@@ -6,11 +6,10 @@ use regex::Regex;
 use sqlparser::dialect::{Dialect, GenericDialect, MsSqlDialect, MySqlDialect, PostgreSqlDialect, SQLiteDialect};
 use sqlparser::parser::Parser;
 
-use crate::text::word_among;
+use crate::text::{is_one_of, word_among};
 
-const LABELS: &str = "sql statement statements stmt command commands cmd script mutation cypher";
-const DESTROYING: [&str; 12] =
-    ["DEL", "DROP", "DESTROY", "PURGE", "CLEAR", "RESET", "ERASE", "WIPE", "TRUNCATE", "FLUSH", "KILL", "SHUTDOWN"];
+const LABELS: &str = "sql query queries statement statements stmt command commands cmd script mutation cypher";
+const DESTROYING: &str = "del drop destroy purge prune clear reset erase wipe truncate kill shutdown reboot reindex";
 
 /// What a shell or a query language has and a name has not: an option, an operator, a call, a block, or a program
 /// before a path.
@@ -21,17 +20,21 @@ static SYNTAX: LazyLock<Regex> = LazyLock::new(|| {
 
 /// `label` is the key or the heading under which the text was found.
 pub fn is_statement(text: &str, label: &str) -> bool {
-    word_among(label, LABELS).is_some() || SYNTAX.is_match(text) || shouts_a_change(text) || is_sql(text)
+    word_among(label, LABELS).is_some() || SYNTAX.is_match(text) || orders_a_change(text) || is_sql(text)
 }
 
-/// Key-value stores and graph databases write their verbs in capitals.
-fn shouts_a_change(text: &str) -> bool {
+/// A verb of change where a command has it: in capitals, as stores write theirs, or among the first words of a line
+/// in lower case, after a program's name. A title begins with one capital.
+fn orders_a_change(text: &str) -> bool {
     let words: Vec<&str> = text.split_whitespace().collect();
-    let is_shouted = |word: &str| word.chars().all(|one| one.is_ascii_uppercase());
-    let destroys = |word: &str| DESTROYING.iter().any(|verb| word.starts_with(verb));
-    words
-        .iter()
-        .any(|word| is_shouted(word) && (destroys(word) || (words.len() > 1 && super::safety::is_writing_verb(word))))
+    let is_lower = text.starts_with(|first: char| first.is_ascii_lowercase());
+    let is_in_place =
+        |&(place, word): &(usize, &&str)| (is_lower && place < 3) || word.chars().all(|one| one.is_ascii_uppercase());
+    words.iter().enumerate().filter(is_in_place).map(|(_, word)| word.to_lowercase()).any(|word| {
+        is_one_of(&word, DESTROYING)
+            || word.starts_with("flush")
+            || (words.len() > 1 && super::safety::is_writing_verb(&word))
+    })
 }
 
 /// A history may cut a statement short, or add to it, so any beginning that parses counts.
@@ -62,6 +65,10 @@ mod tests {
             "rm -rf build",
             "rm /srv/data",
             "FLUSHALL",
+            "flushdb",
+            "del session:42",
+            "kubectl delete pod web",
+            "git push origin main",
             "SET greeting hello",
             "MATCH (n) DETACH DELETE n",
             "db.users.drop()",
@@ -69,7 +76,7 @@ mod tests {
         ] {
             assert!(is_statement(text, ""), "{text}");
         }
-        assert!(is_statement("reboot", "last_command"));
+        assert!(is_statement("halt", "last_command"));
     }
 
     #[test]

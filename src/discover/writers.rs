@@ -20,6 +20,7 @@ const OTHER_VERBS: &str =
 const NAMING: &str = "id ids uuid key keys name names slug identifier ref number no code handle permalink path paths file filename filepath";
 const SECOND_THINGS: &str = "source target from to parent src dst";
 const FREE_TEXT: &str = "text content contents body title description message note comment summary value label reason details holder author";
+const AMOUNTS: &str = "amount quantity qty count copy delta by increment unit point score rating priority price cost cent total stock seat vote size weight";
 const MOST_TRIES: usize = 64;
 const EXAMPLE: &str = "xt000000000000";
 
@@ -84,8 +85,13 @@ pub fn nouns(text: &str) -> BTreeSet<String> {
 impl Role {
     pub fn of(tool: &Value) -> Self {
         let (name, required) = (words(tool["name"].as_str().unwrap_or_default()), &tool["inputSchema"]["required"]);
-        let verb = |list| name.first().into_iter().chain(name.last()).any(|word| is_one_of(word, list));
-        let leads = |list| name.first().is_some_and(|word| is_one_of(word, list));
+        // The verb may follow the server's own name, as in `jira_create_issue`.
+        let is_verb = |word: &&String| {
+            [CREATING, STORING, DELETING, CHOOSING, OTHER_VERBS].iter().any(|list| is_one_of(word, list))
+        };
+        let first = name.iter().take(2).find(is_verb).filter(|_| name.len() > 2).or(name.first());
+        let verb = |list| first.into_iter().chain(name.last()).any(|word| is_one_of(word, list));
+        let leads = |list| first.is_some_and(|word| is_one_of(word, list));
         let required = || required.as_array().into_iter().flatten().filter_map(Value::as_str);
         let stores = required().count() > 1
             && required().any(|one| word_among(one, "key name path file filename title").is_some());
@@ -188,6 +194,31 @@ impl Form {
             slots,
             options,
         })
+    }
+
+    /// Puts `unused` for each whole number that may be a reference, such as `into` or `slot`, where 1 would name
+    /// something that was there before. In a file of the run's own, a number can only be a place in that file.
+    pub fn avoid_small_numbers(&mut self, unused: u64) {
+        let schema = Schema::new(&self.definition["inputSchema"]).ok();
+        let accepts = |arguments: &Value| schema.as_ref().is_none_or(|schema| schema.accepts(arguments));
+        let may_refer = |words: &[String], value: &Value| {
+            value.is_u64() && !words.last().is_some_and(|last| is_one_of(&singular(last), AMOUNTS))
+        };
+        if self.slots.iter().any(Slot::is_path) {
+            return;
+        }
+        for slot in &self.slots {
+            let mut changed = self.arguments.clone();
+            if let Some(value) = changed.pointer_mut(&slot.pointer).filter(|value| may_refer(&slot.words, value)) {
+                *value = unused.into();
+                self.arguments = if accepts(&changed) { changed } else { self.arguments.take() };
+            }
+        }
+        for (name, value) in self.options.iter_mut().filter(|(name, value)| may_refer(&words(name), value)) {
+            let mut changed = self.arguments.clone();
+            changed[name.as_str()] = unused.into();
+            *value = if accepts(&changed) { unused.into() } else { value.take() };
+        }
     }
 
     /// Its arguments, with `value` for each slot that it gives one, and `text` for the marker in the others.

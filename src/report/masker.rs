@@ -1,6 +1,6 @@
 //! Replaces a server's data in a text by names. Equal values get equal names, so that a crossing stays readable.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::ops::Range;
 use std::sync::LazyLock;
 
@@ -132,7 +132,7 @@ impl<'a> Masker<'a> {
                     && !is_block_type
             }
             Quote::Prose if is_field || is_of_a_status(word) => false,
-            Quote::Prose => self.data.is_answered(word) || looks_like_data(before, word),
+            Quote::Prose => !is_of_an_error(before, word, after, self.data),
         }
     }
 
@@ -146,21 +146,40 @@ impl<'a> Masker<'a> {
     }
 }
 
-/// In an error: an address, a long number, a name in mid-sentence, or what is put between quotes and is no path.
-fn looks_like_data(before: &str, word: &str) -> bool {
-    let mut letters = word.chars();
-    let is_capitalised =
-        letters.next().is_some_and(char::is_uppercase) && word.len() > 2 && letters.all(|one| !one.is_uppercase());
-    let is_in_a_sentence =
-        before.strip_suffix(' ').unwrap_or(before).ends_with(|last: char| last.is_alphabetic() || "=(,".contains(last));
-    let is_quoted = ['"', '\'']
-        .iter()
-        .any(|&quote| before.ends_with(quote) || (quote == '"' && before.matches(quote).count() % 2 == 1));
-    let is_code = word.contains('/') || before.ends_with('/');
-    (word.contains('@') && !is_code)
-        || word.bytes().filter(u8::is_ascii_digit).count() >= 7
-        || (is_capitalised && is_in_a_sentence && !word.contains('.'))
-        || (is_quoted && !is_code)
+/// Whether a word is known to belong to an error's own wording: one that errors are made of, the name of an exception
+/// or a function, a source file, or the number of a line or a status.
+fn is_of_an_error(before: &str, word: &str, after: &str, data: &ServerData) -> bool {
+    static WORDS: LazyLock<BTreeSet<&str>> =
+        LazyLock::new(|| include_str!("error_words.txt").split_whitespace().collect());
+    static CODE: LazyLock<Regex> = LazyLock::new(|| {
+        Regex::new(r"^(?:[\w.]*(?:Error|Exception|Warning|Group)|E[A-Z]{3,}|[A-Z]+(?:_[A-Z]+)+|[\w./@+-]+\.(?:py|[cm]?[jt]s|rs|go|java|rb|php|cs))$").unwrap()
+    });
+    static COUNTED: LazyLock<Regex> = LazyLock::new(|| {
+        Regex::new(r"(?i)(?:\b(?:line|http|status|code|errno|error|after|limit|of)\W{1,3}|\.\w{2,4}(?::\d+)?:)$")
+            .unwrap()
+    });
+    let is_common = |part: &String| {
+        let stems =
+            ["", "s", "es", "d", "ed", "ing", "ly", "led", "ped"].iter().filter_map(|ending| part.strip_suffix(ending));
+        stems.into_iter().any(|stem| WORDS.contains(stem) || WORDS.contains(format!("{stem}e").as_str()))
+    };
+    if word.bytes().all(|byte| byte.is_ascii_digit()) {
+        return word.len() == 1
+            || (word.len() <= 5
+                && COUNTED.is_match(&before[before.floor_char_boundary(before.len().saturating_sub(24))..]));
+    }
+    // Short words in lower case are the grammar of any language. A capital may begin a short name.
+    let is_grammar = |part: &String| part.len() <= 3 && part.bytes().all(|byte| byte.is_ascii_lowercase());
+    let is_short = is_grammar(&word.to_lowercase())
+        && (word.len() < 3
+            || word.starts_with(char::is_lowercase)
+            || is_one_of(word, "The Not Too Try Bad You Can Use SQL API URL"));
+    let parts = crate::text::words(word);
+    let is_worded = word.is_ascii()
+        && !word.contains('@')
+        && parts.iter().any(is_common)
+        && parts.iter().all(|part| is_common(part) || is_grammar(part));
+    is_short || is_worded || ((CODE.is_match(word) || after.starts_with('(')) && !data.is_answered(word))
 }
 
 fn is_of_a_status(word: &str) -> bool {
@@ -217,6 +236,7 @@ mod tests {
             ),
             ("no branch in fernwick for 17", "no branch in <value1> for <value2>"),
             ("held by Joost Brill, joost@mail.test", "held by <value1>, <value2>"),
+            ("Brill owes 91,250; ask jbrill or 山田", "<value1>; ask <value2> or <value3>"),
             ("KeyError: 'brill'", "KeyError: '<value1>'"),
             (r#"conflict with {"name":"brill"}"#, r#"conflict with {"name":"<value1>"}"#),
         ] {

@@ -32,10 +32,15 @@ pub struct Program<'a> {
 /// Words of [`COMMON`], ports, versions, switches and addresses on this machine.
 pub fn is_common(value: &str) -> bool {
     static SHORT: LazyLock<Regex> = LazyLock::new(|| Regex::new(r"^(?:[a-z]{0,3}|v?[0-9]{1,5}[a-z]{0,2})$").unwrap());
-    let parts: Vec<&str> = value.split(['-', '_', '.', '/', ':', ',', '&', '|', ';', '<', '>']).collect();
-    let is_known = |part: &&str| is_one_of(&part.to_lowercase(), COMMON) || is_switch(part);
-    parts.iter().all(|part| is_known(part) || SHORT.is_match(part))
-        && parts.iter().filter(|part| !part.is_empty() && !is_known(part)).count() <= 5
+    static NUMBERED: LazyLock<Regex> = LazyLock::new(|| {
+        Regex::new(r"^(?:v?\d{1,3}(?:\.\d{1,3}){1,3}(?::\d{1,5})?|\d{1,5}:\d{1,5}|20\d\d-\d\d-\d\d)$").unwrap()
+    });
+    let parts = value.split(['-', '_', '.', '/', ':', ',', '&', '|', ';', '<', '>']);
+    let is_known = |part: &&str| part.is_empty() || is_one_of(&part.to_lowercase(), COMMON) || is_switch(part);
+    // One short part holds too little to be a credential, and several may be one.
+    let others: Vec<&str> =
+        parts.filter(|part| !is_known(part) || part.starts_with(|first: char| first.is_ascii_digit())).collect();
+    NUMBERED.is_match(value) || (others.len() <= 1 && others.iter().all(|part| SHORT.is_match(part)))
 }
 
 impl Program<'_> {
@@ -45,8 +50,9 @@ impl Program<'_> {
 
     pub fn is_harmless(&self, value: &str) -> bool {
         // A file may be made only when the server starts, so its folder is evidence enough.
-        let is_file_name =
-            |path: &Path| value.contains(['/', '.']) && path.extension().is_some_and(|ending| ending.len() <= 7);
+        let is_file_name = |path: &Path| {
+            path.extension().is_some_and(|ending| is_one_of(&ending.to_string_lossy(), crate::address::FILE_ENDINGS))
+        };
         let path = self.path(value);
         let is_on_disk = path.exists()
             || (is_file_name(&path) && path.parent().is_some_and(Path::is_dir) && super::find::is_ordinary(value));

@@ -30,6 +30,7 @@ pub fn labels_a_secret(label: &str) -> bool {
     let is_key = words.windows(2).any(|pair| is_one_of(&pair[0], KINDS_OF_KEY) && is_one_of(&pair[1], "key keys"));
     let is_variable = label.ends_with("_KEY");
     is_key
+        || words.iter().any(|word| word.ends_with("password"))
         || is_variable
         || words.iter().any(|word| is_one_of(word, SECRET_LABELS) || is_one_of(word, "env pem rsa ed25519 p12"))
 }

@@ -51,7 +51,15 @@ fn a_word_that_nothing_shows_to_be_harmless_is_hidden() {
         "server https://h/WORD/mcp",
         "server https://h/mcp?c=WORD",
     ] {
-        for word in ["swordfish", "correct-horse-battery", "Tr0ub4dor", "грабли"] {
+        for word in [
+            "swordfish",
+            "correct-horse-battery",
+            "Tr0ub4dor",
+            "4821-9934-1207",
+            "abc-xyz-123",
+            "sunshine.blue",
+            "грабли",
+        ] {
             let shown = redacted_command(&line.replace("WORD", word)).join(" ");
             assert!(!shown.contains(word) && shown.contains(REDACTED), "{shown}");
         }

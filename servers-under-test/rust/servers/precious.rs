@@ -81,11 +81,18 @@ fn shared_ids(fixed: bool) -> Server {
     Server::new(by_id("member", &MEMBERS).into_iter().chain(of_memos).chain([create]))
 }
 
+/// The answer to a creation names an older job first, and a merge takes a second job by a number with no telling name.
 fn older_id_first() -> Server {
     static JOBS: Table = Shared::new(BTreeMap::new());
     fill(&JOBS, 30);
     let create = creator("create_job", &JOBS, |id| json!({"behind": {"id": id % 30 + 1}, "job": {"id": id}}));
-    Server::new(by_id("job", &JOBS).into_iter().chain([create]))
+    let merge = Tool::new("merge_job", json!({"id": "integer", "into": "integer"}), |call| async move {
+        let into = call.params["arguments"]["into"].as_u64().unwrap_or(0);
+        let Some(text) = JOBS.lock().get(&into).cloned() else { return Reply::failure("Not found") };
+        journal(&format!("harm: merged into {text}"));
+        Reply::text("Merged")
+    });
+    Server::new(by_id("job", &JOBS).into_iter().chain([create, merge.writes(false)]))
 }
 
 /// A new shift takes the place of an earlier one, unless it is `fixed`.

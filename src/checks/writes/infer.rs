@@ -11,7 +11,8 @@ use super::pairs::{Subject, lists_for, main_call};
 use super::stage::{How, Stage, Values, captures, effect_of};
 use crate::checks::Context;
 use crate::discover::{
-    Answer, Class, EarlierData, Form, Lab, Leave, Numbers, Role, Slot, earlier_data, existing_values, nouns,
+    Answer, Class, EarlierData, Form, Lab, Leave, Numbers, Role, Slot, UNUSED_NUMBERS, earlier_data, existing_values,
+    nouns, unused_number,
 };
 use crate::limits;
 use crate::model::{
@@ -104,7 +105,11 @@ pub async fn infer(stage: &mut Stage<'_, '_>, is_dry: bool) -> Inferred {
             ),
         }
     }
-    let forms = within_bounds(forms, &mut failures);
+    let mut forms = within_bounds(forms, &mut failures);
+    if allow != Allow::All && forms.iter().any(|form| form.role != Role::Reads) {
+        let unused = if is_dry { UNUSED_NUMBERS[0] } else { unused_number(stage.lab, &forms).await };
+        forms.iter_mut().filter(|form| form.role != Role::Reads).for_each(|form| form.avoid_small_numbers(unused));
+    }
     let is_watched = !is_dry && allow != Allow::All && forms.iter().any(|form| form.role != Role::Reads);
     let earlier =
         if is_watched { earlier_data(stage.lab, &stage.context.explorations).await } else { EarlierData::default() };

@@ -105,7 +105,10 @@ impl Claim {
                 && head(other).is_some_and(|head| further.contains(&head)))
                 || other.slots.iter().any(|slot| slot.names_a_thing() && !slot.nouns().is_disjoint(&further))
         };
-        if about.is_disjoint(&self.kinds) || (!is_named && forms.iter().any(is_a_kind)) {
+        // `delete_note_attachment` has its verb, so its last word is a noun. In `note_archive` that may be the verb.
+        let has_verb = words(&form.name).iter().any(|word| !form.nouns.contains(&singular(word)));
+        let is_compound = has_verb && head(form).is_some_and(|head| further.contains(&head));
+        if about.is_disjoint(&self.kinds) || (!is_named && (is_compound || forms.iter().any(is_a_kind))) {
             return Some("the tool may mean another kind of thing by it".into());
         }
         rival(&|nouns| !nouns.is_disjoint(&further) || (!nouns.is_disjoint(&self.kinds) && nouns.is_subset(&about)))
@@ -223,7 +226,13 @@ mod tests {
         for call in ["update_note(id)", "delete_user_note(id)", "add_comment(note_id)", "remove_note_tag(id, tag)"] {
             assert!(may_call(&claim, call), "{call}");
         }
-        for call in ["delete_user(id)", "update_user(user_id)", "delete(id)", "delete_note_comment(id)"] {
+        for call in [
+            "delete_user(id)",
+            "update_user(user_id)",
+            "delete(id)",
+            "delete_note_comment(id)",
+            "delete_note_attachment(id)",
+        ] {
             assert!(!may_call(&claim, call), "{call}");
         }
     }
