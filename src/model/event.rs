@@ -9,7 +9,7 @@ use serde_json::Value;
 use super::{Effect, Purpose, SessionNumber};
 use crate::protocol::Id;
 
-/// docs/trace.md describes these fields, which are only ever added to.
+/// docs/logs.md describes these fields, which are only ever added to.
 #[derive(Debug, Serialize)]
 pub struct Event<'a> {
     pub at_ms: f64,

@@ -121,15 +121,15 @@ impl<'a> Masker<'a> {
         let (before, word, after) = (&text[..place.start], &text[place.clone()], &text[place.end..]);
         let is_field = self.data.is_public(word) || is_one_of(&word.to_lowercase(), COMMON_FIELDS);
         let is_key = after.trim_start_matches(['\\', '"', '\'']).starts_with(':');
+        let is_index = word.len() <= 3 && word.bytes().all(|byte| byte.is_ascii_digit());
         match kind {
             _ if self.data.is_found(word) && !(is_key && is_field) => true,
             Quote::Arguments => !is_key && self.data.is_answered(word),
-            Quote::Place => !is_field && !(word.len() <= 3 && word.bytes().all(|byte| byte.is_ascii_digit())),
+            Quote::Place => !(is_field || is_index),
             Quote::Answer => {
+                let names_a_field = is_key && is_field && !word.starts_with(|first: char| first.is_ascii_digit());
                 let is_block_type = word == "text" && before.ends_with(r#""type":""#);
-                !(is_key && is_field && !word.starts_with(|first: char| first.is_ascii_digit()))
-                    && !is_one_of(word, "true false null")
-                    && !is_block_type
+                !(names_a_field || is_block_type || is_one_of(word, "true false null"))
             }
             Quote::Prose if is_field || is_of_a_status(word) => false,
             Quote::Prose => !is_of_an_error(before, word, after, self.data),

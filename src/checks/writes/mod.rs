@@ -3,6 +3,7 @@
 pub mod contest;
 mod creation;
 mod entities;
+mod existing;
 mod finding;
 mod infer;
 mod ownership;

@@ -1,0 +1,165 @@
+//! Races on what a server already holds: for tools that fit nothing which a run can create, and for a session's choices.
+
+use serde_json::{Value, json};
+use tokio::time::Instant;
+
+use super::entities::{Bound, Entity};
+use super::infer::{Inference, suggest};
+use super::pairs::{Subject, lists_for, main_call};
+use crate::discover::{Answer, Form, Role, Slot, existing_values, nouns};
+use crate::model::{PLACEHOLDER, Race, RaceStep, Reach};
+use crate::text::word_among;
+
+const MOST_GUESSES: usize = 24;
+
+impl Inference<'_, '_, '_> {
+    /// Races for a tool that fits nothing which this run can create.
+    pub(super) async fn on_existing_data(&mut self, form: &Form) -> Vec<Race> {
+        if !self.touches_existing {
+            let why =
+                "it cannot be kept to what this run creates; --allow all lets it change what was there".to_owned();
+            self.fail(form, why);
+            suggest(self.stage, form);
+            return Vec::new();
+        }
+        let wipes = word_among(&form.name, "clear reset purge flush wipe truncate all").is_some();
+        if form.role == Role::Deletes || wipes {
+            self.fail(form, "it deletes what this run cannot create again".into());
+            return Vec::new();
+        }
+        if Instant::now() > self.deadline {
+            self.fail(form, super::NO_TIME.into());
+            return Vec::new();
+        }
+        let Some(bound) = self.find_existing(form).await else { return Vec::new() };
+        self.failures.remove(&form.name);
+        let named = |other: &Form| {
+            let value =
+                |slot: &Slot| form.slots.iter().filter(|own| own.words == slot.words).find_map(|own| bound.value(own));
+            let named: Vec<_> =
+                other.slots.iter().filter_map(|slot| Some((slot.pointer.clone(), value(slot)?))).collect();
+            (!named.is_empty() && named.len() == other.slots.len()).then(|| Bound { named, ..Bound::unbound(other) })
+        };
+        let readers = self.forms.iter().filter(|other| other.role == Role::Reads).filter_map(named).collect();
+        // Its readers and its inverse are given the same values.
+        for other in self.forms.iter().filter_map(named) {
+            other
+                .named
+                .iter()
+                .for_each(|(_, value)| self.stage.context.recorder.data().add_found(&other.form.name, value));
+        }
+        let related = |other: &&Form| other.name != form.name && !other.nouns.is_disjoint(&form.nouns);
+        // A known start: something new for each caller to take, or a call that undoes this one.
+        let supply = self.subjects.iter().find(|subject| {
+            form.slots.iter().all(|slot| slot.is_free)
+                && bound.named.is_empty()
+                && !subject.entity.nouns.is_disjoint(&form.nouns)
+        });
+        let inverse = self
+            .forms
+            .iter()
+            .filter(related)
+            .filter(|other| matches!(other.role, Role::Changes | Role::Deletes))
+            .find_map(named);
+        let setup = match (supply, inverse) {
+            (Some(subject), _) => subject.entity.doubled(&subject.entity.setup, true),
+            (_, Some(inverse)) => vec![inverse.step(0)],
+            _ => Vec::new(),
+        };
+        let subject = Subject {
+            entity: Entity { setup, ..Entity::default() },
+            changers: vec![bound.clone()],
+            deleter: None,
+            readers,
+        };
+        let [mut races, _] = subject.changes(&self.forms);
+        // Two amounts that go opposite ways take their locks in opposite orders.
+        if let ([(first, a), (second, b)], Some(race)) = (bound.named.as_slice(), races.first()) {
+            let back = Bound { named: vec![(first.clone(), b.clone()), (second.clone(), a.clone())], ..bound.clone() };
+            let together = vec![vec![bound.step(0)], vec![bound.step(1)], vec![back.step(0)]];
+            let is_transfer = form.slots.iter().filter(|slot| slot.names_a_second_thing()).count() == 2;
+            races.extend(
+                is_transfer
+                    .then(|| Race { name: format!("{} both ways", form.name), together, ..race.clone() })
+                    .into_iter()
+                    .collect::<Vec<_>>(),
+            );
+        }
+        races
+    }
+
+    async fn existing_values(&mut self, form: &Form, slots: &[&Slot]) -> Vec<Vec<(String, Value)>> {
+        let context = &self.stage.context;
+        existing_values(self.stage.lab, context.scenario, &context.explorations, form, slots, self.is_dry).await
+    }
+
+    /// Arguments with which the tool works on what is already there.
+    async fn find_existing(&mut self, form: &Form) -> Option<Bound> {
+        let wanting: Vec<&Slot> =
+            form.slots.iter().filter(|slot| !slot.is_free_text() && (slot.is_free || slot.names_a_thing())).collect();
+        let mut guesses = self.existing_values(form, &wanting).await;
+        guesses.truncate(MOST_GUESSES);
+        for named in guesses.into_iter().chain([Vec::new()]) {
+            let bound = Bound { named, ..Bound::unbound(form) };
+            match self.attempt(&Entity::default(), false, vec![main_call(&bound, 0)]).await {
+                Ok(_) => return Some(bound),
+                Err(why) => self.fail(form, why),
+            }
+        }
+        // It may have nothing to take until something has been created.
+        let has_supply =
+            wanting.is_empty() && self.subjects.iter().any(|subject| !subject.entity.nouns.is_disjoint(&form.nouns));
+        has_supply.then(|| Bound::unbound(form))
+    }
+
+    /// One session's choice against another's, each followed by a read on its own session.
+    pub(super) async fn choices(&mut self) -> Vec<Race> {
+        let mut races = Vec::new();
+        for form in self.forms.clone().iter().filter(|form| form.role == Role::Chooses) {
+            let is_of_session = nouns(form.description()).iter().any(|noun| noun == "session" || noun == "connection");
+            let slots: Vec<&Slot> = form.slots.iter().take(1).collect();
+            let reads = lists_for(&self.forms, &[form]);
+            if self.stage.lab.is_stdio() || !self.stage.lab.server().has_sessions {
+                self.fail(
+                    form,
+                    "it sets a session's context, and this target has no two sessions in one process".into(),
+                );
+            } else if !self.touches_existing && !is_of_session {
+                self.fail(form, "what it chooses may outlast the session; --allow all permits that".into());
+            } else {
+                let (mut callers, mut last) = (Vec::new(), None);
+                let guesses = self.existing_values(form, &slots).await;
+                let made_up = slots.iter().map(|slot| vec![(slot.pointer.clone(), json!(PLACEHOLDER))]).cycle().take(2);
+                for named in guesses.into_iter().take(MOST_GUESSES / 3).chain(made_up) {
+                    let steps: Vec<RaceStep> = [Bound { named, ..Bound::unbound(form) }.step(0)]
+                        .into_iter()
+                        .chain(reads.first().cloned())
+                        .collect();
+                    let Ok(read) = self.attempt(&Entity::default(), false, steps.clone()).await else { continue };
+                    let shown = read
+                        .and_then(|read| Answer::of(&read.reply.outcome, &Value::Null))
+                        .filter(|answer| answer.reach == Reach::Real)
+                        .map(|answer| answer.content);
+                    if steps.len() > 1
+                        && (self.is_dry || (shown.is_some() && std::mem::replace(&mut last, shown.clone()) != shown))
+                    {
+                        callers.push(steps);
+                    }
+                    if callers.len() == 2 {
+                        break;
+                    }
+                }
+                self.stage.lab.engine.close_from(0).await;
+                match callers.len() {
+                    2 => races.push(Race {
+                        name: format!("{} on two sessions", form.name),
+                        together: callers,
+                        ..Race::default()
+                    }),
+                    _ => self.fail(form, "no two choices were found that a read tells apart".into()),
+                }
+            }
+        }
+        races
+    }
+}
