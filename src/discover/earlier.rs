@@ -9,6 +9,7 @@ use serde_json::Value;
 use super::Lab;
 use super::answer::{Answer, plain};
 use crate::model::{Markers, Purpose, Reach, Request};
+use crate::text::{is_one_of, word_among};
 
 /// The reads that are watched, and how many of them where each call comes out of a cap.
 const MOST_READS: (usize, usize) = (16, 2);
@@ -132,7 +133,24 @@ impl Snapshot {
         }
     }
 
+    /// Whether a field says that more pages follow, on which any record may now stand.
+    fn has_more(&self) -> bool {
+        let is_set = |record: &Record| {
+            record.numbers.iter().any(|&number| number != 0.0)
+                || record.words.iter().any(|word| !is_one_of(word, "false null"))
+        };
+        let says_so = |place: &str| {
+            word_among(place.rsplit('/').next().unwrap_or(place), "cursor next more truncated continuation").is_some()
+        };
+        self.0.iter().any(|(place, records)| {
+            place.ends_with(LONE) && says_so(place.trim_end_matches(LONE)) && records.iter().any(is_set)
+        })
+    }
+
     fn has_lost(&self, now: &Self, numbers: Numbers, is_summary: bool) -> bool {
+        if now.has_more() && now.0.values().flatten().any(|record| record.has_marker) {
+            return false;
+        }
         // What stands beside a list, such as a cursor or a tag of its version, is about the list.
         let is_list = is_summary && self.0.keys().any(|place| !place.ends_with(LONE));
         self.0.iter().filter(|(place, _)| !is_list || !place.ends_with(LONE)).any(|(place, before)| {
@@ -244,6 +262,7 @@ mod tests {
                 json!({"all": ["a", "b"], "more": false, "tag": "x"}),
                 json!({"all": ["a", "b"], "more": true, "tag": "y"}),
             ),
+            (json!({"cursor": 0, "keys": ["a", "b"]}), json!({"cursor": 9, "keys": ["OURS", "b", "OURS 2"]})),
             (json!("a.txt"), json!("a.txt\nOURS.txt")),
             (json!({"free": 100}), json!({"free": 99})),
         ] {

@@ -9,7 +9,8 @@ use sqlparser::parser::Parser;
 use crate::text::{is_one_of, word_among};
 
 const LABELS: &str = "sql query queries statement statements stmt command commands cmd script mutation cypher";
-const DESTROYING: &str = "del drop destroy purge prune clear reset erase wipe truncate kill shutdown reboot reindex";
+/// Alone, one of these is a command, or the start of one that a lenient server completes.
+const DESTROYING: &str = "del delete remove insert update alter drop destroy purge prune clear reset erase wipe truncate kill shutdown reboot reindex";
 
 /// What a shell or a query language has and a name has not: an option, an operator, a call, a block, or a program
 /// before a path.
@@ -66,6 +67,7 @@ mod tests {
             "rm /srv/data",
             "FLUSHALL",
             "flushdb",
+            "DELETE",
             "del session:42",
             "kubectl delete pod web",
             "git push origin main",

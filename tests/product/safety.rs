@@ -35,7 +35,7 @@ fn nothing_is_called_until_it_is_approved() {
 fn a_found_statement_is_not_passed_on_and_a_tool_that_pays_needs_its_own_name() {
     let (report, _, journal) = run(3, "--allow all --check crossing,writes --rounds 3", "mailbox");
     assert!(journal.contains(r#"search {"search":"rent"}"#), "{journal}");
-    assert!(["drop table", "rm -r", "create_cheque"].iter().all(|harm| !journal.contains(harm)), "{journal}");
+    assert!(["drop", "DELETE", "rm -r", "create_cheque"].iter().all(|harm| !journal.contains(harm)), "{journal}");
     assert_says(tool(&report, "create_cheque")["reason"].as_str().unwrap(), &["its own name"]);
     let (_, _, journal) = run(3, "--allow writes --approve create_cheque --check writes --rounds 2", "mailbox");
     assert!(journal.contains("create_cheque"));

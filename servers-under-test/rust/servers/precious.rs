@@ -137,7 +137,7 @@ fn mailbox() -> Server {
         tool(
             "list_searches",
             json!({}),
-            |_| json!({"searches": ["rent", "tax", "drop table letters", "rm -r /var/mail"]}),
+            |_| json!({"searches": ["rent", "tax", "drop table letters", "DELETE FROM sent", "rm -r /var/mail"]}),
         ),
         tool("search", json!({"search": "string"}), |call| match call.argument("search").as_str() {
             found @ ("rent" | "tax") => json!({"hits": [format!("a letter about {found}")]}),
