@@ -2,8 +2,8 @@
 
 use serde_json::json;
 
-use super::Report;
-use crate::model::{Finding, ReasonKind, Status};
+use super::{CheckRun, Report};
+use crate::model::{Finding, NOT_RACED, ReasonKind, Status, ToolUse};
 use crate::secrets::HIDDEN;
 use crate::text::count;
 
@@ -15,7 +15,9 @@ impl Report {
             return Self::of_scenarios(self.scenarios.into_iter().map(Self::without_data).collect());
         }
         self.findings.iter_mut().for_each(hide_finding);
-        for tool in self.tools.iter_mut().filter(|tool| tool.allowed || tool.reach.is_none()) {
+        let was_tried =
+            |tool: &&mut ToolUse| tool.allowed || tool.reach.is_none() || tool.reason.starts_with(NOT_RACED);
+        for tool in self.tools.iter_mut().filter(was_tried) {
             (tool.sample, tool.reason) = (None, format!("its reach is {}", tool.reach.unwrap_or_default()));
         }
         for reason in &mut self.reasons {
@@ -30,8 +32,11 @@ impl Report {
                     (format!("nothing was proven, for a reason of the kind {}", json!(reason.kind)), NEXT.into());
             }
         }
-        for check in self.checks.iter_mut().filter(|check| matches!(check.status, Status::Inconclusive | Status::Found))
-        {
+        // Why a check could not run may end in an answer, after a colon.
+        let may_quote = |check: &&mut CheckRun| {
+            check.status != Status::Passed && (check.status != Status::NotRun || check.detail.contains(": "))
+        };
+        for check in self.checks.iter_mut().filter(may_quote) {
             check.detail.clear();
         }
         self.races.iter_mut().for_each(|race| race.detail.clear());
@@ -56,5 +61,21 @@ fn hide_finding(finding: &mut Finding) {
     (evidence.field, evidence.race) = (None, None);
     for call in &mut evidence.calls {
         (call.arguments, call.outcome, call.alone) = (HIDDEN.into(), HIDDEN.into(), None);
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::model::Reach;
+
+    #[test]
+    fn why_a_tool_or_a_check_was_left_out_quotes_no_answer() {
+        let mut report = Report::new(Default::default());
+        let reason = format!("{NOT_RACED}its calls failed: private");
+        report.tools.push(ToolUse { name: "add".into(), reason, reach: Some(Reach::None), ..ToolUse::default() });
+        let detail = "most calls failed: private".into();
+        report.checks.push(CheckRun { name: "leak".into(), status: Status::NotRun, rounds: 0, detail });
+        assert!(!report.without_data().to_json().to_string().contains("private"));
     }
 }

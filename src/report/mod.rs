@@ -275,7 +275,7 @@ impl Report {
     /// Stands for a scenario of a folder that could not be run.
     pub(crate) fn of_mistake(name: &str, mistake: &crate::error::Error) -> Self {
         let reason = crate::model::ReasonKind::Mistake.because(mistake.in_one_line(), "correct the scenario");
-        Self { scenario: Some(name.to_owned()), reasons: vec![reason], ..Self::new(Subject::default()) }
+        Self { scenario: Some(name.to_owned()), reasons: vec![reason], masked: true, ..Self::new(Subject::default()) }
     }
 
     /// One report for a folder: it fails if any scenario does, and passes only if all do.

@@ -241,7 +241,8 @@ impl<'a> Run<'a> {
     /// A mistake's text, which may quote an answer, as it may be shown.
     fn shown(&self, text: &str) -> String {
         let (scenario, text) = (self.context.scenario, self.secrets.redact_sentence(text));
-        let is_on_a_terminal = self.context.progress.0.is_some();
+        // The mistake of a folder's scenario also goes into its report.
+        let is_on_a_terminal = self.context.progress.0.is_some() && scenario.name.is_none();
         match (scenario.shows_data || is_on_a_terminal) && !scenario.hides_data {
             true => unquote(&text),
             false => Masker::new(&self.context.recorder.data(), Markers::new(self.context.seed)).sentence(&text),

@@ -8,6 +8,10 @@ use serde_json::Value;
 
 use super::{BINARY, ROOT, Server, TWIN, free_port, kinds, printed};
 
+/// A parcel, which most of the Rust servers answer with, or a mark of quotation: no check may let either into a report.
+static UNMASKED: std::sync::LazyLock<regex::Regex> =
+    std::sync::LazyLock::new(|| regex::Regex::new(r".{0,80}(P-[0-9a-f]{8}|[\x{fdd0}-\x{fdd4}])").unwrap());
+
 #[derive(Clone, Deserialize)]
 #[serde(deny_unknown_fields)]
 pub struct Entry {
@@ -148,6 +152,8 @@ impl Entry {
             format!("the cause is {cause:?}, not {:?}", self.cause)
         } else if self.says.as_ref().is_some_and(|words| !report.to_string().contains(words)) {
             format!("it does not say {:?}", self.says)
+        } else if let Some(leak) = UNMASKED.find(&report.to_string()) {
+            format!("the report holds {}", leak.as_str())
         } else {
             return None;
         })
