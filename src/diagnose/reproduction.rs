@@ -11,7 +11,7 @@ use crate::model::{
     SetupStep, Tally, Time, WireLine, has_placeholder,
 };
 use crate::protocol::Method;
-use crate::protocol::quote_message;
+use crate::protocol::{quote_garbled, quote_message};
 use crate::quote::Quote;
 use crate::scenario::{NamedCall, Scenario};
 use crate::text::{milliseconds, shorten};
@@ -184,7 +184,7 @@ fn transcript(server: &ServerInfo, round: &Round, number: impl Fn(usize) -> usiz
         text: shorten(text, LONGEST_LINE),
     };
     let heard = |slot, frame: &Frame| {
-        line(frame.at, slot, false, &frame.content.as_ref().map_or_else(|text| Quote::Answer.of(text), quote_message))
+        line(frame.at, slot, false, &frame.content.as_ref().map_or_else(|text| quote_garbled(text), quote_message))
     };
     let mut lines = Vec::new();
     for exchange in round.exchanges.iter().take(MOST_LINES / 2) {

@@ -52,7 +52,9 @@ impl From<&Unusable> for Standing {
     fn from(unusable: &Unusable) -> Self {
         match unusable {
             Unusable::Slow(timeout) => Self::Slow(*timeout),
-            Unusable::Fails(_, Some(garbled)) => Self::Broken(format!("its answers are not JSON-RPC: {garbled}")),
+            Unusable::Fails(_, Some(garbled)) => {
+                Self::Broken(format!("its answers are not JSON-RPC: {}", crate::protocol::quote_garbled(garbled)))
+            }
             Unusable::Fails(outcome @ (Outcome::Answered(_) | Outcome::Status(..)), _)
                 if outcome.refusal().is_none() =>
             {

@@ -8,7 +8,7 @@ use super::{Judgement, Oracle, Proof, Sign, Symptom};
 use crate::model::{
     Exchange, InconclusiveReason, Kind, Outcome, ReasonKind, Round, SessionNumber, UnsolicitedMessage, token_owner,
 };
-use crate::protocol::{Id, describe_response, is_response, quote_message};
+use crate::protocol::{Id, describe_response, is_response, quote_garbled, quote_message};
 use crate::quote::Quote;
 use crate::text::{duration, shorten};
 
@@ -213,7 +213,7 @@ impl Delivery<'_> {
         let own = exchange.reply.side.kept.iter().filter_map(|frame| frame.content.as_ref().err());
         if let Some(text) = own.chain(garbled).next() {
             let detail =
-                format!("got bytes that are no JSON-RPC message in place of its answer: {}", Quote::Answer.of(text));
+                format!("got bytes that are no JSON-RPC message in place of its answer: {}", quote_garbled(text));
             return Ok(Some(Symptom::certain(Kind::CorruptFrame, Sign::Garbled, Some(index), detail)));
         }
         let outcome = &exchange.reply.outcome;

@@ -12,6 +12,8 @@ use crate::json::member;
 use crate::quote::Quote;
 use crate::text::shorten;
 
+const NOT_UTF8: &str = "invalid UTF-8: ";
+
 /// A response of this size is kept as bytes.
 const LARGE: usize = 64 * 1024;
 
@@ -80,9 +82,15 @@ pub fn decode(bytes: &[u8]) -> Result<impl Iterator<Item = Result<Value, String>
             return Err(TooDeep);
         }
         Ok(_) => (Some(Err(start(bytes))), Vec::new()),
-        Err(_) => (Some(Err(format!("invalid UTF-8: {}", start(bytes)))), Vec::new()),
+        Err(_) => (Some(Err(format!("{NOT_UTF8}{}", start(bytes)))), Vec::new()),
     };
     Ok(one.into_iter().chain(batch.into_iter().map(Ok)))
+}
+
+/// What [`decode`] gave for a frame that holds no message, with the frame's own text quoted.
+pub fn quote_garbled(text: &str) -> String {
+    let said = text.strip_prefix(NOT_UTF8).unwrap_or(text);
+    text[..text.len() - said.len()].to_owned() + &Quote::Answer.of(said)
 }
 
 /// Whether a message is a response. Requests are told by their method first, since their ids are the server's own.

@@ -8,8 +8,8 @@ mod schema;
 mod sse;
 
 pub use jsonrpc::{
-    Id, TooDeep, decode, describe_response, is_response, memory_for, outline_of_large, parse, quote_message,
-    response_text, structured, texts,
+    Id, TooDeep, decode, describe_response, is_response, memory_for, outline_of_large, parse, quote_garbled,
+    quote_message, response_text, structured, texts,
 };
 pub use lines::{Endings, Lines};
 pub use revision::{Method, Revision, TransportKind};
