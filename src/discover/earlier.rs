@@ -148,7 +148,7 @@ impl Snapshot {
     }
 
     fn has_lost(&self, now: &Self, numbers: Numbers, is_summary: bool) -> bool {
-        if now.has_more() && now.0.values().flatten().any(|record| record.has_marker) {
+        if now.has_more() && (!self.has_more() || now.0.values().flatten().any(|record| record.has_marker)) {
             return false;
         }
         // What stands beside a list, such as a cursor or a tag of its version, is about the list.
@@ -263,6 +263,7 @@ mod tests {
                 json!({"all": ["a", "b"], "more": true, "tag": "y"}),
             ),
             (json!({"cursor": 0, "keys": ["a", "b"]}), json!({"cursor": 9, "keys": ["OURS", "b", "OURS 2"]})),
+            (json!({"cursor": 0, "keys": ["a", "b"]}), json!({"cursor": 9, "keys": []})),
             (json!("a.txt"), json!("a.txt\nOURS.txt")),
             (json!({"free": 100}), json!({"free": 99})),
         ] {
