@@ -240,7 +240,6 @@ impl Outcome {
         }
     }
 
-    /// A few words for a person.
     /// Its words, to be searched.
     pub fn said(&self) -> String {
         unquote(&self.describe())

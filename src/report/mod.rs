@@ -303,7 +303,6 @@ impl Report {
     }
 
     /// A tool is listed once, as the era or run that got furthest with it has it.
-    /// Of two lines for one tool, the one that reached further is kept.
     fn list_tools<'a>(&mut self, tools: impl IntoIterator<Item = &'a ToolUse>) {
         let rank = |tool: &ToolUse| (tool.works_alone || tool.reach == Some(Reach::Real), tool.reach, tool.used);
         let mut places: BTreeMap<String, usize> = self.tools.iter().map(|tool| tool.name.clone()).zip(0..).collect();

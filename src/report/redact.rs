@@ -68,7 +68,7 @@ fn redact(json: &mut Value, secrets: &Secrets) {
         Value::Object(fields) => {
             for (name, value) in fields.iter_mut().filter(|(name, _)| !FIXED_NAMES.contains(&name.as_str())) {
                 match name.as_str() {
-                    // All of these comes from outside, even the keys.
+                    // All of these come from outside, even the keys.
                     "arguments" | "expect" | "output" | "software" | "field" => *value = secrets.redact_json(value),
                     _ => redact(value, secrets),
                 }

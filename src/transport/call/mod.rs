@@ -181,11 +181,11 @@ impl<'a> Receiver<'a> {
         Stream::Request(self.id.clone())
     }
 
-    /// Sends the call, and repeats it for as long as the server asks for more input.
     fn ledger(&self) -> &super::Ledger {
         &self.session.endpoint.wire.recorder.ledger
     }
 
+    /// Sends the call, and repeats it for as long as the server asks for more input.
     async fn converse(&mut self, request: Result<Ready, Outcome>, call: &Call, serial: u64) -> Result<(), Outcome> {
         let message = Outgoing {
             behaviour: call.behaviour,
