@@ -3,39 +3,42 @@
 use std::sync::Arc;
 
 use super::Context;
-use crate::diagnose::{Cause, Occasion, Witness, name_cause, reproduction_of_check};
-use crate::discover::{Calibration, Candidate, Lab};
+use crate::diagnose::{Cause, FindingBuilder, RoundInfo, name_causes, reproduction_of_calls};
+use crate::discover::{Calibration, Candidate, ServerUnderTest};
 use crate::judge::{FailedRound, Oracle};
-use crate::model::{InconclusiveReason, Sessions};
+use crate::model::{Check, Finding, InconclusiveReason, Sessions, Tally};
 
 pub async fn calibrate(
     context: &mut Context<'_>,
-    lab: &mut Lab,
+    server: &mut ServerUnderTest,
     candidates: &[Candidate],
 ) -> Result<(), InconclusiveReason> {
     let mut calibration = Calibration::new(context.scenario, context.progress, &mut context.current, context.eras);
-    calibration.explore(lab, candidates, context.recorder.secrets(), &mut context.explorations).await;
-    let calibrated = calibration.run(lab, candidates, &context.explorations).await;
+    calibration.explore(server, candidates, context.recorder.secrets(), &mut context.explorations).await;
+    let calibrated = calibration.run(server, candidates, &context.explorations).await;
     let faults = calibration.faults;
-    add_findings(context, lab, faults).await;
+    add_findings(context, server, faults).await;
     calibrated
 }
 
-pub async fn add_extras(context: &mut Context<'_>, lab: &mut Lab) {
+pub async fn add_extras(context: &mut Context<'_>, server: &mut ServerUnderTest) {
     let mut calibration = Calibration::new(context.scenario, context.progress, &mut context.current, context.eras);
-    calibration.add_extras(lab).await;
+    calibration.add_extras(server).await;
     let faults = calibration.faults;
-    add_findings(context, lab, faults).await;
+    add_findings(context, server, faults).await;
 }
 
-async fn add_findings(context: &mut Context<'_>, lab: &Lab, faults: Vec<(Arc<Oracle>, FailedRound)>) {
+async fn add_findings(context: &mut Context<'_>, server: &ServerUnderTest, faults: Vec<(Arc<Oracle>, FailedRound)>) {
     let scenario = context.scenario;
     for (oracle, FailedRound { round, symptom }) in &faults {
-        let (witness, symptoms) = (Witness { scenario, oracle }, oracle.judge(round, None).symptoms);
-        let mut finding = witness.finding(super::crossing::NAME, round, &symptoms, symptom, Occasion::alone());
-        finding.summary = format!("Even alone, {}", finding.summary);
-        name_cause(&mut finding, Cause::WrongAlone, lab.server(), Vec::new());
-        finding.reproduction = Some(reproduction_of_check(scenario, oracle, lab.server(), round, Sessions::Shared));
+        let Some(proof) = symptom.strength.proof() else { continue };
+        let (builder, symptoms) = (FindingBuilder { scenario, oracle }, oracle.judge(round, None).symptoms);
+        let mut observation = builder.observation(round, &symptoms, symptom, RoundInfo::alone());
+        observation.summary = format!("Even alone, {}", observation.summary);
+        let (mut finding, info) = (Finding::new(Check::Crossing.as_str(), observation, proof), server.info());
+        name_causes(&mut finding, &[Cause::WrongAlone], info.transport, info.revision, Vec::new());
+        let once = Tally { hits: 1, trials: 1 };
+        finding.reproduction = Some(reproduction_of_calls(scenario, oracle, info, round, Sessions::Shared, once));
         context.current.add_finding(finding);
     }
     context.stamp_findings().await;

@@ -2,131 +2,119 @@
 
 use std::time::Duration;
 
-use super::conclusion::{Accusation, Checked, Conclusion, Trials, not_applicable};
-use super::{Context, is_brief, longest_call};
-use crate::diagnose::{Cause, describe};
-use crate::discover::Lab;
-use crate::judge::{FailedRound, Sign, Symptom};
-use crate::model::{Call, Check, InconclusiveReason, Kind, Outcome, Plan, Purpose, ReasonKind, Request, Round, Step};
-use crate::scenario::Scenario;
+use super::conclusion::{Checked, Conclusion, not_applicable};
+use super::trials::{Accusation, Budget, Trials};
+use super::{Context, Entry, Phase, is_brief, longest_call};
+use crate::diagnose::{Cause, Reset, TrialResult, Workload};
+use crate::discover::ServerUnderTest;
+use crate::judge::{Oracle, Sign, Symptom};
+use crate::model::{Call, Check, Kind, Outcome, Plan, Purpose, ReasonKind, Request, Round, Step};
 use crate::text::duration;
 
-pub const NAME: &str = "blocking";
+pub const ENTRY: Entry = Entry::new(
+    "blocking",
+    Phase::Brief,
+    |scenario| scenario.checks.include(Check::Blocking, true),
+    |context, server| Box::pin(check(context, server)),
+);
 /// Behind a quicker call, a stall could not be told from the machine's own jitter.
 const SLOW_ENOUGH: Duration = Duration::from_millis(40);
 /// The slow calls at once and the fewest rounds, in full and in the short form.
 const IN_FULL: (usize, u64) = (4, 4);
 const BRIEFLY: (usize, u64) = (2, 2);
 
-/// Slow calls, and whose session they are on.
+/// Slow calls, and a request for the tool list shortly after they have begun.
 #[derive(Clone, Copy)]
 struct Load {
     probe: usize,
+    latency: Duration,
     calls: usize,
     shares_session: bool,
+    /// What the list takes alone.
+    usual: Duration,
 }
 
-pub fn is_chosen(scenario: &Scenario) -> bool {
-    scenario.checks.include(Check::Blocking, true)
-}
-
-pub async fn check(context: &mut Context<'_>, lab: &mut Lab) -> Checked {
+async fn check(context: &mut Context<'_>, server: &mut ServerUnderTest) -> Checked {
     let (longest, (calls, rounds)) =
         (longest_call(context.scenario), if is_brief(context.scenario) { BRIEFLY } else { IN_FULL });
-    let mut slow_probes: Vec<usize> = (0..lab.probes().len())
-        .filter(|&probe| (SLOW_ENOUGH..=longest).contains(&lab.probes()[probe].latency))
+    let mut slow_probes: Vec<usize> = (0..server.probes().len())
+        .filter(|&probe| (SLOW_ENOUGH..=longest).contains(&server.probes()[probe].latency))
         .collect();
-    slow_probes.sort_by_key(|&probe| lab.probes()[probe].latency);
+    slow_probes.sort_by_key(|&probe| server.probes()[probe].latency);
     let Some(probe) = slow_probes.pop() else {
-        return if lab.slowest_latency() < SLOW_ENOUGH {
+        return if server.slowest_latency() < SLOW_ENOUGH {
             let reason = format!("no call takes {} or more, so none could stall another", duration(SLOW_ENOUGH));
             not_applicable(reason, "name a slow one with --call")
         } else {
             not_applicable("the slow calls are too slow for its short form", "run it with --check blocking")
         };
     };
-    let mut load = Load { probe, calls, shares_session: lab.is_stdio() };
-    let mut trials = try_beside(context, lab, load, rounds).await?;
-    let mut causes = vec![Cause::BlockedEventLoop];
-    if !trials.contrast.is_proven() && !lab.is_stdio() && lab.server().has_sessions {
+    let latency = server.probes()[probe].latency;
+    let mut load = Load { probe, latency, calls, shares_session: server.is_stdio(), usual: Duration::MAX };
+    for nth in 0..3 {
+        let plan = load.plan(server, Purpose::Control, nth);
+        load.usual = load.usual.min(server.run(plan).await.exchanges[0].latency());
+    }
+    let on_its_session = Load { shares_session: true, ..load };
+    let mut trials = Trials::compare(context, server, &load, Budget::of(rounds)).await?;
+    let (mut causes, mut place) =
+        (vec![Cause::BlockedEventLoop], if load.shares_session { " on its session" } else { "" });
+    if trials.proof().is_none() && !server.is_stdio() && server.info().has_sessions {
         // Other sessions go on, so a stall within one is not a blocked thread.
-        load.shares_session = true;
-        (trials, causes) = (try_beside(context, lab, load, rounds).await?, vec![Cause::SerialDispatch]);
-    } else if trials.contrast.is_proven() && lab.is_stdio() && !overtakes_any(lab, &slow_probes, load).await? {
+        trials = Trials::compare(context, server, &on_its_session, Budget::of(rounds)).await?;
+        (causes, place) = (vec![Cause::SerialDispatch], " on its session");
+    } else if trials.proof().is_some() && server.is_stdio() && !overtakes_any(server, &slow_probes, load).await {
         causes.push(Cause::SerialDispatch);
     }
-    let slow = duration(lab.probes()[probe].latency);
-    let place = if load.shares_session { " on its session" } else { "" };
-    let circumstance = &format!("Beside {calls} calls of {slow} each{place}");
-    let accusation = Accusation { kind: Kind::Blocking, cause: causes[0], circumstance, control: Some("alone") };
-    let mut finding = trials.accuse(context, lab, accusation).filter(|_| trials.contrast.is_proven());
-    if let Some(finding) = finding.as_mut().filter(|_| causes.len() > 1) {
-        let experiments = finding.diagnosis.take().map(|diagnosis| diagnosis.experiments);
-        describe(finding, &causes, None, experiments.unwrap_or_default());
-    }
-    Ok(Conclusion::new(trials.count(), format!("tools/list beside calls of {slow}"), finding))
+    let circumstance = &format!("Beside {calls} calls of {} each{place}", duration(latency));
+    let accusation = Accusation { kind: Kind::Blocking, causes: &causes, circumstance, control: "alone" };
+    let conclusion = trials.conclude(context, server, accusation).await;
+    // A stall is only a warning, so a hint of one costs no pass.
+    Ok(Conclusion { unsettled: None, ..conclusion }
+        .covering(format!("tools/list beside calls of {}", duration(latency))))
 }
 
-async fn try_beside(
-    context: &mut Context<'_>,
-    lab: &mut Lab,
-    load: Load,
-    rounds: u64,
-) -> Result<Trials, InconclusiveReason> {
-    let (mut trials, slow, none) = (Trials::default(), lab.probes()[load.probe].latency, Load { calls: 0, ..load });
-    while trials.count() < rounds || trials.contrast.wants_trial() {
-        let usual = list_beside(lab, none).await?;
-        let beside = list_beside(lab, load).await?;
-        context.current.count_calls(&beside);
-        trials.add(stall(beside, &usual, slow));
-        while trials.contrast.wants_control() {
-            trials.add_control(stall(list_beside(lab, none).await?, &usual, slow).is_some());
-        }
-    }
-    Ok(trials)
-}
-
-/// Whether the list is answered before some other tool's slow calls, which shows that requests are not taken in turn.
-async fn overtakes_any(lab: &mut Lab, probes: &[usize], load: Load) -> Result<bool, InconclusiveReason> {
+/// Whether the list is answered before some other tool's slow calls, which shows that requests are not served serially.
+async fn overtakes_any(server: &mut ServerUnderTest, probes: &[usize], load: Load) -> bool {
     for &probe in probes.iter().rev().take(3) {
-        let round = list_beside(lab, Load { probe, ..load }).await?;
+        let plan = Load { probe, latency: server.probes()[probe].latency, ..load }.plan(server, Purpose::Trial, 0);
+        let round = server.run(plan).await;
         let (slow, list) = round.exchanges.split_at(load.calls);
-        if slow.iter().all(|call| call.ended > list[0].ended) {
-            return Ok(true);
+        if list[0].success().is_some() && slow.iter().all(|call| call.ended > list[0].ended) {
+            return true;
         }
     }
-    Ok(false)
+    false
 }
 
-/// The round, if its last call took longer than in the `usual` one by half a slow call.
-fn stall(round: Round, usual: &Round, slow: Duration) -> Option<FailedRound> {
-    let (waited, usual) = (round.exchanges.last()?.latency(), usual.exchanges.last()?.latency());
-    let detail = format!("waited {}, where alone it takes {}", duration(waited), duration(usual));
-    let symptom = Symptom::certain(Kind::Blocking, Sign::Hang, Some(round.exchanges.len() - 1), detail);
-    (waited > usual + slow / 2).then_some(FailedRound { round, symptom })
-}
+impl Workload for Load {
+    fn plan(&self, server: &mut ServerUnderTest, purpose: Purpose, _: u64) -> Plan {
+        let (slow_calls, after) =
+            if purpose == Purpose::Control { (0, Duration::ZERO) } else { (self.calls, self.latency / 4) };
+        let slots = if self.shares_session { 1 } else { slow_calls + 1 };
+        let mut calls: Vec<Call> =
+            (0..slow_calls).map(|nth| server.judgeable_call((nth + 1) % slots, self.probe, nth)).collect();
+        calls.push(Call { after, ..server.call(0, Request::list_tools()) });
+        Plan::new(purpose, [server.open_sessions(slots), Step::fire(calls)])
+    }
 
-/// Lists the tools shortly after the slow calls have begun.
-async fn list_beside(lab: &mut Lab, load: Load) -> Result<Round, InconclusiveReason> {
-    let Load { probe, calls: slow_calls, shares_session } = load;
-    let slots = if shares_session { 1 } else { slow_calls + 1 };
-    let mut calls = Vec::new();
-    for nth in 0..slow_calls {
-        let request = lab.judgeable(probe, 0, nth);
-        calls.push(lab.call((nth + 1) % slots, request));
+    /// It has stalled if it took longer than usual by half a slow call.
+    fn judge(&self, _: &Oracle, round: &Round) -> TrialResult {
+        let Some(list) = round.exchanges.last() else { return TrialResult::Skipped };
+        if list.success().is_none() && !matches!(list.reply.outcome, Outcome::TimedOut(_)) {
+            let what = format!("tools/list failed beside slow calls: {}", list.reply.outcome.describe());
+            return TrialResult::Unknown(ReasonKind::ControlFailed.because(what, "run --check crossing first"));
+        }
+        if list.latency() <= self.usual + self.latency / 2 {
+            return TrialResult::Passed;
+        }
+        let detail = format!("waited {}, where alone it takes {}", duration(list.latency()), duration(self.usual));
+        TrialResult::Failed(Symptom::weak(Kind::Blocking, Sign::Hang, Some(round.exchanges.len() - 1), detail))
     }
-    let after = if slow_calls == 0 { Duration::ZERO } else { lab.probes()[probe].latency / 4 };
-    calls.push(Call { after, ..lab.call(0, Request::list_tools()) });
-    let open = Step::OpenInTurn((0..slots).map(|slot| lab.opening(slot)).collect());
-    let round = lab.run(Plan::new(Purpose::trial_if(slow_calls > 0), [open, Step::fire(calls)])).await;
-    let list = &round.exchanges[slow_calls];
-    if list.success().is_none() && !matches!(list.reply.outcome, Outcome::TimedOut(_)) {
-        return Err(ReasonKind::ControlFailed.because(
-            format!("tools/list failed beside slow calls: {}", list.reply.outcome.describe()),
-            "run --check crossing first",
-        ));
+
+    fn reset(&self) -> Reset {
+        Reset::Nothing
     }
-    Ok(round)
 }
 
 #[cfg(test)]
@@ -174,7 +162,7 @@ mod tests {
 
     #[tokio::test(start_paused = true)]
     async fn a_short_form_that_cannot_judge_is_listed_as_not_run() {
-        assert_eq!(outcome_of(NAME, &scenario().rounds(2), slow_server("unlisted")).await, Tested::NotApplicable);
+        assert_eq!(outcome_of(ENTRY.name, &scenario().rounds(2), slow_server("unlisted")).await, Tested::NotApplicable);
     }
 
     #[tokio::test(start_paused = true)]

@@ -4,62 +4,124 @@
 use std::collections::BTreeMap;
 use std::sync::Arc;
 
-use super::Context;
-use super::conclusion::{Accusation, Checked, Conclusion, Trials, not_applicable};
-use crate::diagnose::Cause;
-use crate::discover::{Answer, Lab, leaves};
-use crate::judge::{FailedRound, Sign, Symptom};
+use super::conclusion::{Checked, Conclusion, not_applicable};
+use super::trials::{Accusation, Budget, Trials, accuse_once};
+use super::{Context, Entry, Phase};
+use crate::diagnose::{Cause, Reset, TrialResult, Workload};
+use crate::discover::{Answer, ServerUnderTest, leaves};
+use crate::judge::{FailedRound, Oracle, Sign, Symptom};
 use crate::model::{
     Exchange, Finding, InconclusiveReason, Kind, Markers, PLACEHOLDER, Plan, Purpose, Request, Round, Step,
 };
 use crate::scenario::Scenario;
 
-pub const NAME: &str = "caches";
+pub const ENTRY: Entry =
+    Entry::new("caches", Phase::IfUsed, is_chosen, |context, server| Box::pin(check(context, server)));
 /// Which of two identities asks first. It is uneven, so that no counter or clock follows it.
 const FIRST_ASKERS: [usize; 8] = [0, 1, 1, 0, 1, 0, 0, 1];
 /// A question that cannot be new needs a fresh process each time.
 const RESTARTS: usize = 4;
 const MOST_PROBES: usize = 12;
 
-pub fn is_chosen(scenario: &Scenario) -> bool {
+fn is_chosen(scenario: &Scenario) -> bool {
     scenario.identities.len() > 1 && super::goes_with_crossing(scenario)
 }
 
-pub async fn check(context: &mut Context<'_>, lab: &mut Lab) -> Checked {
-    if lab.is_stdio() {
+/// One question from one identity and then from the other, whose answer has a word that may follow the first.
+struct FirstAsker {
+    probe: usize,
+    restarts: bool,
+    /// The word's place, and what it was after each identity had asked first.
+    place: String,
+    words: [String; 2],
+}
+
+async fn check(context: &mut Context<'_>, server: &mut ServerUnderTest) -> Checked {
+    if server.is_stdio() {
         return not_applicable("each identity has a process of its own", "");
     }
-    let real = (0..lab.probes().len()).filter(|&probe| !lab.probes()[probe].is_extra);
-    let (mut renewable, mut fixed): (Vec<usize>, Vec<usize>) = real.partition(|&probe| lab.probes()[probe].renewable);
-    fixed.retain(|&probe| lab.server().can_restart && !lab.probes()[probe].profile.tells_identities_apart());
+    let real = (0..server.probes().len()).filter(|&probe| !server.probes()[probe].is_extra);
+    let (mut renewable, mut fixed): (Vec<usize>, Vec<usize>) =
+        real.partition(|&probe| server.probes()[probe].renewable);
+    fixed.retain(|&probe| server.info().can_restart && !server.probes()[probe].profile.tells_identities_apart());
     [&mut renewable, &mut fixed].into_iter().for_each(|probes| probes.truncate(MOST_PROBES));
-    let (mut findings, mut rounds) = (Vec::from_iter(marked_public(context, lab).await), 0);
+    let detail = "one question from two identities in turn, in both orders";
+    let mut conclusion = Conclusion::new(0, detail, marked_public(context, server).await);
     for (probes, restarts) in [(renewable, false), (fixed, true)] {
-        for asked in ask_in_turn(lab, &probes, restarts).await? {
-            rounds += asked.len() as u64;
+        for (asked, &probe) in ask_serially(server, &probes, restarts).await?.iter().zip(&probes) {
+            conclusion.rounds += asked.len() as u64;
             asked.iter().for_each(|round| context.current.count_calls(round));
-            findings.extend(leak(context, lab, asked));
+            let is_found = conclusion.findings.iter().any(|finding| finding.kind == Kind::CrossedIdentity);
+            // Among many words one may follow by chance, so those rounds only say which one to test.
+            if !is_found && let Some((place, words)) = following_word(asked, server.oracle().markers) {
+                conclusion.add(test(context, server, &FirstAsker { probe, restarts, place, words }).await?);
+            }
         }
     }
-    lab.close_sessions().await;
-    Ok(Conclusion::new(rounds, "one question from two identities in turn, in both orders", findings))
+    server.close_sessions().await;
+    Ok(conclusion)
+}
+
+async fn test(context: &mut Context<'_>, server: &mut ServerUnderTest, workload: &FirstAsker) -> Checked {
+    let accusation = Accusation {
+        kind: Kind::CrossedIdentity,
+        causes: &[Cause::CacheIgnoresIdentity],
+        circumstance: "Asking the same in turn",
+        control: "asking first",
+    };
+    Ok(Trials::compare(context, server, workload, Budget::of(2)).await?.conclude(context, server, accusation).await)
+}
+
+impl Workload for FirstAsker {
+    fn plan(&self, server: &mut ServerUnderTest, purpose: Purpose, nth: u64) -> Plan {
+        let first = FIRST_ASKERS[nth as usize % FIRST_ASKERS.len()];
+        let askers = if purpose == Purpose::Control { &[1 - first][..] } else { &[first, 1 - first] };
+        question(server, self.probe, self.restarts, askers, purpose)
+    }
+
+    fn judge(&self, oracle: &Oracle, round: &Round) -> TrialResult {
+        let Some(last) = round.exchanges.last().filter(|last| last.success().is_some()) else {
+            return TrialResult::Skipped;
+        };
+        if words(last, oracle.markers).remove(&self.place).unwrap_or_default()
+            != self.words[1 - last.call.request.identity]
+        {
+            return TrialResult::Passed;
+        }
+        let detail = "got the answer of the identity that asked first";
+        TrialResult::Failed(Symptom::weak(Kind::CrossedIdentity, Sign::Cached, Some(1), detail).from(Some(0)))
+    }
+
+    fn reset(&self) -> Reset {
+        if self.restarts { Reset::Process } else { Reset::Nothing }
+    }
+}
+
+fn question(server: &mut ServerUnderTest, probe: usize, is_fixed: bool, askers: &[usize], purpose: Purpose) -> Plan {
+    let question =
+        if is_fixed { Request::clone(&server.judgeable(probe, 0, 0)) } else { server.fresh(probe, askers[0]) };
+    let mut steps = Vec::new();
+    for &identity in askers {
+        let call = server.call(identity, Arc::new(Request { identity, ..question.clone() }));
+        steps.extend([Step::Open(vec![server.opening_as(identity, identity)]), Step::fire(vec![call])]);
+    }
+    Plan::new(purpose, steps)
 }
 
 /// For each probe, rounds of the same question from one identity and then the other.
-async fn ask_in_turn(lab: &mut Lab, probes: &[usize], restarts: bool) -> Result<Vec<Vec<Round>>, InconclusiveReason> {
+async fn ask_serially(
+    server: &mut ServerUnderTest,
+    probes: &[usize],
+    restarts: bool,
+) -> Result<Vec<Vec<Round>>, InconclusiveReason> {
     let mut asked = vec![Vec::new(); probes.len()];
     for first in FIRST_ASKERS.into_iter().take(if restarts { RESTARTS } else { usize::MAX }) {
         if restarts && !probes.is_empty() {
-            lab.engine.restart().await?;
+            server.engine.restart().await?;
         }
         for (rounds, &probe) in asked.iter_mut().zip(probes) {
-            let question = if restarts { Request::clone(&lab.judgeable(probe, 0, 0)) } else { lab.fresh(probe, first) };
-            let mut steps = Vec::new();
-            for identity in [first, 1 - first] {
-                let call = lab.call(identity, Arc::new(Request { identity, ..question.clone() }));
-                steps.extend([Step::Open(vec![lab.opening_as(identity, identity)]), Step::fire(vec![call])]);
-            }
-            rounds.push(lab.run(Plan::new(Purpose::Trial, steps)).await);
+            let plan = question(server, probe, restarts, &[first, 1 - first], Purpose::Trial);
+            rounds.push(server.run(plan).await);
         }
     }
     Ok(asked)
@@ -79,8 +141,8 @@ fn words(exchange: &Exchange, markers: Markers) -> BTreeMap<String, String> {
     words
 }
 
-/// Whether some word follows whoever asked first, in the second identity's answer too.
-fn follows_first_asker(asked: &[Round], markers: Markers) -> bool {
+/// The place and values of a word that follows whoever asked first, in the second identity's answer too.
+fn following_word(asked: &[Round], markers: Markers) -> Option<(String, [String; 2])> {
     let of = |round: &Round| {
         (round.exchanges[0].call.request.identity, [0, 1].map(|nth| words(&round.exchanges[nth], markers)))
     };
@@ -91,54 +153,29 @@ fn follows_first_asker(asked: &[Round], markers: Markers) -> bool {
             .filter(|(first, _)| *first == asker)
             .flat_map(|(_, answers)| answers)
             .map(|words| words.get(place));
-        seen.next().filter(|first| seen.all(|other| other == *first))
+        seen.next().filter(|first| seen.all(|other| other == *first)).map(|word| word.cloned().unwrap_or_default())
     };
     let all_succeeded = asked.iter().flat_map(|round| &round.exchanges).all(|exchange| exchange.success().is_some());
-    let mut places = all.iter().take(2).flat_map(|(_, [words, _])| words.keys());
-    all_succeeded && places.any(|place| steady(place, 0).zip(steady(place, 1)).is_some_and(|(one, other)| one != other))
+    let places = all.iter().take(2).flat_map(|(_, [words, _])| words.keys()).filter(|_| all_succeeded);
+    let mut steady_words = places.filter_map(|place| Some((place.clone(), [steady(place, 0)?, steady(place, 1)?])));
+    steady_words.find(|(_, [one, other])| one != other)
 }
 
-fn leak(context: &Context<'_>, lab: &Lab, asked: Vec<Round>) -> Option<Finding> {
-    if !follows_first_asker(&asked, lab.oracle.markers) {
-        return None;
-    }
-    let mut trials = Trials::default();
-    let symptom = Symptom::certain(
-        Kind::CrossedIdentity,
-        Sign::Cached,
-        Some(1),
-        "got the answer of the identity that asked first",
-    )
-    .from(Some(0));
-    asked.into_iter().for_each(|round| trials.add(Some(FailedRound { round, symptom: symptom.clone() })));
-    let accusation = Accusation {
-        kind: Kind::CrossedIdentity,
-        cause: Cause::CacheIgnoresIdentity,
-        circumstance: "Asking the same in turn",
-        control: None,
-    };
-    trials.accuse(context, lab, accusation)
-}
-
-async fn marked_public(context: &Context<'_>, lab: &mut Lab) -> Option<Finding> {
-    let telling = lab.probes().iter().filter(|probe| probe.profile.tells_identities_apart());
-    let request = telling
+async fn marked_public(context: &Context<'_>, server: &mut ServerUnderTest) -> Option<Finding> {
+    let by_identity = server.probes().iter().filter(|probe| probe.profile.tells_identities_apart());
+    let request = by_identity
         .flat_map(|probe| &probe.profile.pool)
         .find(|entry| entry.response["result"]["cacheScope"] == "public")
         .map(|entry| Arc::clone(&entry.request))?;
-    let round = lab.one(lab.opening_as(request.identity, request.identity), &request, Purpose::Trial).await;
-    let mut trials = Trials::default();
-    trials.add(Some(FailedRound {
-        round,
-        symptom: Symptom::certain(Kind::PublicCache, Sign::Content, Some(0), "got an answer with cacheScope public"),
-    }));
+    let round = server.one(server.opening_as(request.identity, request.identity), &request, Purpose::Trial).await;
+    let symptom = Symptom::certain(Kind::PublicCache, Sign::Content, Some(0), "got an answer with cacheScope public");
     let accusation = Accusation {
         kind: Kind::PublicCache,
-        cause: Cause::MarkedPublic,
+        causes: &[Cause::MarkedPublic],
         circumstance: "Though it depends on the identity",
-        control: None,
+        control: "",
     };
-    trials.accuse(context, lab, accusation)
+    accuse_once(context, server, &FailedRound { round, symptom }, accusation)
 }
 
 #[cfg(test)]
@@ -168,7 +205,9 @@ mod tests {
         let scenario =
             scenario().identity("ann", "Key", "a").identity("bob", "Key", "b").checks([Check::Crossing]).rounds(2);
         let outcomes = outcomes(&scenario, server).await;
-        Tested::from(outcomes.iter().find(|outcome| !outcome.findings.is_empty() || outcome.check == NAME).unwrap())
+        Tested::from(
+            outcomes.iter().find(|outcome| !outcome.findings.is_empty() || outcome.check == ENTRY.name).unwrap(),
+        )
     }
 
     #[tokio::test(start_paused = true)]

@@ -9,19 +9,24 @@ use std::time::Duration;
 use foldhash::HashSet;
 use tokio::time::Instant;
 
-use super::Context;
-use super::conclusion::{Accusation, Checked, Conclusion, Trials, not_applicable};
-use crate::diagnose::Cause;
-use crate::discover::{Alone, Lab};
-use crate::judge::{Contrast, FailedRound, Key, Oracle, Reading, Sign, Symptom};
+use super::conclusion::{Checked, Conclusion, not_applicable};
+use super::trials::{Accusation, Trials};
+use super::{Context, Entry, Phase};
+use crate::diagnose::{Cause, Reset, TrialResult, Workload};
+use crate::discover::{Alone, ServerUnderTest};
+use crate::judge::{FailedRound, Key, Oracle, Reading, Sign, Symptom};
 use crate::model::{
-    Call, Check, Exchange, InconclusiveReason, Kind, Opening, Outcome, Plan, Purpose, ReasonKind, Release, Request,
-    Round, Step, Tally,
+    Call, Check, Contrast, Exchange, InconclusiveReason, Kind, Opening, Outcome, Plan, Purpose, ReasonKind, Release,
+    Request, Round, Step, Tally,
 };
 use crate::protocol::Method;
 use crate::scenario::Scenario;
 
-pub const NAME: &str = "cold-start";
+pub const ENTRY: Entry = Entry {
+    left_out: Some("left out for a URL alone, since it restarts the server; add its command: run URL -- COMMAND"),
+    starts_servers: true,
+    ..Entry::new("cold-start", Phase::Later, is_chosen, |context, server| Box::pin(check(context, server)))
+};
 const MOST_CALLS: usize = 32;
 const MOST_REPEATS: u64 = 16;
 /// Bursts on a process that is already warm, after each reference: at first, and once a first burst has gone wrong.
@@ -52,21 +57,27 @@ struct Reference {
     warm: Tally,
 }
 
+struct FirstBurst<'a> {
+    burst: Burst,
+    requests: &'a [Arc<Request>],
+    reference: &'a Reference,
+}
+
 /// It can break a server, so by default only one that the harness can start again gets it.
-pub fn is_chosen(scenario: &Scenario) -> bool {
+fn is_chosen(scenario: &Scenario) -> bool {
     scenario.checks.include(Check::ColdStart, scenario.target.command.is_some())
 }
 
-pub async fn check(context: &mut Context<'_>, lab: &mut Lab) -> Checked {
-    if !lab.server().can_restart {
+async fn check(context: &mut Context<'_>, server: &mut ServerUnderTest) -> Checked {
+    if !server.info().can_restart {
         return not_applicable("it has to restart the server", "let the harness start it: run URL -- COMMAND");
     }
-    let (started, probes) = (Instant::now(), lab.probes().len());
+    let (started, probes) = (Instant::now(), server.probes().len());
     let count = context.scenario.batch.max(2 * probes).min(MOST_CALLS);
-    let requests: Vec<Arc<Request>> = (0..count).map(|nth| lab.judgeable(nth / 2 % probes, 0, nth)).collect();
+    let requests: Vec<Arc<Request>> = (0..count).map(|nth| server.judgeable(nth / 2 % probes, 0, nth)).collect();
     let mut reference = Reference::default();
     for _ in 0..2 {
-        reference.extend(lab, &requests, WARM_BURSTS[0]).await?;
+        reference.extend(server, &requests, WARM_BURSTS[0]).await?;
     }
     if reference.readings.iter().all(Option::is_none) {
         return Err(ReasonKind::ControlFailed
@@ -84,29 +95,29 @@ pub async fn check(context: &mut Context<'_>, lab: &mut Lab) -> Checked {
         context.progress.advance_to(f64::from(2 * u8::from(staggered) + u8::from(!lists_first) + 1) / 5.0);
         let mut tries = Vec::new();
         loop {
-            lab.engine.restart().await?;
-            let plan = burst(lab, &requests, Burst { lists_first, staggered }, Purpose::Trial);
-            let round = lab.engine.run(plan).await;
+            server.engine.restart().await?;
+            let plan = burst(server, &requests, Burst { lists_first, staggered }, Purpose::Trial);
+            let round = server.run_unpaced(plan).await;
             context.current.count_calls(&round);
             tries.push(round);
             rounds += 1;
             // Judged anew each time, since a later reference may show that a field varies by itself.
-            let (contrast, example) = reference.judge(&lab.oracle, &requests, &tries);
+            let (contrast, example) = reference.judge(server.oracle(), &requests, &tries);
             let Some((index, symptom)) = example else { break };
-            if contrast.is_proven() {
-                let trials =
-                    Trials { contrast, example: Some(FailedRound { round: tries.swap_remove(index), symptom }) };
+            if contrast.odds().proof().is_some() {
+                let workload =
+                    FirstBurst { burst: Burst { lists_first, staggered }, requests: &requests, reference: &reference };
+                let mut trials = Trials::new(&workload);
+                trials.add(0, Some(FailedRound { round: tries.swap_remove(index), symptom }));
+                trials.contrast = contrast;
                 let accusation = Accusation {
                     kind: Kind::ColdStart,
-                    cause: Cause::UnguardedLazyStart,
+                    causes: &[Cause::UnguardedLazyStart],
                     circumstance: "In a fresh process's first burst",
-                    control: Some("after one request alone"),
+                    control: "after one request alone",
                 };
-                return Ok(Conclusion::new(
-                    rounds,
-                    "stopped at the first fault",
-                    trials.accuse(context, lab, accusation),
-                ));
+                let findings = trials.conclude(context, server, accusation).await.findings;
+                return Ok(Conclusion::new(rounds, "stopped at the first fault", findings));
             }
             if !contrast.wants_trial() || contrast.suspect.trials >= MOST_REPEATS {
                 if contrast.odds().is_suspicious() {
@@ -118,27 +129,47 @@ pub async fn check(context: &mut Context<'_>, lab: &mut Lab) -> Checked {
                 }
                 break;
             }
-            reference.extend(lab, &requests, WARM_BURSTS[1]).await?;
+            reference.extend(server, &requests, WARM_BURSTS[1]).await?;
         }
     }
     Ok(Conclusion::new(rounds, "first bursts of handshakes, lists and calls", None))
 }
 
-fn burst(lab: &mut Lab, requests: &[Arc<Request>], Burst { lists_first, staggered }: Burst, purpose: Purpose) -> Plan {
-    let sessions = if lab.is_stdio() { 1 } else { requests.len() };
+fn burst(
+    server: &mut ServerUnderTest,
+    requests: &[Arc<Request>],
+    Burst { lists_first, staggered }: Burst,
+    purpose: Purpose,
+) -> Plan {
+    let sessions = if server.is_stdio() { 1 } else { requests.len() };
     let mut fire = |requests: Vec<Arc<Request>>, release| {
         // Gaps that double reach into the middle of a start-up of any usual length.
         let after = |place: usize| Duration::from_millis(if staggered { (1 << (place % 8)) - 1 } else { 0 });
-        let call = |(place, request)| Call { after: after(place), ..lab.call(place % sessions, request) };
+        let call = |(place, request)| Call { after: after(place), ..server.call(place % sessions, request) };
         Step::Fire { calls: requests.into_iter().enumerate().map(call).collect(), release, closing: None }
     };
     let lists = fire(vec![Request::list_tools(); requests.len().min(8)], Release::Barrier);
     let calls = fire(requests.to_vec(), Release::Barrier);
     let afterwards = fire(vec![Request::list_tools(), Arc::clone(&requests[0])], Release::Serial);
-    let openings = (0..sessions).map(|slot| Opening { id: -1 - slot as i64, ..lab.opening(slot) }).collect();
+    let openings = (0..sessions).map(|slot| Opening { id: -1 - slot as i64, ..server.opening(slot) }).collect();
     match lists_first {
         true => Plan::new(purpose, [Step::Open(openings), lists, calls, afterwards]),
-        false => Plan::new(purpose, [Step::OpenInTurn(openings), calls, lists, afterwards]),
+        false => Plan::new(purpose, [Step::OpenSerially(openings), calls, lists, afterwards]),
+    }
+}
+
+impl Workload for FirstBurst<'_> {
+    fn plan(&self, server: &mut ServerUnderTest, purpose: Purpose, _: u64) -> Plan {
+        burst(server, self.requests, self.burst, purpose)
+    }
+
+    fn judge(&self, oracle: &Oracle, round: &Round) -> TrialResult {
+        let (_, example) = self.reference.judge(oracle, self.requests, std::slice::from_ref(round));
+        example.map(|(_, symptom)| symptom).into()
+    }
+
+    fn reset(&self) -> Reset {
+        Reset::Process
     }
 }
 
@@ -146,11 +177,11 @@ impl Reference {
     /// Starts a fresh process, calls it serially, and then sends it bursts, which it now meets warm.
     async fn extend(
         &mut self,
-        lab: &mut Lab,
+        server: &mut ServerUnderTest,
         requests: &[Arc<Request>],
         bursts: usize,
     ) -> Result<(), InconclusiveReason> {
-        lab.engine.restart().await?;
+        server.engine.restart().await?;
         self.readings.resize_with(requests.len(), || None);
         // Alternate orders show which fields depend on a call's turn.
         let mut order: Vec<Arc<Request>> =
@@ -159,14 +190,14 @@ impl Reference {
             order.reverse();
         }
         self.processes += 1;
-        let serial = lab.alone(&order, Alone::on_shared(Purpose::Control)).await;
+        let serial = server.alone(&order, Alone::on_shared(Purpose::Control)).await;
         let first_call = serial.exchanges.iter().find(|exchange| !is_list(exchange));
         self.unready += u64::from(first_call.is_some_and(|call| call.success().is_none()));
-        self.learn(&lab.oracle, requests, &serial);
+        self.learn(server.oracle(), requests, &serial);
         for nth in 0..bursts {
-            let plan = burst(lab, requests, Burst { lists_first: nth % 2 == 0, staggered: false }, Purpose::Control);
-            let round = lab.run(plan).await;
-            self.learn(&lab.oracle, requests, &round);
+            let plan = burst(server, requests, Burst { lists_first: nth % 2 == 0, staggered: false }, Purpose::Control);
+            let round = server.run(plan).await;
+            self.learn(server.oracle(), requests, &round);
             self.warm.add(self.error(requests, &round).is_some());
         }
         Ok(())
@@ -211,7 +242,7 @@ impl Reference {
 
     fn disagreement(&self, oracle: &Oracle, requests: &[Arc<Request>], round: &Round) -> Option<Symptom> {
         round.exchanges.iter().enumerate().find_map(|(place, exchange)| {
-            let symptom = |detail: String| Symptom::certain(Kind::ColdStart, Sign::Content, Some(place), detail);
+            let symptom = |detail: String| Symptom::weak(Kind::ColdStart, Sign::Content, Some(place), detail);
             if let Some(listed) = names(exchange).filter(|listed| !self.lists.contains(listed)) {
                 let distinct = listed.iter().collect::<HashSet<_>>().len();
                 let usual =

@@ -7,8 +7,7 @@ use std::time::Duration;
 use tokio::time::sleep;
 
 use crate::discover::Explorations;
-use crate::judge::{FailedRound, Judgement, Oracle, Symptom};
-use crate::model::{CheckOutcome, Finding, InconclusiveReason, Kind, Outcome, Round};
+use crate::model::{CheckOutcome, Finding, InconclusiveReason, Kind};
 use crate::progress::Progress;
 use crate::scenario::Scenario;
 use crate::text::milliseconds;
@@ -83,6 +82,11 @@ impl<'a> Context<'a> {
             .any(|finding| finding.is_fault() && !self.scenario.gates.accept(finding, &self.scenario.name, 0.0))
     }
 
+    /// Whether there is time to shrink a fault and look for its cause.
+    pub fn may_diagnose(&self) -> bool {
+        !self.scenario.fail_fast && self.scenario.replay.is_none()
+    }
+
     pub fn should_fail_fast(&self) -> bool {
         self.scenario.fail_fast && self.has_fault()
     }
@@ -97,34 +101,5 @@ impl<'a> Context<'a> {
                 finding.output = self.recorder.lines_around(span);
             }
         }
-    }
-
-    /// Counts a round of a check other than `crossing`, and returns its judgement.
-    pub fn judge_trial(&mut self, oracle: &Oracle, round: &Round) -> Judgement {
-        let judgement = oracle.judge(round, None);
-        self.current.count_calls(round);
-        // These checks cut calls short and weigh that against a control, so slowness leaves nothing open here.
-        if !round.exchanges.iter().any(|exchange| matches!(exchange.reply.outcome, Outcome::TimedOut(_))) {
-            judgement.reasons.iter().for_each(|reason| self.current.add_reason(reason.clone()));
-        }
-        judgement
-    }
-
-    /// Counts a round, and returns it if it has any sure fault or error. Callers that walked away are not asked.
-    pub fn failure_in(&mut self, oracle: &Oracle, round: Round) -> Option<FailedRound> {
-        let judgement = self.judge_trial(oracle, &round);
-        let cut_off = round
-            .exchanges
-            .iter()
-            .position(|one| matches!(one.reply.outcome, Outcome::TimedOut(_)) && !one.walked_away());
-        let error = judgement
-            .errors
-            .first()
-            .copied()
-            .or(cut_off)
-            .map(|index| Symptom::error(Kind::OverlapError, &round, index));
-        let lost = judgement.symptoms.iter().find(|symptom| symptom.kind == Kind::LostReply);
-        let symptom = judgement.certain().next().or(lost).cloned().or(error)?;
-        Some(FailedRound { round, symptom })
     }
 }

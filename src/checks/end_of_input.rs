@@ -3,49 +3,48 @@
 use std::time::Duration;
 
 use super::Context;
-use super::conclusion::{Accusation, Trials};
-use crate::diagnose::Cause;
-use crate::discover::Lab;
-use crate::judge::{FailedRound, Sign, Symptom};
-use crate::model::{Exchange, Finding, Kind, Outcome, Plan, Purpose, Release, Step};
+use super::conclusion::{Checked, Conclusion};
+use super::trials::{Accusation, Budget, Trials};
+use crate::diagnose::{Cause, TrialResult, Workload};
+use crate::discover::ServerUnderTest;
+use crate::judge::{Oracle, Sign, Symptom};
+use crate::model::{Exchange, Kind, Outcome, Plan, Purpose, Release, Round, Step};
 
 const CALLS: usize = 8;
 const TRIES: u64 = 2;
 
-pub async fn check(context: &mut Context<'_>, lab: &mut Lab) -> Option<Finding> {
-    let (probe, mut trials) = (lab.slowest_probe(), Trials::default());
-    while trials.count() < TRIES && trials.all_failed() {
-        let call = |nth| {
-            let request = lab.judgeable(probe, 0, nth);
-            lab.call(0, request)
-        };
-        let fire = Step::Fire {
-            calls: (0..CALLS).map(call).collect(),
-            release: Release::Barrier,
-            closing: Some((0, Duration::from_millis(1))),
-        };
-        let round =
-            lab.run(Plan::new(Purpose::Trial, [Step::Open(vec![lab.opening(0)]), fire, Step::Close(vec![0])])).await;
+struct EndOfInput;
+
+pub async fn check(context: &mut Context<'_>, server: &mut ServerUnderTest) -> Checked {
+    let trials = Trials::compare(context, server, &EndOfInput, Budget::of(TRIES)).await?;
+    if !trials.all_failed() {
+        return Ok(Conclusion::default());
+    }
+    let accusation = Accusation {
+        kind: Kind::DroppedAtExit,
+        causes: &[Cause::ExitsAtEndOfInput],
+        circumstance: "When its input closed",
+        control: "",
+    };
+    Ok(trials.conclude(context, server, accusation).await)
+}
+
+impl Workload for EndOfInput {
+    fn plan(&self, server: &mut ServerUnderTest, purpose: Purpose, _: u64) -> Plan {
+        let calls = (0..CALLS).map(|nth| server.judgeable_call(0, server.slowest_probe(), nth)).collect();
+        let fire = Step::Fire { calls, release: Release::Barrier, closing: Some((0, Duration::from_millis(1))) };
+        Plan::new(purpose, [server.open_sessions(1), fire, Step::Close(vec![0])])
+    }
+
+    fn judge(&self, _: &Oracle, round: &Round) -> TrialResult {
         // After that time it is the harness that ends the process.
         let is_dropped = |exchange: &Exchange| {
             matches!(exchange.reply.outcome, Outcome::Gone(..)) && exchange.latency() < crate::transport::TIME_TO_EXIT
         };
-        let detail = format!(
-            "got no answer before the process ended, like {} of {CALLS} calls",
-            round.exchanges.iter().filter(|one| is_dropped(one)).count()
-        );
-        let symptom = round
-            .exchanges
-            .iter()
-            .position(is_dropped)
-            .map(|victim| Symptom::certain(Kind::DroppedAtExit, Sign::EmptyStream, Some(victim), detail));
-        trials.add(symptom.map(|symptom| FailedRound { round, symptom }));
+        let dropped = round.exchanges.iter().filter(|one| is_dropped(one)).count();
+        let detail =
+            format!("got no answer before the process ended, like {dropped} of {} calls", round.exchanges.len());
+        let victim = round.exchanges.iter().position(is_dropped);
+        victim.map(|victim| Symptom::certain(Kind::DroppedAtExit, Sign::EmptyStream, Some(victim), detail)).into()
     }
-    let accusation = Accusation {
-        kind: Kind::DroppedAtExit,
-        cause: Cause::ExitsAtEndOfInput,
-        circumstance: "When its input closed",
-        control: None,
-    };
-    trials.accuse(context, lab, accusation).filter(|_| trials.all_failed())
 }

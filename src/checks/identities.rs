@@ -3,26 +3,33 @@
 
 use std::sync::Arc;
 
-use super::Context;
-use super::conclusion::{Accusation, Checked, Conclusion, Trials, not_applicable};
-use crate::diagnose::Cause;
-use crate::discover::Lab;
-use crate::judge::{FailedRound, Oracle, Sign, Symptom};
+use super::conclusion::{Checked, Conclusion, not_applicable};
+use super::trials::{Accusation, Budget, Trials};
+use super::{Context, Entry, Phase};
+use crate::diagnose::{Cause, TrialResult, Workload};
+use crate::discover::ServerUnderTest;
+use crate::judge::{Oracle, Sign, Symptom};
 use crate::model::{Kind, Opening, Plan, Purpose, ReasonKind, Round, Step};
 use crate::scenario::Scenario;
 
-pub const NAME: &str = "identities";
-const ROUNDS: usize = 4;
+pub const ENTRY: Entry =
+    Entry::new("identities", Phase::First, is_chosen, |context, server| Box::pin(check(context, server)));
+const ROUNDS: u64 = 4;
 
-pub fn is_chosen(scenario: &Scenario) -> bool {
+/// A session that one identity opened and used, and then a call on it with another's credential.
+struct ChangedCredential {
+    probe: usize,
+}
+
+fn is_chosen(scenario: &Scenario) -> bool {
     !scenario.identities.is_empty() && super::crossing::is_chosen(scenario)
 }
 
-pub async fn check(context: &mut Context<'_>, lab: &mut Lab) -> Checked {
-    if lab.identities < 2 {
+async fn check(context: &mut Context<'_>, server: &mut ServerUnderTest) -> Checked {
+    if server.identities < 2 {
         return not_applicable("it needs two identities", "give --identity twice");
     }
-    let Some(probe) = lab.probes().iter().position(|probe| probe.profile.tells_identities_apart()) else {
+    let Some(probe) = server.probes().iter().position(|probe| probe.profile.tells_identities_apart()) else {
         let next = if context.scenario.has_setup_by_identity() {
             "check that the setups differ, and that a tool which is called shows what they chose"
         } else {
@@ -32,51 +39,53 @@ pub async fn check(context: &mut Context<'_>, lab: &mut Lab) -> Checked {
             .because("every identity gets the same answers, so a leak between them could not be seen", next)
             .into());
     };
-    let detail = format!("{} identities interleaved", lab.identities);
+    let detail = format!("{} identities interleaved", server.identities);
     let has_credentials = context.scenario.identities.iter().any(|identity| identity.has_credentials());
     // What a setup chose belongs to the session, and need not follow a credential.
-    if !lab.server().has_session_ids() || !has_credentials || context.scenario.has_setup_by_identity() {
+    if !server.info().has_session_ids() || !has_credentials || context.scenario.has_setup_by_identity() {
         return Ok(Conclusion::new(0, detail, None));
     }
-    let mut trials = Trials::default();
-    for nth in 0..ROUNDS {
-        let (old, new) = (nth % lab.identities, (nth + 1) % lab.identities);
-        let pool = &lab.probes()[probe].profile.pool;
+    let accusation = Accusation {
+        kind: Kind::StaleIdentity,
+        causes: &[Cause::IdentityFixedAtHandshake],
+        circumstance: "After the credential changed",
+        control: "on a session of its own",
+    };
+    let workload = ChangedCredential { probe };
+    let trials = Trials::compare(context, server, &workload, Budget::of(ROUNDS)).await?;
+    let conclusion = trials.conclude(context, server, accusation).await;
+    Ok(conclusion.covering(format!("{detail}, and a credential changed within a session")))
+}
+
+impl Workload for ChangedCredential {
+    fn plan(&self, server: &mut ServerUnderTest, purpose: Purpose, nth: u64) -> Plan {
+        let (old, new) = (nth as usize % server.identities, (nth as usize + 1) % server.identities);
+        let pool = &server.probes()[self.probe].profile.pool;
         // The same question where there is one, so that only the identity can explain the answer.
         let of = |identity| pool.iter().filter(move |entry| entry.request.identity == identity);
         let mirrored = of(old).find_map(|first| {
             Some((first, of(new).find(|second| second.request.arguments == first.request.arguments)?))
         });
-        let Some((first, second)) = mirrored.or(of(old).zip(of(new)).next()) else { continue };
+        let Some((first, second)) = mirrored.or(of(old).zip(of(new)).next()) else { return Plan::new(purpose, []) };
         let (first, second) = (Arc::clone(&first.request), Arc::clone(&second.request));
-        let opening = lab.opening_as(0, old);
-        let steps = [
-            Step::Open(vec![opening]),
-            Step::fire(vec![lab.call(0, first)]),
-            Step::Borrow { from: 0, to: Opening { slot: 1, identity: new, ..opening } },
-            Step::fire(vec![lab.call(1, second)]),
-        ];
-        let round = lab.run(Plan::new(Purpose::Trial, steps)).await;
-        lab.close_sessions().await;
-        trials.add(stale_answer(&lab.oracle, round));
+        let opening = server.opening_as(0, old);
+        let change = match purpose {
+            Purpose::Control => Step::Open(vec![server.opening_as(1, new)]),
+            _ => Step::Borrow { from: 0, to: Opening { slot: 1, identity: new, ..opening } },
+        };
+        let (first, second) = (server.call(0, first), server.call(1, second));
+        Plan::new(purpose, [Step::Open(vec![opening]), Step::fire(vec![first]), change, Step::fire(vec![second])])
     }
-    let accusation = Accusation {
-        kind: Kind::StaleIdentity,
-        cause: Cause::IdentityFixedAtHandshake,
-        circumstance: "After the credential changed",
-        control: None,
-    };
-    let finding = trials.accuse(context, lab, accusation).filter(|_| trials.contrast.suspect.rate() >= 0.5);
-    Ok(Conclusion::new(trials.count(), format!("{detail}, and a credential changed within a session"), finding))
-}
 
-/// The round, if its second call was answered as the first one's identity. A refusal is as good as noticing the change.
-fn stale_answer(oracle: &Oracle, mut round: Round) -> Option<FailedRound> {
-    let is_stale = |symptom: &Symptom| symptom.kind == Kind::CrossedIdentity && symptom.victim == Some(1);
-    let stale = oracle.judge(&round, None).symptoms.into_iter().find(is_stale)?;
-    round.exchanges[1].call.slot = 0;
-    let detail = "was still answered as the identity that opened it".to_owned();
-    Some(FailedRound { round, symptom: Symptom { sign: Sign::Content, detail, owner: None, ..stale } })
+    /// A refusal is as good as noticing the change.
+    fn judge(&self, oracle: &Oracle, round: &Round) -> TrialResult {
+        let is_stale = |symptom: &Symptom| symptom.kind == Kind::CrossedIdentity && symptom.victim == Some(1);
+        let detail = "was still answered as the identity that opened it";
+        let stale = oracle.judge(round, None).symptoms.into_iter().find(is_stale);
+        stale
+            .map(|seen| Symptom { key: seen.key, ..Symptom::weak(seen.kind, Sign::Content, seen.victim, detail) })
+            .into()
+    }
 }
 
 #[cfg(test)]
@@ -88,8 +97,8 @@ mod tests {
 
     use super::*;
     use crate::checks::testing::{Tested, outcome_of};
-    use crate::model::{Check, Sessions};
-    use crate::scenario::{Identity, NamedCall};
+    use crate::model::{CallTemplate, Check, Sessions};
+    use crate::scenario::Identity;
     use crate::transport::fake::{FakeServer, Incoming, answer, tool};
 
     async fn tested(who: fn(&Incoming) -> usize) -> Tested {
@@ -97,7 +106,7 @@ mod tests {
             answer(json!({"text": call.text(), "tenant": format!("tenant-{}", who(&call))}))
         });
         let scenario = crate::checks::testing::scenario().identity("ann", "Key", "a").identity("bob", "Key", "b");
-        outcome_of(NAME, &scenario.checks([Check::Crossing]).rounds(3), server).await
+        outcome_of(ENTRY.name, &scenario.checks([Check::Crossing]).rounds(3), server).await
     }
 
     #[tokio::test(start_paused = true)]
@@ -123,7 +132,7 @@ mod tests {
                 login: false,
                 name: name.into(),
                 headers: Vec::new(),
-                setup: vec![NamedCall::tool("select", Some(json!({"text": format!("project-{name}")})))],
+                setup: vec![CallTemplate::tool("select", json!({"text": format!("project-{name}")}))],
             };
             let scenario =
                 Scenario { identities: vec![identity("web"), identity("app")], ..crate::checks::testing::scenario() };

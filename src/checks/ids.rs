@@ -2,35 +2,40 @@
 
 use std::time::Duration;
 
-use super::conclusion::{Accusation, Checked, Conclusion, Trials, not_applicable};
-use super::{Context, is_brief, longest_call};
-use crate::diagnose::Cause;
-use crate::discover::Lab;
-use crate::judge::{FailedRound, Judgement, Symptom};
-use crate::model::{Call, Check, Kind, Opening, Plan, Purpose, ReasonKind, Round, Step};
+use super::conclusion::{Checked, Conclusion, not_applicable};
+use super::trials::{Accusation, Budget, Trials, result_of};
+use super::{Context, Entry, Phase, is_brief, longest_call};
+use crate::diagnose::{Cause, TrialResult, Workload};
+use crate::discover::ServerUnderTest;
+use crate::judge::{Oracle, Symptom};
+use crate::model::{Call, Check, InconclusiveReason, Kind, Opening, Plan, Purpose, ReasonKind, Round, Step};
 use crate::protocol::Id;
-use crate::scenario::Scenario;
 
-pub const NAME: &str = "ids";
+pub const ENTRY: Entry = Entry::new(
+    "ids",
+    Phase::Brief,
+    |scenario| scenario.checks.include(Check::Ids, true),
+    |context, server| Box::pin(check(context, server)),
+);
 const ROUNDS: u64 = 4;
 
 #[derive(Clone, Copy, PartialEq)]
 enum Pair {
-    /// The control: two ordinary ids.
-    Distinct,
     NumberAndText,
     Zero,
     Repeated,
 }
 
-pub fn is_chosen(scenario: &Scenario) -> bool {
-    scenario.checks.include(Check::Ids, true)
+/// Two calls at once on one session, with such ids or, in a control, with ordinary ones.
+struct TwoCalls {
+    probe: usize,
+    pair: Pair,
 }
 
-pub async fn check(context: &mut Context<'_>, lab: &mut Lab) -> Checked {
+async fn check(context: &mut Context<'_>, server: &mut ServerUnderTest) -> Checked {
     // On one stream a client could not tell two answers with one id apart either; without sessions it is `crossing`.
-    let can_repeat = lab.server().has_session_ids() && !is_brief(context.scenario);
-    let Some(probe) = lab.slowest_probe_within(longest_call(context.scenario)) else {
+    let can_repeat = server.info().has_session_ids() && !is_brief(context.scenario);
+    let Some(probe) = server.slowest_probe_within(longest_call(context.scenario)) else {
         return not_applicable("every call is too slow for its short form", "run it with --check ids");
     };
     let pairs = [
@@ -43,23 +48,12 @@ pub async fn check(context: &mut Context<'_>, lab: &mut Lab) -> Checked {
     for (pair, kind, cause, circumstance) in
         pairs.into_iter().filter(|(pair, ..)| can_repeat || *pair != Pair::Repeated)
     {
-        let mut trials = Trials::default();
         // The id 0 needs a new session each time, which on stdio is a new process.
-        let fewest = if pair == Pair::Zero { 1 } else { ROUNDS };
-        while trials.count() < fewest || trials.contrast.wants_trial() {
-            trials.add(trial(context, lab, probe, pair, trials.count()).await);
-            while trials.contrast.wants_control() {
-                trials.add_control(trial(context, lab, probe, Pair::Distinct, 0).await.is_some());
-            }
-        }
-        conclusion.rounds += trials.count();
-        if trials.contrast.is_proven() {
-            conclusion.findings.extend(trials.accuse(
-                context,
-                lab,
-                Accusation { kind, cause, circumstance, control: Some("with ordinary ids") },
-            ));
-        } else if trials.contrast.control.rate() > 0.5 && fails_throughout(context, lab, probe).await {
+        let (workload, fewest) = (TwoCalls { probe, pair }, if pair == Pair::Zero { 1 } else { ROUNDS });
+        let mut trials = Trials::compare(context, server, &workload, Budget::of(fewest)).await?;
+        let accusation = Accusation { kind, causes: &[cause], circumstance, control: "with ordinary ids" };
+        conclusion.add(trials.conclude(context, server, accusation).await);
+        if trials.contrast.control.rate() > 0.5 && fails_throughout(context, server, &mut trials).await? {
             conclusion.unsettled = Some(ReasonKind::ControlFailed.because(
                 "two calls on one session go wrong even with ordinary ids",
                 "run --check crossing, and fix what it finds first",
@@ -71,50 +65,52 @@ pub async fn check(context: &mut Context<'_>, lab: &mut Lab) -> Checked {
 }
 
 /// Two failed controls settle a comparison, and may be no more than a noisy server's bad luck.
-async fn fails_throughout(context: &mut Context<'_>, lab: &mut Lab, probe: usize) -> bool {
+async fn fails_throughout(
+    context: &mut Context<'_>,
+    server: &mut ServerUnderTest,
+    trials: &mut Trials<'_>,
+) -> Result<bool, InconclusiveReason> {
     for _ in 0..3 {
-        if trial(context, lab, probe, Pair::Distinct, 0).await.is_none() {
-            return false;
+        if trials.run(context, server, Purpose::Control, 0).await?.is_none() {
+            return Ok(false);
         }
     }
-    true
+    Ok(true)
 }
 
-async fn trial(context: &mut Context<'_>, lab: &mut Lab, probe: usize, pair: Pair, nth: u64) -> Option<FailedRound> {
-    let (latency, number) = (lab.probes()[probe].latency, lab.next_id());
-    let mut ids = match pair {
-        Pair::Distinct => [Id::Number(number), Id::Number(lab.next_id())],
-        Pair::NumberAndText => [Id::Number(number), Id::Text(number.to_string())],
-        Pair::Zero => [Id::Number(0), Id::Number(number)],
-        Pair::Repeated => [Id::Number(number), Id::Number(number)],
-    };
-    ids.rotate_left(nth as usize % 2);
-    if pair == Pair::Zero {
-        lab.engine.close_from(0).await;
+impl Workload for TwoCalls {
+    fn plan(&self, server: &mut ServerUnderTest, purpose: Purpose, nth: u64) -> Plan {
+        let (latency, number, mut steps) = (server.probes()[self.probe].latency, server.next_id(), Vec::new());
+        let mut ids = match self.pair {
+            _ if purpose == Purpose::Control => [Id::Number(number), Id::Number(server.next_id())],
+            Pair::NumberAndText => [Id::Number(number), Id::Text(number.to_string())],
+            Pair::Repeated => [Id::Number(number), Id::Number(number)],
+            Pair::Zero => {
+                steps.push(Step::Close(vec![0]));
+                [Id::Number(0), Id::Number(number)]
+            }
+        };
+        ids.rotate_left(nth as usize % 2);
+        let call = |(place, id)| {
+            let after = latency / 8 * place as u32 * (nth as u32 / 2 % 2);
+            Call { id, after, ..server.judgeable_call(0, self.probe, place) }
+        };
+        let calls = ids.into_iter().enumerate().map(call).collect();
+        steps.extend([Step::Open(vec![Opening { id: -1, ..server.opening(0) }]), Step::fire(calls)]);
+        let timeout = server.short_timeout_of(latency, 2) + Duration::from_millis(300);
+        Plan::new(purpose, steps).within(timeout.min(server.info().timeout))
     }
-    let mut calls = Vec::new();
-    for (place, id) in ids.into_iter().enumerate() {
-        let after = latency / 8 * place as u32 * (nth as u32 / 2 % 2);
-        calls.push(Call { id, after, ..Call::new(0, 0, lab.judgeable(probe, 0, place)) });
-    }
-    let open = Step::Open(vec![Opening { id: -1, ..lab.opening(0) }]);
-    let timeout = (lab.short_timeout_of(latency, 2) + Duration::from_millis(300)).min(context.scenario.timeout);
-    let round =
-        lab.run(Plan::new(Purpose::trial_if(pair != Pair::Distinct), [open, Step::fire(calls)]).within(timeout)).await;
-    lab.close_sessions().await;
-    let judgement = context.judge_trial(&lab.oracle, &round);
-    confusion(pair, round, judgement)
-}
 
-fn confusion(pair: Pair, round: Round, judgement: Judgement) -> Option<FailedRound> {
-    // Refusing a repeated id is the right thing to do.
-    let error = judgement
-        .errors
-        .first()
-        .filter(|_| pair != Pair::Repeated)
-        .map(|&index| Symptom::error(Kind::IdConfusion, &round, index));
-    let symptom = judgement.symptoms.into_iter().find(|symptom| symptom.kind != Kind::WrongResult).or(error)?;
-    Some(FailedRound { round, symptom })
+    fn judge(&self, oracle: &Oracle, round: &Round) -> TrialResult {
+        let judgement = oracle.judge(round, None);
+        // Refusing a repeated id is the right thing to do.
+        let may_refuse = self.pair == Pair::Repeated && round.purpose != Purpose::Control;
+        let is_confusion = |symptom: &Symptom| {
+            symptom.kind != Kind::WrongResult && !(may_refuse && symptom.kind == Kind::OverlapError)
+        };
+        let symptom = judgement.with_errors(round).into_iter().find(is_confusion);
+        result_of(round, &judgement, symptom.map(Symptom::needing_controls))
+    }
 }
 
 #[cfg(test)]
@@ -149,7 +145,7 @@ mod tests {
 
     #[tokio::test(start_paused = true)]
     async fn a_default_run_tries_look_alike_ids_and_never_repeats_one() {
-        let by_default = async |server| outcome_of(NAME, &scenario().rounds(2), server).await;
+        let by_default = async |server| outcome_of(ENTRY.name, &scenario().rounds(2), server).await;
         let as_text = |id: &Id| id.to_json().to_string().replace('"', "");
         assert_eq!(by_default(filing_by(as_text)).await, Tested::Accused(Kind::IdConfusion));
         let strict = FakeServer::new(async |call| {

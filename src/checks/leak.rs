@@ -5,17 +5,22 @@ use std::time::Duration;
 
 use tokio::time::Instant;
 
-use super::Context;
 use super::conclusion::{Checked, Conclusion, not_applicable};
 use super::payload::padded;
-use crate::diagnose::{Cause, name_cause, reproduction_of_check};
-use crate::discover::{Alone, Lab};
+use super::{Context, Entry, Phase};
+use crate::diagnose::{Cause, name_causes, reproduction_of_check};
+use crate::discover::{Alone, ServerUnderTest};
 use crate::model::{
-    Check, Finding, Growth, Kind, Plan, Purpose, ReasonKind, Reproduction, Round, Sessions, Step, Usage,
+    Check, Finding, Growth, Kind, Observation, Plan, Purpose, ReasonKind, Reproduction, Round, Sessions, Step,
+    Strength, Tally, Usage,
 };
-use crate::scenario::Scenario;
 
-pub const NAME: &str = "leak";
+pub const ENTRY: Entry = Entry::new(
+    "leak",
+    Phase::Later,
+    |scenario| scenario.checks.include(Check::Leak, false),
+    |context, server| Box::pin(check(context, server)),
+);
 const AT_ONCE: usize = 4;
 /// A large argument makes a kept session stand out from a collector's noise.
 const PADDING: usize = 64 * 1024;
@@ -88,12 +93,8 @@ enum Trend {
     Unclear,
 }
 
-pub fn is_chosen(scenario: &Scenario) -> bool {
-    scenario.checks.include(Check::Leak, false)
-}
-
-pub async fn check(context: &mut Context<'_>, lab: &mut Lab) -> Checked {
-    let Some(pid) = lab.engine.pid() else {
+async fn check(context: &mut Context<'_>, server: &mut ServerUnderTest) -> Checked {
+    let Some(pid) = server.engine.pid() else {
         return not_applicable(
             "it has to watch the server's process",
             "give --pid, or let the harness start it: run URL -- COMMAND",
@@ -103,13 +104,13 @@ pub async fn check(context: &mut Context<'_>, lab: &mut Lab) -> Checked {
         ReasonKind::ServerFailed
             .because(format!("the process {pid} is not running"), "check --pid, and that the server did not crash")
     };
-    let has_sessions = lab.server().has_sessions && !lab.is_stdio();
+    let has_sessions = server.info().has_sessions && !server.is_stdio();
     let unit = if has_sessions { "session" } else { "call" };
-    let padding = padding(lab).await;
+    let padding = padding(server).await;
     let (started, mut samples, mut cycles, mut failures) = (Instant::now(), Vec::new(), 0, 0);
     let mut sampled_at = started;
     let (trends, last) = loop {
-        let round = cycle(lab, cycles, &padding, has_sessions).await;
+        let round = cycle(server, cycles, &padding, has_sessions).await;
         if round.left_open == AT_ONCE && cycles == 0 {
             return not_applicable(
                 "the server does not let clients end their sessions",
@@ -130,7 +131,7 @@ pub async fn check(context: &mut Context<'_>, lab: &mut Lab) -> Checked {
             continue;
         }
         sampled_at = Instant::now();
-        samples.push((cycles as f64, lab.engine.usage(pid).ok_or_else(unseen)?));
+        samples.push((cycles as f64, server.engine.usage(pid).ok_or_else(unseen)?));
         context.progress.advance_to(
             (cycles as f64 / CLEAN_CYCLES / 2.0).min(0.5) + started.elapsed().div_duration_f64(BUDGET) / 2.0,
         );
@@ -139,7 +140,7 @@ pub async fn check(context: &mut Context<'_>, lab: &mut Lab) -> Checked {
             tokio::time::sleep(SETTLING).await;
             let read = RESOURCES[suspect].read;
             let (middle, settled) =
-                (read(&samples[samples.len() * 2 / 3].1), lab.engine.usage(pid).ok_or_else(unseen)?);
+                (read(&samples[samples.len() * 2 / 3].1), server.engine.usage(pid).ok_or_else(unseen)?);
             if read(&settled) > middle {
                 break (trends, round);
             }
@@ -174,37 +175,39 @@ pub async fn check(context: &mut Context<'_>, lab: &mut Lab) -> Checked {
         ))
     };
     let mut conclusion = Conclusion::new(cycles as u64, format!("{:.1} KiB for each {unit}", trends[0].1), None);
-    if let Some(growth) = growth(Trend::Leaking) {
-        let mut finding =
-            Finding::new(NAME, Kind::Leak, format!("The server's {growth}, and it gave nothing back when left idle"));
-        (finding.failed_rounds, finding.rounds) = (1, 1);
-        finding.span = last.span();
-        name_cause(&mut finding, Cause::StateOutlivesSession, lab.server(), Vec::new());
-        finding.reproduction = Some(Reproduction {
-            transcript: Vec::new(),
-            ..reproduction_of_check(context.scenario, &lab.oracle, lab.server(), &last, Sessions::PerCall)
-        });
+    if let Some((growth, proof)) = growth(Trend::Leaking).zip(Strength::Certain.proof()) {
+        let summary = format!("The server's {growth}, and it gave nothing back when left idle");
+        let observation =
+            Observation { span: last.span().unwrap_or_default(), ..Observation::new(Kind::Leak, summary) };
+        let (once, info) = (Tally { hits: 1, trials: 1 }, server.info());
+        let mut finding = Finding::new(context.current.check, observation, proof).with_rate(once);
+        name_causes(&mut finding, &[Cause::StateOutlivesSession], info.transport, info.revision, Vec::new());
+        let reproduction = reproduction_of_check(context.scenario, server, &last, Sessions::PerCall, once);
+        finding.reproduction = Some(Reproduction { transcript: Vec::new(), ..reproduction });
         conclusion.findings.push(finding);
     } else if let Some(growth) = growth(Trend::Unclear) {
         let next = "run it with a small heap limit, so that its collector runs sooner, or with a quicker --call";
         return Err(ReasonKind::Unsettled
             .because(format!("the server's {growth}: neither flat nor steady enough to call"), next)
             .into());
-    } else if lab.server().has_session_ids() {
-        let note = cost_of_abandoning(lab, pid).await;
+    } else if server.info().has_session_ids() {
+        let note = cost_of_abandoning(server, pid).await;
         note.into_iter().for_each(|note| context.current.note(note));
     }
     Ok(conclusion)
 }
 
 /// Real clients leave without DELETE. A server may expire their sessions long after the run, so this is never a fault.
-async fn cost_of_abandoning(lab: &mut Lab, pid: u32) -> Option<String> {
-    let (before, started, mut left) = (lab.engine.usage(pid)?, Instant::now(), 0);
+async fn cost_of_abandoning(server: &mut ServerUnderTest, pid: u32) -> Option<String> {
+    let (before, started, mut left) = (server.engine.usage(pid)?, Instant::now(), 0);
     while left < ABANDONED.0 && started.elapsed() < ABANDONED.1 {
-        let request = lab.judgeable(left % lab.probes().len(), 0, left);
-        let steps =
-            [Step::Open(vec![lab.opening(left)]), Step::fire(vec![lab.call(left, request)]), Step::Abandon(vec![left])];
-        let round = lab.run(Plan::new(Purpose::Trial, steps)).await;
+        let request = server.judgeable(left % server.probes().len(), 0, left);
+        let steps = [
+            Step::Open(vec![server.opening(left)]),
+            Step::fire(vec![server.call(left, request)]),
+            Step::Abandon(vec![left]),
+        ];
+        let round = server.run(Plan::new(Purpose::Trial, steps)).await;
         // A cap on sessions has been met.
         if round.exchanges[0].session == 0 {
             break;
@@ -212,8 +215,8 @@ async fn cost_of_abandoning(lab: &mut Lab, pid: u32) -> Option<String> {
         left += 1;
     }
     tokio::time::sleep(SETTLING / 6).await;
-    let after = lab.engine.usage(pid);
-    lab.close_sessions().await;
+    let after = server.engine.usage(pid);
+    server.close_sessions().await;
     let after = after.filter(|_| left > 0)?;
     let cost = |resource: &Resource| {
         let each = ((resource.read)(&after) - (resource.read)(&before)) / left as f64;
@@ -231,11 +234,12 @@ async fn cost_of_abandoning(lab: &mut Lab, pid: u32) -> Option<String> {
 }
 
 /// As much padding as every tool takes.
-async fn padding(lab: &mut Lab) -> String {
+async fn padding(server: &mut ServerUnderTest) -> String {
     for size in [PADDING, PADDING / 8] {
         let padding = "p".repeat(size);
-        let requests: Vec<_> = (0..lab.probes().len()).map(|probe| Arc::new(padded(lab, probe, &padding))).collect();
-        let round = lab.alone(&requests, Alone::on_new(0, Purpose::Calibration)).await;
+        let requests: Vec<_> =
+            (0..server.probes().len()).map(|probe| Arc::new(padded(server, probe, &padding))).collect();
+        let round = server.alone(&requests, Alone::on_new(0, Purpose::Calibration)).await;
         if 2 * round.exchanges.iter().filter(|exchange| exchange.success().is_some()).count() > requests.len() {
             return padding;
         }
@@ -243,19 +247,20 @@ async fn padding(lab: &mut Lab) -> String {
     String::new()
 }
 
-async fn cycle(lab: &mut Lab, done: usize, padding: &str, has_sessions: bool) -> Round {
+async fn cycle(server: &mut ServerUnderTest, done: usize, padding: &str, has_sessions: bool) -> Round {
     let slots: Vec<usize> = (0..if has_sessions { AT_ONCE } else { 1 }).collect();
     let mut call = |place: usize| {
-        let request = Arc::new(padded(lab, (done + place) % lab.probes().len(), padding));
-        lab.call(place % slots.len(), request)
+        let request = Arc::new(padded(server, (done + place) % server.probes().len(), padding));
+        server.call(place % slots.len(), request)
     };
     let calls = (0..AT_ONCE).map(&mut call).collect();
-    let open = Step::Open(slots.iter().map(|&slot| lab.opening(slot)).collect());
-    lab.run(Plan::new(
-        Purpose::Trial,
-        [open, Step::fire(calls)].into_iter().chain(has_sessions.then_some(Step::Close(slots))),
-    ))
-    .await
+    let open = Step::Open(slots.iter().map(|&slot| server.opening(slot)).collect());
+    server
+        .run(Plan::new(
+            Purpose::Trial,
+            [open, Step::fire(calls)].into_iter().chain(has_sessions.then_some(Step::Close(slots))),
+        ))
+        .await
 }
 
 fn series(resource: &Resource, samples: &[(f64, Usage)]) -> Vec<[f64; 2]> {
@@ -334,7 +339,7 @@ mod tests {
         });
         server.on_close = |state| state.usage.descriptors = 0.0;
         let outcomes = outcomes(&scenario().checks([Check::Leak]), server).await;
-        let leak = outcomes.iter().find(|outcome| outcome.check == NAME).unwrap();
+        let leak = outcomes.iter().find(|outcome| outcome.check == ENTRY.name).unwrap();
         assert_eq!(Tested::from(leak), Tested::Cleared);
         assert!(
             leak.notes[0].contains("200 sessions without DELETE") && leak.notes[0].contains("2.0 descriptors each")

@@ -12,7 +12,6 @@ mod end_of_input;
 mod identities;
 mod ids;
 mod leak;
-mod lost_update;
 mod payload;
 mod progress_tokens;
 mod replicas;
@@ -25,78 +24,108 @@ mod tasks;
 mod teardown;
 #[cfg(test)]
 pub mod testing;
+mod trials;
 mod writes;
 
 use std::time::Duration;
 
 pub use alone::calibrate;
-pub use client::relay_if_asked;
+pub use client::{relay_if_asked, test_client};
 use conclusion::Checked;
 pub use context::Context;
 use futures_util::future::BoxFuture;
-pub use schedule::{Stop, test_client, test_server};
+pub use schedule::{Stop, test_server};
 pub use writes::preview as preview_races;
 
-use crate::discover::Lab;
+use crate::discover::ServerUnderTest;
+use crate::model::Sessions;
 use crate::scenario::{Checks, Scenario};
 
-struct Entry {
+/// Every check of a server, in the order in which they run.
+const REGISTRY: &[Entry] = &[
+    replicas::ENTRY,
+    crossing::ENTRY,
+    caches::ENTRY,
+    identities::ENTRY,
+    progress_tokens::ENTRY,
+    tasks::ENTRY,
+    roots::ENTRY,
+    subscriptions::ENTRY,
+    payload::ENTRY,
+    writes::read_back::ENTRY,
+    writes::ENTRY,
+    blocking::ENTRY,
+    ids::ENTRY,
+    resume::ENTRY,
+    teardown::ENTRY,
+    cold_start::ENTRY,
+    leak::ENTRY,
+];
+
+/// All that the schedule knows of a check.
+pub struct Entry {
     name: &'static str,
+    phase: Phase,
     is_chosen: fn(&Scenario) -> bool,
     run: Runner,
+    /// Whether a flag that only this check uses was given, which asks for it as its name would.
+    is_implied: fn(&Scenario) -> bool,
+    /// Why a default run may leave it out, and how to add it.
+    left_out: Option<&'static str>,
+    /// It starts servers of its own, so the state of the running one does not matter.
+    starts_servers: bool,
+    /// A part of it that may show why no tool could be calibrated. It gets one uncalibrated probe.
+    explains_failure: Option<Runner>,
 }
 
-type ServerCheck = for<'a> fn(&'a mut Context<'_>, &'a mut Lab) -> BoxFuture<'a, Checked>;
+type Runner = for<'a> fn(&'a mut Context<'_>, &'a mut ServerUnderTest) -> BoxFuture<'a, Checked>;
 
-#[derive(Clone, Copy)]
-enum Runner {
+#[derive(Clone, Copy, PartialEq)]
+enum Phase {
     /// In each era right after calibration, before anything could damage the server.
-    First(ServerCheck),
+    First,
     /// The same, for a part of the protocol that few servers use. It is listed only if this one does.
-    IfUsed(ServerCheck),
+    IfUsed,
     /// In all eras, once the first checks are done.
-    Later(ServerCheck),
+    Later,
     /// The same, for a check of which a default run has a short form that cannot harm the server.
-    Brief(ServerCheck),
-    Client(for<'a> fn(&'a mut Context<'_>, &'a mut client::Driver) -> BoxFuture<'a, Checked>),
+    Brief,
+    /// Later too, but in one era, which shows what a store does. It needs no calibrated call.
+    Races,
 }
 
-macro_rules! entry {
-    ($runner:ident, $($module:ident)::+) => {
-        Entry {
-            name: $($module)::+::NAME,
-            is_chosen: $($module)::+::is_chosen,
-            run: Runner::$runner(|context, subject| Box::pin($($module)::+::check(context, subject))),
+impl Entry {
+    const fn new(name: &'static str, phase: Phase, is_chosen: fn(&Scenario) -> bool, run: Runner) -> Self {
+        Self {
+            name,
+            phase,
+            is_chosen,
+            run,
+            is_implied: |_| false,
+            left_out: None,
+            starts_servers: false,
+            explains_failure: None,
         }
-    };
+    }
+
+    fn is_later(&self) -> bool {
+        !matches!(self.phase, Phase::First | Phase::IfUsed)
+    }
+
+    /// Whether the user asked for it, if it is chosen.
+    fn is_required(&self, scenario: &Scenario) -> bool {
+        matches!(scenario.checks, Checks::Named(_)) || (self.is_implied)(scenario)
+    }
 }
 
-/// Every check, in the order in which they run.
-const REGISTRY: &[Entry] = &[
-    entry!(First, replicas),
-    entry!(First, crossing),
-    entry!(IfUsed, caches),
-    entry!(First, identities),
-    entry!(IfUsed, progress_tokens),
-    entry!(IfUsed, tasks),
-    entry!(IfUsed, roots),
-    entry!(IfUsed, subscriptions),
-    entry!(Brief, payload),
-    entry!(Later, lost_update),
-    entry!(Later, writes),
-    entry!(Brief, blocking),
-    entry!(Brief, ids),
-    entry!(Later, resume),
-    entry!(Later, teardown),
-    entry!(Later, cold_start),
-    entry!(Later, leak),
-    entry!(Client, client::start),
-    entry!(Client, client::early_close),
-    entry!(Client, client::crossing),
-    entry!(Client, client::turnover),
-    entry!(Client, client::failures),
-    entry!(Client, client::refresh),
-];
+/// The layouts that the user chose or else, unless there is only one pipe, these.
+fn layouts(scenario: &Scenario, server: &ServerUnderTest, usual: &[Sessions]) -> Vec<Sessions> {
+    match scenario.sessions.as_slice() {
+        [] if server.is_stdio() => vec![Sessions::Shared],
+        [] => usual.to_vec(),
+        chosen => Sessions::ALL.iter().copied().filter(|layout| chosen.contains(layout)).collect(),
+    }
+}
 
 /// The longest call that a check may use: any, but for a short form.
 fn longest_call(scenario: &Scenario) -> Duration {
@@ -123,9 +152,11 @@ mod tests {
     fn naming_a_check_chooses_it_and_no_other() {
         for &check in Check::ALL {
             let scenario = Scenario::new(Target::url("http://localhost")).checks([check]);
-            let chosen =
-                REGISTRY.iter().filter(|entry| (entry.is_chosen)(&scenario) && !matches!(entry.run, Runner::IfUsed(_)));
-            assert_eq!(chosen.map(|entry| entry.name).collect::<Vec<_>>(), [check.as_str()]);
+            let of_servers =
+                REGISTRY.iter().filter(|entry| entry.phase != Phase::IfUsed).map(|entry| (entry.name, entry.is_chosen));
+            let all = of_servers.chain(client::REGISTRY.iter().map(|entry| (entry.name, entry.is_chosen)));
+            let chosen: Vec<_> = all.filter(|(_, is_chosen)| is_chosen(&scenario)).map(|(name, _)| name).collect();
+            assert_eq!(chosen, [check.as_str()]);
         }
     }
 }

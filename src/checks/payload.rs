@@ -4,20 +4,24 @@ use std::sync::{Arc, LazyLock};
 use std::time::Duration;
 
 use regex::{Captures, Regex};
-use tokio::time::Instant;
 
-use super::conclusion::{Accusation, Checked, Conclusion, Trials, not_applicable};
-use super::{Context, is_brief, longest_call};
-use crate::diagnose::{Cause, describe};
-use crate::discover::{Alone, Lab};
+use super::conclusion::{Checked, Conclusion, not_applicable};
+use super::trials::{Accusation, Budget, Trials, result_of};
+use super::{Context, Entry, Phase, is_brief, longest_call};
+use crate::diagnose::{Cause, Reset, TrialResult, Workload};
+use crate::discover::{Alone, ServerUnderTest};
 use crate::json;
-use crate::judge::{FailedRound, Field, Oracle, Probe, Proof, Role, Sign, Symptom};
+use crate::judge::{Field, Oracle, Probe, Role, Sign, Symptom};
 use crate::model::{
-    Call, CallerBehaviour, Check, Exchange, Kind, Plan, Purpose, ReasonKind, Release, Request, Round, Sessions, Step,
+    Call, CallerBehaviour, Check, Exchange, Kind, Plan, Purpose, ReasonKind, Request, Round, Sessions, Step, Strength,
 };
-use crate::scenario::Scenario;
 
-pub const NAME: &str = "payload";
+pub const ENTRY: Entry = Entry::new(
+    "payload",
+    Phase::Brief,
+    |scenario| scenario.checks.include(Check::Payload, true),
+    |context, server| Box::pin(check(context, server)),
+);
 /// Past a pipe's 64 KiB and within the usual body limit of 100 kB; smaller only if the server refuses that.
 const SIZES: [usize; 4] = [90_000, 70_000, 30_000, 8000];
 /// Three and four bytes each, with no upper case and no other normal form.
@@ -27,6 +31,14 @@ const ROUNDS: u64 = 12;
 const BUDGET: Duration = Duration::from_secs(4);
 /// The short form's calls at once, and its time for each layout.
 const BRIEFLY: (usize, Duration) = (4, Duration::from_millis(300));
+
+/// Large calls at once, read quickly and slowly by turns.
+struct LargeCalls<'a> {
+    calls: &'a [Large],
+    sessions: Sessions,
+    /// Without the scenario's expectations, which are of calls with no padding.
+    oracle: &'a Oracle,
+}
 
 /// One large call, and what makes its answer whole.
 struct Large {
@@ -41,105 +53,66 @@ enum Whole {
 }
 
 /// A call with `padding` after its marker, wherever that stands.
-pub fn padded(lab: &mut Lab, probe: usize, padding: &str) -> Request {
-    let request = lab.fresh(probe, 0);
-    let word = lab.oracle.markers.text(request.marker);
+pub fn padded(server: &mut ServerUnderTest, probe: usize, padding: &str) -> Request {
+    let request = server.fresh(probe, 0);
+    let word = server.oracle().markers.text(request.marker);
     Request { arguments: json::replace(&request.arguments, &word, &format!("{word}{padding}")), ..request }
 }
 
-pub fn is_chosen(scenario: &Scenario) -> bool {
-    scenario.checks.include(Check::Payload, true)
-}
-
-pub async fn check(context: &mut Context<'_>, lab: &mut Lab) -> Checked {
-    // A scenario's expectations are of calls with no padding.
-    let calibrated = Arc::clone(&lab.oracle);
-    lab.probes_mut().iter_mut().for_each(|probe| probe.named = None);
-    let outcome = send_large_calls(context, lab).await;
-    lab.oracle = calibrated;
-    outcome
-}
-
-async fn send_large_calls(context: &mut Context<'_>, lab: &mut Lab) -> Checked {
+async fn check(context: &mut Context<'_>, server: &mut ServerUnderTest) -> Checked {
     let scenario = context.scenario;
-    let (most_calls, budget) = if is_brief(scenario) { BRIEFLY } else { (MOST_CALLS, BUDGET) };
+    let (most_calls, time) = if is_brief(scenario) { BRIEFLY } else { (MOST_CALLS, BUDGET) };
     // Large text must not be left in a store unless the user asked for that.
     let is_usable = |&probe: &usize| {
-        let Probe { renewable, latency, .. } = lab.probes()[probe];
-        renewable && latency <= longest_call(scenario) && (lab.only_reads(probe) || !is_brief(scenario))
+        let Probe { renewable, latency, .. } = server.probes()[probe];
+        renewable && latency <= longest_call(scenario) && (server.only_reads(probe) || !is_brief(scenario))
     };
-    let usable = (0..lab.probes().len()).filter(is_usable).collect();
-    let Some((calls, size)) = choose(lab, usable, scenario.batch.min(most_calls)).await else {
+    let usable = (0..server.probes().len()).filter(is_usable).collect();
+    let Some((calls, size)) = choose(server, usable, scenario.batch.min(most_calls)).await else {
         let next = "name a call whose answer depends on a string that holds {{marker}}";
         let tool = if is_brief(scenario) { "quick tool that only reads" } else { "tool" };
         return not_applicable(format!("no {tool} takes a large string and shows it in its answer"), next);
     };
-    let default = if lab.is_stdio() { vec![Sessions::Shared] } else { vec![Sessions::Separate, Sessions::Shared] };
-    let layouts = if context.scenario.sessions.is_empty() { default } else { context.scenario.sessions.clone() };
+    let mut oracle = Oracle::clone(server.oracle());
+    oracle.probes.iter_mut().for_each(|probe| probe.named = None);
     let mut conclusion = Conclusion::new(0, format!("{} kB each, read quickly and slowly", size / 1000), None);
-    let mut damage = Trials::default();
-    for sessions in layouts {
-        let (started, mut errors) = (Instant::now(), Trials::default());
-        let is_short = |rounds: u64| rounds < 2 || (rounds < ROUNDS && started.elapsed() < budget);
-        while is_short(errors.count()) || (errors.contrast.wants_trial() && damage.example.is_none()) {
-            let behaviour = if errors.count() % 2 == 1 { CallerBehaviour::ReadSlowly } else { CallerBehaviour::Plain };
-            let round = fire(lab, &calls, sessions, Release::Barrier, behaviour).await;
-            let mut failed = match confirmed_damage(lab, &calls, &round).await {
-                Some(symptom) => Some(FailedRound { round, symptom }),
-                None => context.failure_in(&lab.oracle, round),
-            };
-            // Errors and hangs count only beside a control, since large calls may just be too much for the server.
-            damage.add(failed.take_if(|failed| failed.symptom.proof == Proof::Certain));
-            errors.add(failed);
-            while errors.contrast.wants_control() && damage.example.is_none() {
-                let round = fire(lab, &calls, sessions, Release::Serial, CallerBehaviour::Plain).await;
-                let is_damaged = confirmed_damage(lab, &calls, &round).await.is_some();
-                errors.add_control(is_damaged || context.failure_in(&lab.oracle, round).is_some());
-            }
+    for sessions in super::layouts(scenario, server, &[Sessions::Separate, Sessions::Shared]) {
+        let workload = LargeCalls { calls: &calls, sessions, oracle: &oracle };
+        let trials = Trials::compare(context, server, &workload, Budget { fewest: 2, most: ROUNDS, time }).await?;
+        server.close_sessions().await;
+        let Some(Symptom { kind, strength, detail, .. }) = trials.symptom() else {
+            conclusion.rounds += trials.count();
+            continue;
+        };
+        let circumstance = &match strength {
+            Strength::Certain => format!("With {} kB of multibyte text", size / 1000),
+            _ => "With large calls at once".into(),
+        };
+        let causes = match kind.is_crossing() {
+            true => &[Cause::SharedHandlerState, Cause::SharedConnection, Cause::TornBytes][..],
+            false => &[Cause::TornBytes],
+        };
+        let accusation = Accusation { kind: *kind, causes, circumstance, control: "one at a time" };
+        conclusion.add(trials.conclude(context, server, accusation).await);
+        if trials.proof().is_none() && trials.all_failed() {
+            let what = format!("every round had a large call that {detail}");
+            conclusion.unsettled.get_or_insert(ReasonKind::ControlFailed.because(what, "lower --batch"));
         }
-        lab.close_sessions().await;
-        let Some(FailedRound { symptom, .. }) = &errors.example else { continue };
-        if errors.contrast.is_proven() {
-            let accusation = Accusation {
-                kind: symptom.kind,
-                cause: Cause::TornBytes,
-                circumstance: "With large calls at once",
-                control: Some("one at a time"),
-            };
-            conclusion.findings.extend(errors.accuse(context, lab, accusation));
-        } else if let Some(reason) = errors.unsettled(NAME, "With large calls at once") {
-            conclusion.unsettled = Some(reason);
-        } else if errors.all_failed() {
-            let what = format!("every round had a large call that {}", symptom.detail);
-            conclusion.unsettled = Some(ReasonKind::ControlFailed.because(what, "lower --batch"));
+        if trials.proof().is_some() || trials.all_failed() {
             break;
         }
     }
-    if let Some(FailedRound { symptom: Symptom { kind, .. }, .. }) = damage.example {
-        let circumstance = &format!("With {} kB of multibyte text", size / 1000);
-        let mut finding =
-            damage.accuse(context, lab, Accusation { kind, cause: Cause::TornBytes, circumstance, control: None });
-        if let Some(finding) = finding.as_mut().filter(|_| kind.is_crossing()) {
-            describe(
-                finding,
-                &[Cause::SharedHandlerState, Cause::SharedConnection, Cause::TornBytes],
-                None,
-                Vec::new(),
-            );
-        }
-        conclusion.findings.extend(finding);
-    }
-    Ok(Conclusion { rounds: damage.count(), ..conclusion })
+    Ok(conclusion)
 }
 
 /// The first tool that shows a large argument in its answer, at the largest size that it takes.
-async fn choose(lab: &mut Lab, mut probes: Vec<usize>, count: usize) -> Option<(Vec<Large>, usize)> {
-    probes.sort_by_key(|&probe| !lab.probes()[probe].profile.echoes());
+async fn choose(server: &mut ServerUnderTest, mut probes: Vec<usize>, count: usize) -> Option<(Vec<Large>, usize)> {
+    probes.sort_by_key(|&probe| !server.probes()[probe].profile.echoes());
     let tries: Vec<(usize, usize)> =
         SIZES.into_iter().flat_map(|size| probes.iter().take(3).map(move |&probe| (size, probe))).collect();
     for (size, probe) in tries {
         let mut calls = Vec::new();
-        while let Some(call) = learn(lab, probe, size, calls.len()).await {
+        while let Some(call) = learn(server, probe, size, calls.len()).await {
             calls.push(call);
             if calls.len() == count {
                 break;
@@ -154,14 +127,15 @@ async fn choose(lab: &mut Lab, mut probes: Vec<usize>, count: usize) -> Option<(
     None
 }
 
-async fn learn(lab: &mut Lab, probe: usize, size: usize, nth: usize) -> Option<Large> {
+async fn learn(server: &mut ServerUnderTest, probe: usize, size: usize, nth: usize) -> Option<Large> {
     // Each call has its own character and its own offset against the boundaries of reads.
     let character = CHARACTERS[nth % CHARACTERS.len()];
-    let small = lab.fresh(probe, 0);
-    let places = lab.oracle.markers.find_in(&small.arguments).len();
+    let small = server.fresh(probe, 0);
+    let places = server.oracle().markers.find_in(&small.arguments).len();
     let padding = "0".repeat(nth % 3) + &character.to_string().repeat(size.checked_div(places)? / character.len_utf8());
-    let request = Arc::new(padded(lab, probe, &padding));
-    let round = lab.alone(&[Arc::clone(&request), Arc::clone(&request)], Alone::on_new(0, Purpose::Calibration)).await;
+    let request = Arc::new(padded(server, probe, &padding));
+    let round =
+        server.alone(&[Arc::clone(&request), Arc::clone(&request)], Alone::on_new(0, Purpose::Calibration)).await;
     let answers: Vec<String> = round.exchanges.iter().filter_map(unescaped_result).collect();
     // A server that tears text may do so alone too, and then it has still tried to repeat all of it.
     let is_echo =
@@ -169,9 +143,10 @@ async fn learn(lab: &mut Lab, probe: usize, size: usize, nth: usize) -> Option<L
     if answers.iter().any(is_echo) {
         return Some(Large { request, whole: Whole::Holds(padding) });
     }
-    let (first, second) = (lab.oracle.read(&round.exchanges[0])?, lab.oracle.read(&round.exchanges[1])?);
-    let is_telling = |field: &Field| lab.probes()[probe].profile.role(field.key).is_some_and(|role| role != Role::Echo);
-    let steady = first.fields.into_iter().filter(|field| second.has(field) && is_telling(field));
+    let (first, second) = (server.oracle().read(&round.exchanges[0])?, server.oracle().read(&round.exchanges[1])?);
+    let is_distinguishing =
+        |field: &Field| server.probes()[probe].profile.role(field.key).is_some_and(|role| role != Role::Echo);
+    let steady = first.fields.into_iter().filter(|field| second.has(field) && is_distinguishing(field));
     Some(Large { request, whole: Whole::Has(steady.collect()) })
 }
 
@@ -186,56 +161,57 @@ fn unescaped_result(exchange: &Exchange) -> Option<String> {
     Some(ESCAPES.replace_all(&exchange.result()?.to_string(), decode).into_owned())
 }
 
-async fn fire(
-    lab: &mut Lab,
-    calls: &[Large],
-    sessions: Sessions,
-    release: Release,
-    behaviour: CallerBehaviour,
-) -> Round {
-    let slots = if sessions == Sessions::Shared { 1 } else { calls.len() };
-    let call =
-        |(place, large): (usize, &Large)| Call { behaviour, ..lab.call(place % slots, Arc::clone(&large.request)) };
-    let calls = calls.iter().enumerate().map(call).collect();
-    let open = Step::OpenInTurn((0..slots).map(|slot| lab.opening(slot)).collect());
-    let close = (sessions == Sessions::PerCall).then(|| Step::Close((0..slots).collect()));
-    lab.run(Plan::new(
-        Purpose::trial_if(release != Release::Serial),
-        [open, Step::Fire { calls, release, closing: None }].into_iter().chain(close),
-    ))
-    .await
-}
-
-/// The first answer that is not whole. One that does not repeat its input must be whole again alone.
-async fn confirmed_damage(lab: &mut Lab, calls: &[Large], round: &Round) -> Option<Symptom> {
-    let symptom = damage(&lab.oracle, calls, round)?;
-    let large = &calls[symptom.victim?];
-    if let Whole::Has(_) = large.whole {
-        let again = lab.alone(&[Arc::clone(&large.request)], Alone::on_new(calls.len(), Purpose::Control)).await;
-        large.is_whole(&lab.oracle, &again.exchanges[0]).filter(|&whole| whole)?;
+impl Workload for LargeCalls<'_> {
+    fn plan(&self, server: &mut ServerUnderTest, purpose: Purpose, nth: u64) -> Plan {
+        let slots = if self.sessions == Sessions::Shared { 1 } else { self.calls.len() };
+        let is_slow = nth % 2 == 1 && purpose != Purpose::Control;
+        let behaviour = if is_slow { CallerBehaviour::ReadSlowly } else { CallerBehaviour::Plain };
+        let call = |(place, large): (usize, &Large)| Call {
+            behaviour,
+            ..server.call(place % slots, Arc::clone(&large.request))
+        };
+        let calls = self.calls.iter().enumerate().map(call).collect();
+        let fire = Step::Fire { calls, release: purpose.release(), closing: None };
+        let close = (self.sessions == Sessions::PerCall).then(|| Step::Close((0..slots).collect()));
+        Plan::new(purpose, [server.open_sessions(slots), fire].into_iter().chain(close))
     }
-    Some(symptom)
+
+    /// Errors and hangs count only beside a control, since large calls may just be too much for the server.
+    fn judge(&self, _: &Oracle, round: &Round) -> TrialResult {
+        if let Some(damage) = self.damage(round) {
+            return TrialResult::Failed(damage);
+        }
+        let judgement = self.oracle.judge(round, None);
+        result_of(round, &judgement, judgement.first_failure(round))
+    }
+
+    fn reset(&self) -> Reset {
+        Reset::Nothing
+    }
 }
 
-fn damage(oracle: &Oracle, calls: &[Large], round: &Round) -> Option<Symptom> {
-    let index = calls
-        .iter()
-        .zip(&round.exchanges)
-        .position(|(large, exchange)| large.is_whole(oracle, exchange) == Some(false))?;
-    let exchange = &round.exchanges[index];
-    let replaced = unescaped_result(exchange)?.matches('\u{fffd}').count();
-    let symptom = |kind, detail: String| Symptom::certain(kind, Sign::Garbled, Some(index), detail);
-    Some(match calls.iter().position(|other| other.is_whole(oracle, exchange) == Some(true)) {
-        Some(owner) => symptom(Kind::CrossedReply, "got another call's answer".into()).from(Some(owner)),
-        None if replaced > 0 => {
-            symptom(Kind::CorruptFrame, format!("got its text back with {replaced} replacement characters in it"))
-        }
-        // Text that a model writes need not quote its input every time.
-        None => Symptom {
-            proof: Proof::Weak,
-            ..symptom(Kind::CorruptFrame, "got an answer that does not match the text that it sent".into())
-        },
-    })
+impl LargeCalls<'_> {
+    /// The first answer that is not whole.
+    fn damage(&self, round: &Round) -> Option<Symptom> {
+        let sent =
+            |exchange: &Exchange| self.calls.iter().find(|large| Arc::ptr_eq(&large.request, &exchange.call.request));
+        let fits = |call: &Exchange, answer: &Exchange| sent(call)?.is_whole(self.oracle, answer);
+        let index = round.exchanges.iter().position(|exchange| fits(exchange, exchange) == Some(false))?;
+        let exchange = &round.exchanges[index];
+        let replaced = unescaped_result(exchange)?.matches('\u{fffd}').count();
+        let symptom = |kind, detail: String| Symptom::certain(kind, Sign::Garbled, Some(index), detail);
+        let symptom = match round.exchanges.iter().position(|other| fits(other, exchange) == Some(true)) {
+            Some(owner) => symptom(Kind::CrossedReply, "got another call's answer".into()).from(Some(owner)),
+            None if replaced > 0 => {
+                symptom(Kind::CorruptFrame, format!("got its text back with {replaced} replacement characters in it"))
+            }
+            // Text that a model writes need not quote its input every time.
+            None => symptom(Kind::CorruptFrame, "got an answer that does not match the text that it sent".into())
+                .needing_controls(),
+        };
+        // Fields that only depend on the input may change by themselves.
+        Some(if matches!(sent(exchange)?.whole, Whole::Has(_)) { symptom.needing_controls() } else { symptom })
+    }
 }
 
 impl Large {
@@ -301,7 +277,7 @@ mod tests {
                 call.echo().await
             });
             server.tools[0]["annotations"]["readOnlyHint"] = only_reads.into();
-            assert_eq!(outcome_of(NAME, &scenario().rounds(2).tool("echo"), server).await, expected);
+            assert_eq!(outcome_of(ENTRY.name, &scenario().rounds(2).tool("echo"), server).await, expected);
         }
     }
 

@@ -3,120 +3,123 @@
 
 use std::sync::Arc;
 
-use super::Context;
-use super::conclusion::{Accusation, Checked, Conclusion, Trials};
-use crate::diagnose::Cause;
-use crate::discover::Lab;
-use crate::judge::{FailedRound, Symptom};
-use crate::model::{Kind, Opening, Plan, Purpose, ReasonKind, Request, Round, Step};
-use crate::scenario::Scenario;
+use super::conclusion::{Checked, Conclusion};
+use super::trials::{Accusation, Budget, Trials};
+use super::{Context, Entry, Phase};
+use crate::diagnose::{Cause, TrialResult, Workload};
+use crate::discover::ServerUnderTest;
+use crate::judge::{Oracle, ProfileUpdate, Symptom};
+use crate::model::{InconclusiveReason, Kind, Opening, Plan, Purpose, ReasonKind, Round, Step};
 
-pub const NAME: &str = "replicas";
-const TRIES: usize = 4;
+pub const ENTRY: Entry = Entry::new(
+    "replicas",
+    Phase::First,
+    |scenario| scenario.target.urls.len() > 1,
+    |context, server| Box::pin(check(context, server)),
+);
+const TRIES: u64 = 4;
 
-pub fn is_chosen(scenario: &Scenario) -> bool {
-    scenario.target.urls.len() > 1
+/// A call on another replica or, in a control, on the first.
+struct Elsewhere {
+    probe: usize,
+    replica: usize,
+    /// Whether its session was opened on the first.
+    moves_session: bool,
 }
 
-pub async fn check(context: &mut Context<'_>, lab: &mut Lab) -> Checked {
+async fn check(context: &mut Context<'_>, server: &mut ServerUnderTest) -> Checked {
     let urls = &context.scenario.target.urls;
     let mut conclusion = Conclusion::new(0, format!("calls and sessions across {} URLs", urls.len()), None);
     for replica in 1..urls.len() {
         let (circumstance, mut works) = (format!("On {}, though not on {}", urls[replica], urls[0]), true);
-        for probe in 0..lab.probes().len() {
-            let trials = call_on(lab, probe, replica).await;
-            works &= !trials.all_failed();
-            add(&mut conclusion, context, lab, &trials, Cause::StateInOneReplica, &circumstance);
+        for probe in 0..server.probes().len() {
+            let workload = Elsewhere { probe, replica, moves_session: false };
+            works = works && test(context, server, &workload, &circumstance, &mut conclusion).await?;
+            if works {
+                conclusion.updates.extend(differences(server, &workload).await);
+            }
         }
         if !works {
-            context
-                .current
-                .note(format!("{} was left out of the rounds, since calls fail on it even alone.", urls[replica]));
+            let note = format!("{} was left out of the rounds, since calls fail on it even alone.", urls[replica]);
+            context.current.note(note);
             continue;
         }
-        if lab.server().has_session_ids() {
-            let trials = move_session(lab, replica).await;
+        if server.info().has_session_ids() {
             let circumstance = format!("With a session opened on {} and used on {}", urls[0], urls[replica]);
-            add(&mut conclusion, context, lab, &trials, Cause::SessionInOneReplica, &circumstance);
+            let workload = Elsewhere { probe: 0, replica, moves_session: true };
+            test(context, server, &workload, &circumstance, &mut conclusion).await?;
         }
-        lab.replicas.push(replica);
+        conclusion.updates.push(ProfileUpdate::WorksOn { replica });
     }
     Ok(conclusion)
 }
 
-/// Only what fails every time is bound to a replica. A refusal says nothing either way.
-fn add(
-    conclusion: &mut Conclusion,
-    context: &Context<'_>,
-    lab: &Lab,
-    trials: &Trials,
-    cause: Cause,
+/// Whether the call works there. Only what fails every time is bound to a replica.
+async fn test(
+    context: &mut Context<'_>,
+    server: &mut ServerUnderTest,
+    workload: &Elsewhere,
     circumstance: &str,
-) {
-    conclusion.rounds += trials.count();
+    conclusion: &mut Conclusion,
+) -> Result<bool, InconclusiveReason> {
+    let trials = Trials::compare(context, server, workload, Budget::of(TRIES)).await?;
+    if !trials.all_failed() {
+        conclusion.rounds += trials.count();
+        return Ok(true);
+    }
+    let causes = &[if workload.moves_session { Cause::SessionInOneReplica } else { Cause::StateInOneReplica }];
+    let accusation = Accusation { kind: Kind::ReplicaBound, causes, circumstance, control: "on the first" };
+    conclusion.add(trials.conclude(context, server, accusation).await);
     if trials.count() == 0 {
         let what = "a replica refused every call, so it could not be compared with the first";
         conclusion.unsettled =
             Some(ReasonKind::Refused.because(what, "raise its rate limit for the test, or leave its URL out"));
-    } else if trials.all_failed() {
-        conclusion.findings.extend(trials.accuse(
-            context,
-            lab,
-            Accusation { kind: Kind::ReplicaBound, cause, circumstance, control: None },
-        ));
+    } else if trials.proof().is_none() {
+        let what = "calls fail on a replica, and on the first too, so the two could not be compared";
+        conclusion.unsettled = Some(ReasonKind::ControlFailed.because(what, "check the server's log, and run again"));
     }
+    Ok(false)
 }
 
-fn failure(round: Round) -> FailedRound {
-    FailedRound { symptom: Symptom::error(Kind::ReplicaBound, &round, 0), round }
+/// The fields of a probe's calibrated answers that differ on the replica, and so cannot be relied on.
+async fn differences(server: &mut ServerUnderTest, workload: &Elsewhere) -> Vec<ProfileUpdate> {
+    let (probe, mut updates) = (workload.probe, Vec::new());
+    for nth in 0..TRIES.max(server.probes()[probe].profile.pool.len() as u64) {
+        let plan = workload.plan(server, Purpose::Calibration, nth);
+        let exchange = server.run(plan).await.exchanges.remove(0);
+        let Some(reading) = server.oracle().read(&exchange) else { continue };
+        let reference = server.probes()[probe].profile.reference(&exchange.call.request);
+        let differing = reference.iter().filter(|field| !reading.has(field));
+        updates.extend(differing.map(|field| ProfileUpdate::ByReplica { probe, key: field.key }));
+    }
+    server.close_sessions().await;
+    updates
 }
 
-/// Makes a probe's calibrated calls on another replica, and stops relying on fields that differ there.
-async fn call_on(lab: &mut Lab, probe: usize, replica: usize) -> Trials {
-    let pool: Vec<Arc<Request>> =
-        lab.probes()[probe].profile.pool.iter().map(|entry| Arc::clone(&entry.request)).collect();
-    let mut trials = Trials::default();
-    for request in pool.iter().cycle().take(pool.len().max(TRIES)) {
-        let request = lab.again(request);
-        let round = lab
-            .one(Opening { replica, identity: request.identity, ..Opening::default() }, &request, Purpose::Trial)
-            .await;
-        if round.refusal().is_some() {
-            continue;
-        }
-        let Some(reading) = lab.oracle.read(&round.exchanges[0]) else {
-            trials.add(Some(failure(round)));
-            continue;
+impl Workload for Elsewhere {
+    fn plan(&self, server: &mut ServerUnderTest, purpose: Purpose, nth: u64) -> Plan {
+        let pooled = server.probes()[self.probe].profile.pool.iter().cycle().nth(nth as usize);
+        let request = match pooled.map(|entry| Arc::clone(&entry.request)) {
+            Some(request) => server.again(&request),
+            None => Arc::new(server.fresh(self.probe, 0)),
         };
-        trials.add(None);
-        let reference = lab.probes()[probe].profile.reference(&request).to_vec();
-        reference
-            .iter()
-            .filter(|field| !reading.has(field))
-            .for_each(|field| lab.probes_mut()[probe].profile.forget(field.key));
+        let here = Opening { identity: request.identity, ..Opening::default() };
+        let there = Opening { replica: if purpose == Purpose::Control { 0 } else { self.replica }, ..here };
+        let mut steps = match self.moves_session {
+            true => vec![Step::Open(vec![Opening { slot: 1, ..here }]), Step::Borrow { from: 1, to: there }],
+            false => vec![Step::Open(vec![there])],
+        };
+        steps.push(Step::fire(vec![server.call(0, request)]));
+        Plan::new(purpose, steps)
     }
-    lab.close_sessions().await;
-    trials
-}
 
-async fn move_session(lab: &mut Lab, replica: usize) -> Trials {
-    let mut trials = Trials::default();
-    for nth in 0..TRIES {
-        let request = lab.judgeable(0, 0, nth);
-        let moved = Opening { slot: 1, replica, ..Opening::default() };
-        let steps = [
-            Step::Open(vec![Opening::default()]),
-            Step::Borrow { from: 0, to: moved },
-            Step::fire(vec![lab.call(1, request)]),
-        ];
-        let mut round = lab.run(Plan::new(Purpose::Trial, steps)).await;
-        lab.close_sessions().await;
-        round.exchanges[0].call.slot = 0;
-        if round.refusal().is_none() {
-            trials.add(round.exchanges[0].success().is_none().then(|| failure(round)));
+    /// A refusal says nothing either way.
+    fn judge(&self, oracle: &Oracle, round: &Round) -> TrialResult {
+        if round.refusal().is_some() {
+            return TrialResult::Skipped;
         }
+        oracle.read(&round.exchanges[0]).is_none().then(|| Symptom::error(Kind::ReplicaBound, round, 0)).into()
     }
-    trials
 }
 
 #[cfg(test)]
@@ -135,7 +138,7 @@ mod tests {
 
         let mut scenario = crate::checks::testing::scenario().checks([Check::Ids]);
         scenario.target.urls.push("http://localhost:2".into());
-        outcome_of(NAME, &scenario, server).await
+        outcome_of(ENTRY.name, &scenario, server).await
     }
 
     #[tokio::test(start_paused = true)]

@@ -1,57 +1,76 @@
 //! `roots`: each session is served with the root that it gave.
 
-use super::Context;
-use super::conclusion::{Accusation, Checked, Conclusion, Trials, not_applicable};
-pub(super) use super::goes_with_crossing as is_chosen;
-use crate::diagnose::Cause;
-use crate::discover::Lab;
-use crate::judge::{FailedRound, Sign, Symptom};
+use std::time::Duration;
+
+use super::conclusion::{Checked, Conclusion, not_applicable};
+use super::trials::{Accusation, Budget, Trials};
+use super::{Context, Entry, Phase};
+use crate::diagnose::{Cause, Reset, TrialResult, Workload};
+use crate::discover::ServerUnderTest;
+use crate::judge::{Oracle, Sign, Symptom};
 use crate::model::{Exchange, Kind, Opening, Plan, Purpose, Round, Step, root_name};
 
-pub const NAME: &str = "roots";
+pub const ENTRY: Entry =
+    Entry::new("roots", Phase::IfUsed, super::goes_with_crossing, |context, server| Box::pin(check(context, server)));
 const CALLERS: usize = 3;
 const MOST_PROBES: usize = 16;
-const ROUNDS: usize = 8;
+const ROUNDS: u64 = 8;
 
-pub async fn check(context: &mut Context<'_>, lab: &mut Lab) -> Checked {
-    if lab.is_stdio() || !lab.server().has_sessions {
+struct OwnRoots {
+    probe: usize,
+}
+
+async fn check(context: &mut Context<'_>, server: &mut ServerUnderTest) -> Checked {
+    if server.is_stdio() || !server.info().has_sessions {
         return not_applicable("no two sessions share a process", "");
-    }
-    let (mut trials, mut was_asked) = (Trials::default(), false);
-    for probe in 0..lab.probes().len().min(MOST_PROBES) {
-        for _ in 0..if lab.probes()[probe].latency.as_secs() < 1 { ROUNDS } else { 0 } {
-            let round = fire(lab, probe).await;
-            was_asked |= round.exchanges.iter().any(|exchange| owner_of_root(&round, exchange).is_some());
-            if round.exchanges.iter().all(|exchange| owner_of_root(&round, exchange).is_none()) {
-                break;
-            }
-            context.current.count_calls(&round);
-            trials.add(foreign_root(round));
-        }
-    }
-    lab.close_sessions().await;
-    if !was_asked {
-        return not_applicable("no answer shows a root", "");
     }
     let accusation = Accusation {
         kind: Kind::CrossedReply,
-        cause: Cause::SharedBetweenSessions,
+        causes: &[Cause::SharedBetweenSessions],
         circumstance: "With a root for each session",
-        control: None,
+        control: "",
     };
-    Ok(Conclusion::new(trials.count(), "a different root on each session", trials.accuse(context, lab, accusation)))
+    let mut conclusion = Conclusion::new(0, "a different root on each session", None);
+    for probe in 0..server.probes().len().min(MOST_PROBES) {
+        let workload = OwnRoots { probe };
+        if server.probes()[probe].latency.as_secs() < 1 && conclusion.findings.is_empty() {
+            let plan = workload.plan(server, Purpose::Trial, 0);
+            if shows_a_root(&server.run(plan).await) {
+                let trials = Trials::compare(context, server, &workload, Budget::of(ROUNDS)).await?;
+                conclusion.add(trials.conclude(context, server, accusation).await);
+            }
+        }
+    }
+    if conclusion.rounds == 0 { not_applicable("no answer shows a root", "") } else { Ok(conclusion) }
 }
 
-async fn fire(lab: &mut Lab, probe: usize) -> Round {
-    let open =
-        Step::OpenInTurn((0..CALLERS).map(|slot| Opening { roots: true, listen: true, ..lab.opening(slot) }).collect());
-    let call = |slot| {
-        let request = lab.judgeable(probe, 0, slot);
-        lab.call(slot, request)
-    };
-    let calls = (0..CALLERS).map(call).collect();
-    let timeout = lab.short_timeout(CALLERS) + std::time::Duration::from_secs(1);
-    lab.run(Plan::new(Purpose::Trial, [open, Step::fire(calls)]).within(timeout)).await
+impl Workload for OwnRoots {
+    fn plan(&self, server: &mut ServerUnderTest, purpose: Purpose, _: u64) -> Plan {
+        let openings = (0..CALLERS).map(|slot| Opening { roots: true, listen: true, ..server.opening(slot) }).collect();
+        let calls = (0..CALLERS).map(|slot| server.judgeable_call(slot, self.probe, slot)).collect();
+        let timeout = server.short_timeout(CALLERS) + Duration::from_secs(1);
+        Plan::new(purpose, [Step::OpenSerially(openings), Step::fire(calls)]).within(timeout)
+    }
+
+    fn judge(&self, _: &Oracle, round: &Round) -> TrialResult {
+        if !shows_a_root(round) {
+            return TrialResult::Skipped;
+        }
+        let foreign = |(victim, exchange)| {
+            let owner = owner_of_root(round, exchange).filter(|&owner| owner != victim)?;
+            let detail = "was served with another session's root";
+            Some(Symptom::certain(Kind::CrossedReply, Sign::Content, Some(victim), detail).from(Some(owner)))
+        };
+        round.exchanges.iter().enumerate().find_map(foreign).into()
+    }
+
+    fn reset(&self) -> Reset {
+        Reset::Nothing
+    }
+}
+
+fn shows_a_root(round: &Round) -> bool {
+    round.exchanges.iter().any(|exchange| owner_of_root(round, exchange).is_some())
 }
 
 /// The call whose session's root an answer shows: its own, if it shows that at all.
@@ -59,16 +78,6 @@ fn owner_of_root(round: &Round, exchange: &Exchange) -> Option<usize> {
     let answer = exchange.response()?.to_string();
     let shown = round.exchanges.iter().enumerate().filter(|(_, other)| answer.contains(&root_name(other.session)));
     shown.max_by_key(|(_, other)| other.session == exchange.session).map(|(index, _)| index)
-}
-
-fn foreign_root(round: Round) -> Option<FailedRound> {
-    let foreign = |(victim, exchange)| {
-        owner_of_root(&round, exchange).filter(|&owner| owner != victim).map(|owner| (victim, owner))
-    };
-    let (victim, owner) = round.exchanges.iter().enumerate().find_map(foreign)?;
-    let symptom =
-        Symptom::certain(Kind::CrossedReply, Sign::Content, Some(victim), "was served with another session's root");
-    Some(FailedRound { round, symptom: symptom.from(Some(owner)) })
 }
 
 #[cfg(test)]
@@ -89,7 +98,7 @@ mod tests {
             call.echo().await;
             answer(json!({"text": call.text(), "root": call.state().data.get(&key)}))
         });
-        outcome_of(NAME, &scenario().checks([Check::Crossing]).rounds(2), server).await
+        outcome_of(ENTRY.name, &scenario().checks([Check::Crossing]).rounds(2), server).await
     }
 
     #[tokio::test(start_paused = true)]

@@ -5,16 +5,17 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use super::conclusion::{Checked, Conclusion, Unable};
-use super::{Context, Entry, REGISTRY, Runner, ServerCheck, alone, teardown, writes};
+use super::{Context, Entry, Phase, REGISTRY, alone};
 use crate::diagnose::{Cause, describe};
-use crate::discover::{Candidate, Consent, Lab, check_races, choose, list, named_probes, set_up};
+use crate::discover::{Candidate, Consent, ServerUnderTest, check_races, choose, list, named_probes, set_up};
 use crate::error::Error;
 use crate::judge::Probe;
 use crate::model::{
-    Check, CheckOutcome, Ending, Finding, InconclusiveReason, Kind, Reach, ReasonKind, Shedding, Status,
+    Check, CheckOutcome, Ending, Finding, InconclusiveReason, Kind, Observation, Reach, ReasonKind, Shedding, Status,
+    Strength, Tally,
 };
 use crate::protocol::{Method, Revision};
-use crate::scenario::{Checks, Scenario, command_with};
+use crate::scenario::{Checks, command_with};
 use crate::transport::Transport;
 
 /// After this long, a default run starts no further check that was not asked for, nor repeats one in the second era.
@@ -47,39 +48,41 @@ impl Context<'_> {
         &mut self,
         server: Arc<dyn Transport>,
         makes_calls: bool,
-    ) -> Result<(Lab, Vec<Candidate>), Stop> {
+    ) -> Result<(ServerUnderTest, Vec<Candidate>), Stop> {
         self.begin("discovery");
-        let mut lab = Lab::new(server, self.scenario.identities.len(), self.seed);
-        lab.engine.refusals.pattern.clone_from(&self.scenario.refusal);
-        list(&mut lab, self.scenario).await?.into_iter().for_each(|note| self.current.note(note));
-        for name in lab.catalog.tools.iter().chain(&lab.catalog.prompts).filter_map(|listed| listed["name"].as_str()) {
+        let mut server = ServerUnderTest::new(server, self.scenario.identities.len(), self.seed);
+        server.refusals.pattern.clone_from(&self.scenario.refusal);
+        list(&mut server, self.scenario).await?.into_iter().for_each(|note| self.current.note(note));
+        for name in
+            server.catalog.tools.iter().chain(&server.catalog.prompts).filter_map(|listed| listed["name"].as_str())
+        {
             self.recorder.secrets().allow_word(name);
         }
-        lab.catalog.describe_to(&mut self.recorder.data());
-        check_races(self.scenario, &lab.catalog)?;
-        lab.consent = Consent::of(self.scenario, &lab.catalog)?;
-        self.set_terms(&lab);
-        self.unapproved = lab.consent.unanswered(self.scenario);
+        server.catalog.describe_to(&mut self.recorder.data());
+        check_races(self.scenario, &server.catalog)?;
+        server.consent = Consent::of(self.scenario, &server.catalog)?;
+        self.set_terms(&server);
+        self.unapproved = server.consent.unanswered(self.scenario);
         if makes_calls {
             self.current.reasons.extend(self.unapproved.clone());
-            self.current.advice.extend(lab.consent.advice(self.scenario).filter(|_| self.unapproved.is_none()));
+            self.current.advice.extend(server.consent.advice(self.scenario).filter(|_| self.unapproved.is_none()));
             let ledger = &self.recorder.ledger;
-            ledger.within(0.0, set_up(&mut lab, self.scenario)).await.ok_or_else(|| self.out_of_calls())???;
+            ledger.within(0.0, set_up(&mut server, self.scenario)).await.ok_or_else(|| self.out_of_calls())???;
         } else if self.unapproved.is_some() {
-            lab.consent.assume_approval();
+            server.consent.assume_approval();
         }
-        let candidates = choose(self.scenario, &lab)?;
+        let candidates = choose(self.scenario, &server)?;
         if let Some(read_back) = &self.scenario.read_back {
             // A mistake in it should not wait until the other checks are done.
-            drop(named_probes(read_back, &lab.catalog)?);
+            drop(named_probes(read_back, &server.catalog)?);
         }
-        Ok((lab, candidates))
+        Ok((server, candidates))
     }
 
     /// Makes what a check returned its outcome.
     pub(super) async fn conclude(&mut self, checked: Checked) {
         self.current.ending = Some(match checked {
-            Ok(Conclusion { rounds, detail, findings, unsettled }) => {
+            Ok(Conclusion { rounds, detail, findings, unsettled, .. }) => {
                 findings.into_iter().for_each(|finding| self.current.add_finding(finding));
                 unsettled.map_or(Ending::Completed { rounds, detail }, Ending::Undecided)
             }
@@ -98,8 +101,11 @@ impl Context<'_> {
         let is_news =
             self.findings().all(|finding| finding.kind != Kind::LoadShedding || finding.check == self.current.check);
         let Shedding { rounds, example: Some(example) } = &self.current.shedding else { return };
-        let mut finding = Finding::new(self.current.check, Kind::LoadShedding, format!("Under overlap, {example}"));
-        (finding.failed_rounds, finding.rounds) = (rounds.hits.min(rounds.trials), rounds.trials);
+        // The server said so itself.
+        let Some(proof) = Strength::Certain.proof() else { return };
+        let observation = Observation::new(Kind::LoadShedding, format!("Under overlap, {example}"));
+        let rate = Tally { hits: rounds.hits.min(rounds.trials), ..*rounds };
+        let mut finding = Finding::new(self.current.check, observation, proof).with_rate(rate);
         describe(&mut finding, &[Cause::LoadShedding], None, Vec::new());
         self.current.findings.extend(is_news.then_some(finding));
     }
@@ -112,25 +118,25 @@ impl Context<'_> {
 /// `eras` holds the server as each protocol era sees it.
 pub async fn test_server(context: &mut Context<'_>, eras: Vec<Arc<dyn Transport>>) -> Result<(), Stop> {
     context.eras = eras.len();
-    let (mut labs, mut failures) = (Vec::new(), Vec::new());
+    let (mut servers, mut failures) = (Vec::new(), Vec::new());
     let revisions: Vec<Revision> = eras.iter().map(|server| server.info().revision).collect();
     for (era, (server, &revision)) in eras.into_iter().zip(&revisions).enumerate() {
         // Under a cap, explaining a fault is worth more than a second era, and so are the first era's rounds.
         let is_capped = context.recorder.ledger.left_until(1.0).is_some();
-        if !labs.is_empty() && (era >= context.affordable_eras() || (is_capped && context.has_fault())) {
+        if !servers.is_empty() && (era >= context.affordable_eras() || (is_capped && context.has_fault())) {
             context.current.note(format!("The cap on calls left none for {revision}; --protocol {revision} tests it."));
             break;
         }
         let (faults, first_outcome) = (context.has_fault(), context.outcomes().count());
-        match run_first(context, server, labs.len()).await {
-            Ok(lab) => labs.push(lab),
+        match run_first(context, server, servers.len()).await {
+            Ok(server) => servers.push(server),
             Err(Stop::Inconclusive(reason)) if revisions.len() > 1 => context.current.reasons.push(reason),
             Err(stop) => return Err(stop),
         }
         let is_unproven = context.outcomes().skip(first_outcome).any(|outcome| outcome.all_reasons().next().is_some());
         failures.extend((is_unproven && !faults).then_some((revision, first_outcome..context.outcomes().count())));
         let is_damaged = context.findings().any(|finding| finding.lasting) && context.scenario.target.command.is_none();
-        if context.should_fail_fast() || is_damaged || (context.scenario.has_only_races() && !labs.is_empty()) {
+        if context.should_fail_fast() || is_damaged || (context.scenario.has_only_races() && !servers.is_empty()) {
             break;
         }
     }
@@ -138,22 +144,17 @@ pub async fn test_server(context: &mut Context<'_>, eras: Vec<Arc<dyn Transport>
         name_the_revision(context, *failing, revisions[usize::from(revisions[0] == *failing)], outcomes.clone());
     }
     note_lone_revision(context);
-    if labs.is_empty() {
+    if servers.is_empty() {
         return Ok(());
     }
     let mut may_be_damaged = context.outcomes().any(CheckOutcome::saw_trouble);
     // Only a check that can be asked for by name is listed when it was left out.
     for entry in REGISTRY.iter().filter(|entry| entry.name.parse::<Check>().is_ok()) {
-        match (why_skipped(context, entry, &labs), entry.run) {
-            (_, Runner::Client(_)) => {}
-            (Some(why), _) => {
-                context.begin(entry.name);
-                context.current.ending = Some(Ending::Skipped(why));
-            }
-            (None, Runner::Later(check) | Runner::Brief(check)) => {
-                run_later(context, entry, check, &mut labs, &mut may_be_damaged).await?
-            }
-            (None, Runner::First(_) | Runner::IfUsed(_)) => {}
+        if let Some(why) = why_skipped(context, entry, &servers) {
+            context.begin(entry.name);
+            context.current.ending = Some(Ending::Skipped(why));
+        } else if entry.is_later() {
+            run_later(context, entry, &mut servers, &mut may_be_damaged).await?;
         }
     }
     excuse_lack_of_reads(context);
@@ -163,7 +164,7 @@ pub async fn test_server(context: &mut Context<'_>, eras: Vec<Arc<dyn Transport>
 /// A server whose work is writing may have no read to cross. Its races are then what earns the verdict.
 fn excuse_lack_of_reads(context: &mut Context<'_>) {
     let has_raced = context.outcomes().any(|outcome| match outcome.ending {
-        Some(Ending::Completed { rounds: 1.., .. }) if outcome.check == super::lost_update::NAME => true,
+        Some(Ending::Completed { rounds: 1.., .. }) if outcome.writes.made > 0 => true,
         _ => outcome.races.iter().any(|race| race.rounds > 0),
     });
     if !has_raced
@@ -171,7 +172,7 @@ fn excuse_lack_of_reads(context: &mut Context<'_>) {
     {
         return;
     }
-    let has_crossing = super::crossing::is_chosen(context.scenario);
+    let has_crossing = context.scenario.checks == Checks::Default;
     for outcome in context.outcomes_mut() {
         outcome.advice.retain(|_| has_crossing);
         let excused: Vec<_> =
@@ -186,53 +187,85 @@ fn excuse_lack_of_reads(context: &mut Context<'_>) {
 }
 
 /// Calibrates one era, and runs the checks that come before any that could damage the server.
-async fn run_first(context: &mut Context<'_>, server: Arc<dyn Transport>, era: usize) -> Result<Lab, Stop> {
-    let (mut lab, candidates) = context.survey(server, true).await?;
+async fn run_first(context: &mut Context<'_>, server: Arc<dyn Transport>, era: usize) -> Result<ServerUnderTest, Stop> {
+    let (mut server, candidates) = context.survey(server, true).await?;
     let recorder = Arc::clone(&context.recorder);
-    lab.share = context.share_of_era(era);
+    server.share = context.share_of_era(era);
     if context.scenario.has_only_races() {
         context.current.tools = candidates
             .iter()
             .map(|candidate| crate::model::ToolUse { allowed: false, ..candidate.listed("not named".into()) })
             .collect();
-        return Ok(lab);
+        return Ok(server);
     }
-    let calibrated = recorder.ledger.within(0.0, Box::pin(alone::calibrate(context, &mut lab, &candidates))).await;
+    let calibrated = recorder.ledger.within(0.0, Box::pin(alone::calibrate(context, &mut server, &candidates))).await;
     let mut failure = calibrated.ok_or_else(|| context.out_of_calls())?.err();
     if failure.is_some() {
-        failure = lab.engine.death("during calls made alone").await.or(failure);
-        let explaining = Box::pin(teardown::explains_failure(context, &mut lab, &candidates));
-        let is_explained = recorder.ledger.within(0.0, explaining).await;
-        failure.take_if(|_| is_explained == Some(true));
+        failure = server.engine.death("during calls made alone").await.or(failure);
+        if Box::pin(explain_failure(context, &mut server, &candidates)).await {
+            failure = None;
+        }
     }
     for entry in REGISTRY.iter().filter(|entry| (entry.is_chosen)(context.scenario)) {
-        let (Runner::First(check) | Runner::IfUsed(check), false) = (entry.run, lab.probes().is_empty()) else {
+        if entry.is_later() || server.probes().is_empty() {
             continue;
-        };
-        let is_optional = matches!(entry.run, Runner::IfUsed(_));
+        }
+        let is_optional = entry.phase == Phase::IfUsed;
         // A fault that is known would show here too, under another cause.
         if is_optional && context.findings().any(Finding::is_fault) {
             continue;
         }
         context.begin(entry.name);
-        let later_eras = context.share_of_era(context.affordable_eras()).start - lab.share.end;
-        let checked =
-            recorder.ledger.within(if is_optional { later_eras } else { 0.0 }, check(context, &mut lab)).await;
+        let later_eras = context.share_of_era(context.affordable_eras()).start - server.share.end;
+        let kept_back = if is_optional { later_eras } else { 0.0 };
+        let checked = recorder.ledger.within(kept_back, run_check(context, &mut server, entry)).await;
         let checked = checked.unwrap_or_else(|| cut_short(context, !is_optional));
+        server.close_sessions().await;
         if !(is_optional && matches!(checked, Err(Unable::NotApplicable(_)))) {
             context.conclude(checked).await;
         }
     }
     // A task outlives its call on purpose, which later checks would take for a leak or a cancel that failed.
-    lab.probes_mut().retain(|probe| !probe.is_extra && !probe.operation.only_as_task);
-    if lab.has_uncapped_work() {
-        lab.probes_mut().retain(|probe| !recorder.ledger.is_capped(&probe.operation));
-    }
+    let avoids_the_cap = server.has_uncapped_work();
+    let is_kept = |probe: &&Probe| {
+        !(probe.is_extra || probe.operation.only_as_task || (avoids_the_cap && server.is_capped(probe)))
+    };
+    let kept = server.probes().iter().filter(is_kept).cloned().collect();
+    server.set_probes(kept);
     // Two processes of one stdio server may not be able to run side by side.
-    lab.engine.close_from(0).await;
-    let can_race = writes::is_chosen(context.scenario) && context.scenario.has_races();
+    server.engine.close_from(0).await;
+    let can_race = REGISTRY.iter().any(|entry| {
+        entry.phase == Phase::Races && (entry.is_chosen)(context.scenario) && (entry.is_implied)(context.scenario)
+    });
     context.current.reasons.extend(failure.take_if(|reason| can_race && reason.kind == ReasonKind::NoUsableTool));
-    failure.map_or(Ok(lab), |reason| Err(reason.into()))
+    failure.map_or(Ok(server), |reason| Err(reason.into()))
+}
+
+/// Runs a check, and applies what it has learnt.
+async fn run_check(context: &mut Context<'_>, server: &mut ServerUnderTest, entry: &Entry) -> Checked {
+    let mut conclusion = (entry.run)(context, server).await?;
+    for update in conclusion.updates.drain(..) {
+        server.update(update).into_iter().for_each(|note| context.current.note(note));
+    }
+    Ok(conclusion)
+}
+
+/// Whether some check finds the fault that keeps every tool from working.
+async fn explain_failure(context: &mut Context<'_>, server: &mut ServerUnderTest, candidates: &[Candidate]) -> bool {
+    let Some(probe) = candidates.iter().find_map(Candidate::first_probe) else { return false };
+    let (recorder, mut is_explained) = (Arc::clone(&context.recorder), false);
+    server.set_probes(vec![probe.clone()]);
+    for entry in REGISTRY.iter().filter(|entry| (entry.is_chosen)(context.scenario)) {
+        let Some(explain) = entry.explains_failure.filter(|_| !is_explained) else { continue };
+        context.begin(entry.name);
+        let checked = recorder.ledger.within(0.0, explain(context, server)).await.and_then(Result::ok);
+        if let Some(conclusion) = checked.filter(|conclusion| !conclusion.findings.is_empty()) {
+            context.conclude(Ok(conclusion)).await;
+            is_explained = true;
+        }
+    }
+    server.set_probes(Vec::new());
+    is_explained
 }
 
 /// What a check that met the cap comes to. One that nobody asked for, and that had seen nothing wrong, was not run.
@@ -263,41 +296,41 @@ fn note_lone_revision(context: &mut Context<'_>) {
     }
 }
 
-fn why_skipped(context: &Context<'_>, entry: &Entry, labs: &[Lab]) -> Option<&'static str> {
+fn why_skipped(context: &Context<'_>, entry: &Entry, servers: &[ServerUnderTest]) -> Option<&'static str> {
     let (scenario, is_default) = (context.scenario, context.scenario.checks == Checks::Default);
     let is_working_tool = |probe: &Probe| probe.reach == Reach::Real && probe.operation.method == Method::CallTool;
-    let has_no_working_tool = |lab: &Lab| lab.untestable_reason.is_some() && !lab.probes().iter().any(is_working_tool);
-    let stops_at_a_fault = scenario.fail_fast || (is_default && !scenario.exhaustive && !is_required(scenario, entry));
-    let is_later = matches!(entry.run, Runner::Later(_) | Runner::Brief(_));
+    let has_no_working_tool =
+        |server: &ServerUnderTest| server.untestable_reason.is_some() && !server.probes().iter().any(is_working_tool);
+    let stops_at_a_fault = scenario.fail_fast || (is_default && !scenario.exhaustive && !entry.is_required(scenario));
     // Even one that a gate accepts: a short form would report it again, as a new fault of its own.
-    let would_repeat_a_fault =
-        is_default && matches!(entry.run, Runner::Brief(_)) && context.findings().any(Finding::is_fault);
-    if !(entry.is_chosen)(scenario) && entry.name == writes::NAME && is_default {
-        Some("not asked for; add it with --allow writes")
-    } else if !(entry.is_chosen)(scenario) && entry.name == teardown::NAME && is_default {
-        Some("left out for a URL alone, since it can crash a faulty server; run it with --check teardown")
-    } else if !(entry.is_chosen)(scenario) && entry.name == super::cold_start::NAME && is_default {
-        Some("left out for a URL alone, since it restarts the server; add its command: run URL -- COMMAND")
-    } else if !(entry.is_chosen)(scenario) || (scenario.has_only_races() && entry.name != writes::NAME) {
+    let would_repeat_a_fault = is_default && entry.phase == Phase::Brief && context.findings().any(Finding::is_fault);
+    if !(entry.is_chosen)(scenario) && is_default && entry.left_out.is_some() {
+        entry.left_out
+    } else if !(entry.is_chosen)(scenario) || (scenario.has_only_races() && entry.phase != Phase::Races) {
         Some("not asked for; run it with --check NAME, or --check all")
     } else if (stops_at_a_fault && context.has_fault()) || would_repeat_a_fault {
         Some("a fault was already found")
-    } else if is_default && is_later && !is_required(scenario, entry) && scenario.has_races() && is_all_capped(labs) {
+    } else if is_default
+        && entry.is_later()
+        && !entry.is_required(scenario)
+        && scenario.has_races()
+        && is_all_capped(servers)
+    {
         Some("the cap on calls is kept for the races; run it with --check NAME")
     } else if stops_at_a_fault && is_default && is_too_late(context, entry) {
         Some("the run had no time left; run it with --check NAME, or --check all")
     } else {
-        (is_default && !is_required(scenario, entry) && labs.iter().all(has_no_working_tool))
+        (is_default && !entry.is_required(scenario) && servers.iter().all(has_no_working_tool))
             .then_some("no tool could be tested")
     }
 }
 
-fn is_all_capped(labs: &[Lab]) -> bool {
-    labs.iter().any(|lab| lab.calls_left(1.0).is_some() && !lab.has_uncapped_work())
+fn is_all_capped(servers: &[ServerUnderTest]) -> bool {
+    servers.iter().any(|server| server.calls_left(1.0).is_some() && !server.has_uncapped_work())
 }
 
 fn is_too_late(context: &Context<'_>, entry: &Entry) -> bool {
-    context.recorder.now() > if matches!(entry.run, Runner::Brief(_)) { BEFORE_SHORT_FORMS } else { DEFAULT_RUN }
+    context.recorder.now() > if entry.phase == Phase::Brief { BEFORE_SHORT_FORMS } else { DEFAULT_RUN }
 }
 
 /// Nobody asked for a short form, so one that could judge nothing is listed as not run. A suspicion, or a server
@@ -312,45 +345,37 @@ fn excuse_short_form(outcome: &mut CheckOutcome) {
     }
 }
 
-/// Whether the user asked for a chosen check, by its name or by a flag that only it uses.
-fn is_required(scenario: &Scenario, entry: &Entry) -> bool {
-    matches!(scenario.checks, Checks::Named(_))
-        || (entry.name == super::lost_update::NAME && scenario.read_back.is_some())
-        || (entry.name == writes::NAME && scenario.has_races())
-}
-
 async fn run_later(
     context: &mut Context<'_>,
     entry: &Entry,
-    check: ServerCheck,
-    labs: &mut [Lab],
+    servers: &mut [ServerUnderTest],
     may_be_damaged: &mut bool,
 ) -> Result<(), Stop> {
-    // Races need no calibrated call, and one era shows what a store does.
-    let (is_racing, eras) = if entry.name == writes::NAME { (true, 1) } else { (false, labs.len()) };
-    let (name, is_default, has_two_eras) = (entry.name, context.scenario.checks == Checks::Default, labs.len() > 1);
-    for (era, lab) in labs.iter_mut().filter(|lab| is_racing || !lab.probes().is_empty()).take(eras).enumerate() {
+    let (is_racing, eras) = if entry.phase == Phase::Races { (true, 1) } else { (false, servers.len()) };
+    let (name, is_default, has_two_eras) = (entry.name, context.scenario.checks == Checks::Default, servers.len() > 1);
+    for (era, server) in
+        servers.iter_mut().filter(|server| is_racing || !server.probes().is_empty()).take(eras).enumerate()
+    {
         let has_found = context.outcomes_of(entry).flat_map(|outcome| &outcome.findings).any(Finding::is_fault);
         if has_found || (era > 0 && is_default && is_too_late(context, entry)) {
             break;
         }
-        let revision = lab.server().revision;
+        let revision = server.info().revision;
         context.begin(name);
         context.progress.stage(format!("{name}, {revision}"));
-        if *may_be_damaged && lab.server().can_restart {
-            lab.engine.restart().await?;
+        if *may_be_damaged && server.info().can_restart {
+            server.engine.restart().await?;
         }
         let recorder = Arc::clone(&context.recorder);
         let checking = async {
-            // It starts servers of its own, so the state of this one does not matter.
-            if name == super::cold_start::NAME || is_racing || lab.is_healthy().await {
-                return check(context, lab).await;
+            if entry.starts_servers || is_racing || server.is_healthy().await {
+                return run_check(context, server, entry).await;
             }
             let next = format!("restart it, and run --check {name} by itself");
             Err(ReasonKind::ServerFailed.because("the server no longer answers calls made alone", next).into())
         };
         let checked = recorder.ledger.within(0.0, checking).await;
-        let checked = checked.unwrap_or_else(|| cut_short(context, is_required(context.scenario, entry)));
+        let checked = checked.unwrap_or_else(|| cut_short(context, entry.is_required(context.scenario)));
         if let Err(Unable::Mistake(error)) = checked {
             return Err(error.into());
         }
@@ -358,7 +383,7 @@ async fn run_later(
             let what = format!("the server refused so many calls that {name} had no overlap to judge");
             ReasonKind::Refused.because(what, "raise its rate limit for the test, or leave the check out")
         });
-        let is_short = is_default && matches!(entry.run, Runner::Brief(_));
+        let is_short = is_default && entry.phase == Phase::Brief;
         let in_era = |done: Conclusion| Conclusion {
             detail: format!("{} in {revision}{}", done.detail, if is_short { " (short form)" } else { "" }),
             unsettled: done.unsettled.or(too_refused),
@@ -369,15 +394,15 @@ async fn run_later(
         if is_short {
             excuse_short_form(&mut context.current);
         }
-        lab.close_sessions().await;
+        server.close_sessions().await;
         if has_two_eras {
-            lab.engine.close_from(0).await;
+            server.engine.close_from(0).await;
         }
     }
     let never_ran = context.outcomes_of(entry).all(|outcome| outcome.status() == Status::NotRun);
     let ending = context.outcomes_of(entry).next().and_then(|outcome| outcome.ending.clone());
     if let Some(Ending::NotApplicable(reason)) =
-        ending.filter(|_| never_ran && is_required(context.scenario, entry) && !(is_racing && is_default))
+        ending.filter(|_| never_ran && entry.is_required(context.scenario) && !(is_racing && is_default))
     {
         context.begin(name);
         context
@@ -385,32 +410,4 @@ async fn run_later(
             .add_reason(InconclusiveReason { what: format!("{name} could not run: {}", reason.what), ..reason });
     }
     Ok(())
-}
-
-pub async fn test_client(context: &mut Context<'_>) -> Result<(), Stop> {
-    let mut driver = super::client::Driver::new(context)?;
-    test_client_era(context, &mut driver).await?;
-    // A client that prefers the modern era has other code for the older one, where sessions are.
-    if context.scenario.protocol.is_none() && driver.used.is_modern() && !context.has_fault() {
-        driver.offer(Revision::Nov2025);
-        if let Err(reason) = test_client_era(context, &mut driver).await {
-            context.current.note(format!("It was not tested in {}: {}", Revision::Nov2025, reason.what));
-        }
-    }
-    Ok(())
-}
-
-/// The checks share the client's starts. Once one fails, the rest judge only those that were made.
-async fn test_client_era(
-    context: &mut Context<'_>,
-    driver: &mut super::client::Driver,
-) -> Result<(), InconclusiveReason> {
-    for entry in REGISTRY.iter().filter(|entry| (entry.is_chosen)(context.scenario)) {
-        let Runner::Client(check) = entry.run else { continue };
-        context.begin(entry.name);
-        let checked = check(context, driver).await;
-        context.conclude(checked).await;
-        context.current.ending.take_if(|_| driver.failure.is_some());
-    }
-    driver.failure.take().map_or(Ok(()), Err)
 }

@@ -4,8 +4,8 @@ use std::collections::BTreeSet;
 use std::ops::Range;
 
 use super::Context;
-use crate::discover::Lab;
-use crate::model::{Advice, InconclusiveReason, Race, ReasonKind, Sessions, rounds_to_catch};
+use crate::discover::ServerUnderTest;
+use crate::model::{Advice, InconclusiveReason, ReasonKind, Sessions, Workflow, rounds_to_catch};
 use crate::progress::Progress;
 use crate::scenario::{Scenario, command_with, parse_url};
 use crate::transport::{Terms, is_loopback};
@@ -41,18 +41,18 @@ fn terms(scenario: &Scenario, progress: &Progress, eras: usize) -> Terms {
 
 impl Context<'_> {
     /// Tells the ledger the cap, and which of the calls that this run can make may leave the machine.
-    pub(super) fn set_terms(&self, lab: &Lab) {
+    pub(super) fn set_terms(&self, server: &ServerUnderTest) {
         let (scenario, ledger) = (self.scenario, &self.recorder.ledger);
         ledger.set_terms(terms(scenario, self.progress, self.eras));
         if scenario.target.urls.iter().filter_map(|url| parse_url(url).ok()).any(|url| !is_loopback(&url)) {
             ledger.all_leave("the URL is not loopback".into());
         }
-        let setups = (0..lab.identities).flat_map(|identity| scenario.setup_of(identity));
-        let of_races = scenario.races.iter().flat_map(Race::steps).map(|step| step.tool.as_str());
+        let setups = (0..server.identities).flat_map(|identity| scenario.setup_of(identity));
+        let of_races = scenario.races.iter().flat_map(Workflow::steps).map(|step| step.name.as_str());
         let given: BTreeSet<&str> =
             setups.chain(&scenario.read_back).map(|call| call.name.as_str()).chain(of_races).collect();
-        let outward = lab.catalog.named_tools().filter(|(name, tool)| {
-            tool["annotations"]["openWorldHint"] == true && (lab.consent.permits(name) || given.contains(name))
+        let outward = server.catalog.named_tools().filter(|(name, tool)| {
+            tool["annotations"]["openWorldHint"] == true && (server.consent.permits(name) || given.contains(name))
         });
         ledger.tools_leave(outward.map(|(name, _)| name.to_owned()));
     }

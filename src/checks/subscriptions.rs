@@ -3,110 +3,102 @@
 use std::time::Duration;
 
 use serde_json::Value;
-use tokio::time::sleep;
 
-use super::Context;
-use super::conclusion::{Accusation, Checked, Conclusion, Trials, not_applicable};
-pub(super) use super::goes_with_crossing as is_chosen;
-use crate::diagnose::Cause;
-use crate::discover::Lab;
-use crate::judge::{FailedRound, Sign, Symptom};
-use crate::model::{Kind, Plan, Purpose, Round, Step};
+use super::conclusion::{Checked, Conclusion, not_applicable};
+use super::trials::{Accusation, Budget, Trials};
+use super::{Context, Entry, Phase};
+use crate::diagnose::{Cause, TrialResult, Workload};
+use crate::discover::ServerUnderTest;
+use crate::judge::{Oracle, Sign, Symptom};
+use crate::model::{Kind, Plan, Purpose, Round, Step, UnsolicitedMessage};
 
-pub const NAME: &str = "subscriptions";
+pub const ENTRY: Entry = Entry::new("subscriptions", Phase::IfUsed, super::goes_with_crossing, |context, server| {
+    Box::pin(check(context, server))
+});
 const ROUNDS: u64 = 3;
 const MOST_CALLS: usize = 8;
 const MOST_RESOURCES: usize = 8;
 const LONGEST_CALL: Duration = Duration::from_millis(500);
-/// A change may be announced just after its call has ended: so many pauses of this length are waited.
-const PATIENCE: (usize, Duration) = (10, Duration::from_millis(25));
+/// The server learns a moment later that a stream has closed.
+const AFTER_LEAVING: Duration = Duration::from_millis(25);
+/// A change may be announced just after its call has ended.
+const PATIENCE: Duration = Duration::from_millis(250);
 
-#[derive(Clone, Copy, PartialEq)]
-enum Peer {
-    /// The control.
-    Absent,
-    Stays,
-    Leaves,
+/// A subscriber, a second one that comes and perhaps goes, and then calls that may change something.
+#[derive(Clone, Copy)]
+struct Subscribers<'a> {
+    uris: &'a [String],
+    probes: &'a [usize],
+    second_leaves: bool,
 }
 
-pub async fn check(context: &mut Context<'_>, lab: &mut Lab) -> Checked {
-    let (server, capabilities) = (lab.server(), &lab.server().capabilities);
-    let uris = lab.catalog.resources.iter().filter_map(|resource| Some(resource["uri"].as_str()?.to_owned()));
+async fn check(context: &mut Context<'_>, server: &mut ServerUnderTest) -> Checked {
+    let (info, capabilities) = (server.info(), &server.info().capabilities);
+    let uris = server.catalog.resources.iter().filter_map(|resource| Some(resource["uri"].as_str()?.to_owned()));
     let uris: Vec<String> =
         uris.filter(|_| capabilities["resources"]["subscribe"] == true).take(MOST_RESOURCES).collect();
     let has_lists = ["tools", "prompts", "resources"].iter().any(|list| capabilities[list]["listChanged"] == true);
-    let is_offered = if server.revision.is_modern() {
-        has_lists || !uris.is_empty()
-    } else {
-        server.has_sessions && !uris.is_empty()
-    };
-    if lab.is_stdio() || !is_offered || !is_announced(lab, &uris).await {
-        lab.close_sessions().await;
+    let is_offered =
+        if info.revision.is_modern() { has_lists || !uris.is_empty() } else { info.has_sessions && !uris.is_empty() };
+    let is_quick = |probe: &usize| server.probes()[*probe].latency <= LONGEST_CALL;
+    let probes: Vec<usize> = (0..server.probes().len()).filter(is_quick).take(MOST_CALLS).collect();
+    let subscribers = Subscribers { uris: &uris, probes: &probes, second_leaves: false };
+    if server.is_stdio() || !is_offered || !is_announced(server, subscribers).await {
         return not_applicable("no call is followed by a notification of a change", "");
     }
     let mut conclusion = Conclusion::new(0, "a second subscriber that stays, and one that leaves", None);
-    for (peer, circumstance) in
-        [(Peer::Stays, "Beside a second subscriber"), (Peer::Leaves, "After a second subscriber left")]
+    for (second_leaves, circumstance) in
+        [(false, "Beside a second subscriber"), (true, "After a second subscriber left")]
     {
-        let mut trials = Trials::default();
-        while trials.count() < ROUNDS || trials.contrast.wants_trial() {
-            let round = listen(lab, &uris, peer).await;
-            context.current.count_calls(&round);
-            trials.add(silence(round));
-            while trials.contrast.wants_control() {
-                trials.add_control(silence(listen(lab, &uris, Peer::Absent).await).is_some());
-            }
-        }
-        conclusion.rounds += trials.count();
-        if trials.contrast.is_proven() {
-            let (kind, cause) = (Kind::CollateralFailure, Cause::SubscriptionsShared);
-            conclusion.findings.extend(trials.accuse(
-                context,
-                lab,
-                Accusation { kind, cause, circumstance, control: Some("alone") },
-            ));
+        let (kind, causes) = (Kind::CollateralFailure, &[Cause::SubscriptionsShared]);
+        let workload = Subscribers { second_leaves, ..subscribers };
+        let trials = Trials::compare(context, server, &workload, Budget::of(ROUNDS)).await?;
+        conclusion
+            .add(trials.conclude(context, server, Accusation { kind, causes, circumstance, control: "alone" }).await);
+        if !conclusion.findings.is_empty() {
             break;
         }
-        conclusion.unsettled = conclusion.unsettled.or(trials.unsettled(super::crossing::NAME, circumstance));
     }
-    lab.close_sessions().await;
     Ok(conclusion)
 }
 
 /// Twice, since a server may announce only its first change.
-async fn is_announced(lab: &mut Lab, uris: &[String]) -> bool {
-    has_heard(&listen(lab, uris, Peer::Absent).await) && has_heard(&listen(lab, uris, Peer::Absent).await)
+async fn is_announced(server: &mut ServerUnderTest, subscribers: Subscribers<'_>) -> bool {
+    for nth in 0..2 {
+        let plan = subscribers.plan(server, Purpose::Control, nth);
+        let round = server.run(plan).await;
+        server.close_sessions().await;
+        if !has_heard(&round) {
+            return false;
+        }
+    }
+    true
 }
 
-/// Subscribes on a new session, lets the peer come and perhaps go, and makes calls that may change something.
-async fn listen(lab: &mut Lab, uris: &[String], peer: Peer) -> Round {
-    lab.close_sessions().await;
-    let (id, purpose) = (lab.next_id(), Purpose::trial_if(peer != Peer::Absent));
-    let subscribe = |slot| [Step::Open(vec![lab.opening(slot)]), Step::Subscribe { slot, id, uris: uris.to_vec() }];
-    let mut steps = Vec::from(subscribe(0));
-    if peer != Peer::Absent {
-        steps.extend(subscribe(1));
-    }
-    if peer == Peer::Leaves {
-        steps.extend([Step::Unsubscribe { slot: 1, uris: uris.to_vec() }, Step::Close(vec![1])]);
-    }
-    lab.run(Plan::new(purpose, steps)).await;
-    // The server learns a moment later that a stream has closed. What it said until then proves nothing.
-    sleep(PATIENCE.1).await;
-    lab.run(Plan::new(purpose, [])).await;
-    let probes: Vec<usize> =
-        (0..lab.probes().len()).filter(|&probe| lab.probes()[probe].latency <= LONGEST_CALL).take(MOST_CALLS).collect();
-    let requests: Vec<_> = probes.into_iter().map(|probe| lab.judgeable(probe, 0, 0)).collect();
-    let calls = requests.into_iter().map(|request| lab.call(0, request)).collect();
-    let mut round = lab.run(Plan::new(purpose, [Step::fire(calls)])).await;
-    for _ in 0..PATIENCE.0 {
-        if has_heard(&round) {
-            break;
+impl Workload for Subscribers<'_> {
+    fn plan(&self, server: &mut ServerUnderTest, purpose: Purpose, _: u64) -> Plan {
+        let (id, uris) = (server.next_id(), || self.uris.to_vec());
+        let subscribe = |slot| [Step::Open(vec![server.opening(slot)]), Step::Subscribe { slot, id, uris: uris() }];
+        let mut steps = Vec::from(subscribe(0));
+        if purpose != Purpose::Control {
+            steps.extend(subscribe(1));
+            if self.second_leaves {
+                steps.extend([Step::Unsubscribe { slot: 1, uris: uris() }, Step::Close(vec![1])]);
+            }
         }
-        sleep(PATIENCE.1).await;
-        round.unsolicited.extend(lab.run(Plan::new(purpose, [])).await.unsolicited);
+        let calls = self.probes.iter().map(|&probe| server.judgeable_call(0, probe, 0)).collect();
+        steps.extend([Step::Pause(AFTER_LEAVING), Step::fire(calls), Step::Pause(PATIENCE)]);
+        Plan::new(purpose, steps)
     }
-    round
+
+    /// A call that did not succeed, or that shrinking took out, may be the one that changes something.
+    fn judge(&self, _: &Oracle, round: &Round) -> TrialResult {
+        let has_worked = round.exchanges.iter().filter(|one| one.success().is_some()).count() == self.probes.len();
+        let detail = "was followed by no notification to the first subscriber";
+        (has_worked && !has_heard(round))
+            .then(|| Symptom::weak(Kind::CollateralFailure, Sign::Hang, Some(0), detail))
+            .into()
+    }
 }
 
 fn has_heard(round: &Round) -> bool {
@@ -115,17 +107,11 @@ fn has_heard(round: &Round) -> bool {
             .as_str()
             .is_some_and(|method| method.ends_with("/list_changed") || method.ends_with("resources/updated"))
     };
-    let unasked =
-        round.unsolicited.iter().filter(|one| one.slot == 0).filter_map(|one| one.frame.content.as_ref().ok());
+    // What the server said before the calls proves nothing.
+    let is_since =
+        |one: &&UnsolicitedMessage| one.slot == 0 && round.span().is_some_and(|[start, _]| one.frame.at >= start);
+    let unasked = round.unsolicited.iter().filter(is_since).filter_map(|one| one.frame.content.as_ref().ok());
     unasked.chain(round.exchanges.iter().flat_map(|exchange| exchange.reply.side.messages())).any(is_change)
-}
-
-/// A call that did not succeed may have changed nothing.
-fn silence(round: Round) -> Option<FailedRound> {
-    let has_worked = round.exchanges.iter().all(|exchange| exchange.success().is_some());
-    let detail = "was followed by no notification to the first subscriber";
-    let symptom = Symptom::certain(Kind::CollateralFailure, Sign::Hang, Some(0), detail);
-    (has_worked && !round.exchanges.is_empty() && !has_heard(&round)).then_some(FailedRound { round, symptom })
 }
 
 #[cfg(test)]
@@ -147,7 +133,7 @@ mod tests {
             reply
         });
         (server.info.revision, server.info.capabilities) = (Revision::Jul2026, json!({"tools": {"listChanged": true}}));
-        outcome_of(NAME, &scenario().checks([Check::Crossing]).rounds(2), server).await
+        outcome_of(ENTRY.name, &scenario().checks([Check::Crossing]).rounds(2), server).await
     }
 
     #[tokio::test(start_paused = true)]

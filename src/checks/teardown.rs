@@ -6,16 +6,24 @@ use std::time::Duration;
 use rand::RngExt;
 use tokio::time::Instant;
 
-use super::Context;
-use super::conclusion::{Accusation, Checked, Conclusion, Trials};
-use crate::diagnose::Cause;
-use crate::discover::{Candidate, Lab};
-use crate::judge::{FailedRound, Proof};
-use crate::model::{Call, CallerBehaviour, Check, Kind, Outcome, Plan, Purpose, ReasonKind, Release, Step, Tally};
+use super::conclusion::{Checked, Conclusion, not_applicable};
+use super::trials::{Accusation, Budget, Trials, result_of};
+use super::{Context, Entry, Phase};
+use crate::diagnose::{Cause, Reset, TrialResult, Workload};
+use crate::discover::ServerUnderTest;
+use crate::judge::{FailedRound, Oracle, Symptom};
+use crate::model::{
+    Call, CallerBehaviour, Check, Contrast, Kind, Plan, Proof, Purpose, ReasonKind, Release, Round, Step, Tally,
+};
 use crate::protocol::TransportKind;
-use crate::scenario::{Checks, Scenario};
+use crate::scenario::Checks;
+use crate::scenario::Scenario;
 
-pub const NAME: &str = "teardown";
+pub const ENTRY: Entry = Entry {
+    left_out: Some("left out for a URL alone, since it can crash a faulty server; run it with --check teardown"),
+    explains_failure: Some(|context, server| Box::pin(first_close(context, server))),
+    ..Entry::new("teardown", Phase::Later, is_chosen, |context, server| Box::pin(check(context, server)))
+};
 const LEAVER: usize = 0;
 const BYSTANDERS: [usize; 3] = [1, 2, 3];
 const NEWCOMER: usize = 4;
@@ -24,12 +32,12 @@ const TIME_FOR_EACH: Duration = Duration::from_millis(700);
 const TIME_FOR_A_SECOND_DEATH: Duration = Duration::from_secs(20);
 /// More calls than were ever in flight, so that they reach every connection that the server keeps in a pool.
 const NEXT_CALLS: usize = 8;
-const FEWEST_TRIES: usize = 2;
-const MOST_TRIES: usize = 12;
+const FEWEST_TRIES: u64 = 2;
+const MOST_TRIES: u64 = 12;
 /// A cancel must meet the very moment at which a call ends, so many are sent in each trial, each at its own moment.
 const CANCELS_AT_ONCE: usize = 8;
 /// The trials for that and their time: by default, and when this check was asked for.
-const SWEEPS: [(usize, Duration); 2] = [(38, Duration::from_secs(4)), (100, Duration::from_secs(15))];
+const SWEEPS: [(u64, Duration); 2] = [(38, Duration::from_secs(4)), (100, Duration::from_secs(15))];
 
 #[derive(Clone, Copy, PartialEq)]
 enum Disturbance {
@@ -43,13 +51,13 @@ enum Disturbance {
 }
 
 impl Disturbance {
-    fn all(lab: &Lab) -> Vec<Self> {
-        let server = lab.server();
-        let has_session_to_close = server.has_sessions && !lab.is_stdio();
+    fn all(server: &ServerUnderTest) -> Vec<Self> {
+        let info = server.info();
+        let has_session_to_close = info.has_sessions && !server.is_stdio();
         // In the modern era dropping the socket is how a call is cancelled.
-        let has_socket = server.transport == TransportKind::StreamableHttp && !server.revision.is_modern();
+        let has_socket = info.transport == TransportKind::StreamableHttp && !info.revision.is_modern();
         let closes = [Self::CloseIdle, Self::CloseBusy].into_iter().filter(|_| has_session_to_close);
-        let streams = [Self::SecondStream, Self::StreamReturns].into_iter().filter(|_| server.has_session_ids());
+        let streams = [Self::SecondStream, Self::StreamReturns].into_iter().filter(|_| info.has_session_ids());
         closes
             .chain([Self::CancelEarly, Self::CancelAtTheEnd])
             .chain(has_socket.then_some(Self::Drop))
@@ -75,156 +83,157 @@ impl Disturbance {
 }
 
 /// It can break a server, so by default only one that the harness can start again gets it.
-pub fn is_chosen(scenario: &Scenario) -> bool {
+fn is_chosen(scenario: &Scenario) -> bool {
     scenario.checks.include(Check::Teardown, scenario.target.command.is_some())
 }
 
-pub async fn check(context: &mut Context<'_>, lab: &mut Lab) -> Checked {
-    let (disturbances, mut rounds, mut cancels) = (Disturbance::all(lab), 0, 0);
-    let mut unsettled = None;
+async fn check(context: &mut Context<'_>, server: &mut ServerUnderTest) -> Checked {
+    let (disturbances, mut conclusion, mut cancels) = (Disturbance::all(server), Conclusion::default(), 0);
     // Controls come first, so that lasting damage cannot be mistaken for a server that never worked.
-    let mut before = Tally::default();
-    while before.trials < 2 || (before.hits == before.trials && before.trials < 8) {
-        before.add(trial(context, lab, disturbances[0], 0, false).await.is_some());
+    let mut first = Trials::new(&disturbances[0]);
+    for nth in 0..8 {
+        if nth < 2 || first.contrast.control.rate() == 1.0 {
+            first.run(context, server, Purpose::Control, 0).await?;
+        }
     }
+    let before = first.contrast.control;
     if before.hits == before.trials {
-        return Err(ReasonKind::ControlFailed
-            .because(
-                "concurrent calls fail even when nothing is torn down",
-                "run --check crossing, and fix what it finds first",
-            )
-            .into());
+        let (what, next) = (
+            "concurrent calls fail even when nothing is torn down",
+            "run --check crossing, and fix what it finds first",
+        );
+        return Err(ReasonKind::ControlFailed.because(what, next).into());
     }
-    if lab.is_stdio()
-        && let Some(finding) = super::end_of_input::check(context, lab).await
-    {
-        context.current.add_finding(finding);
+    if server.is_stdio() {
+        let findings = super::end_of_input::check(context, server).await?.findings;
+        findings.into_iter().for_each(|finding| context.current.add_finding(finding));
     }
-    for (done, &disturbance) in disturbances.iter().enumerate() {
+    for (done, disturbance) in disturbances.iter().enumerate() {
         context.progress.advance_to(done as f64 / disturbances.len() as f64);
-        let started = Instant::now();
-        let is_sweep = disturbance == Disturbance::CancelAtTheEnd;
         let (most, time) = match disturbance {
             Disturbance::CancelAtTheEnd => SWEEPS[usize::from(context.scenario.checks != Checks::Default)],
             Disturbance::SecondStream | Disturbance::StreamReturns => (FEWEST_TRIES, TIME_FOR_EACH),
             _ => (MOST_TRIES, TIME_FOR_EACH),
         };
-        for nth in (0..most).take_while(|&nth| nth < FEWEST_TRIES || started.elapsed() < time) {
-            (rounds, cancels) = (rounds + 1, cancels + if is_sweep { CANCELS_AT_ONCE as u64 } else { 0 });
-            if let Some(failed) = trial(context, lab, disturbance, nth, true).await {
-                let mut trials = Trials::default();
-                trials.add(Some(failed));
-                let found = investigate(context, lab, disturbance, nth, &mut trials, before).await?;
-                rounds += trials.count() - 1;
-                if !found.findings.is_empty() {
-                    return Ok(Conclusion::new(rounds, "stopped at the first fault", found.findings));
-                }
+        let (budget, started) = (Budget { fewest: FEWEST_TRIES, most, time }, Instant::now());
+        for nth in (0..).take_while(|&nth| budget.allows(nth, started)) {
+            cancels += if *disturbance == Disturbance::CancelAtTheEnd { CANCELS_AT_ONCE as u64 } else { 0 };
+            let mut trials = Trials::new(disturbance);
+            if trials.run(context, server, Purpose::Trial, nth).await?.is_some() {
+                conclusion.add(investigate(context, server, *disturbance, nth, trials, before).await?);
                 // What one way of leaving sets off by chance, a later one may set off every time.
-                unsettled = unsettled.or(found.unsettled);
                 break;
             }
+            conclusion.rounds += 1;
+        }
+        if !conclusion.findings.is_empty() {
+            return Ok(Conclusion { unsettled: None, ..conclusion }.covering("stopped at the first fault"));
         }
     }
-    let bound = crate::text::percent(crate::model::upper_bound(0, cancels));
-    let detail = format!(
-        "{} ways to leave, and {cancels} cancels as calls end (95%: under {bound} do harm)",
-        disturbances.len()
-    );
-    Ok(Conclusion { unsettled, ..Conclusion::new(rounds, detail, None) })
+    let (ways, bound) = (disturbances.len(), crate::text::percent(crate::model::upper_bound(0, cancels)));
+    Ok(conclusion
+        .covering(format!("{ways} ways to leave, and {cancels} cancels as calls end (95%: under {bound} do harm)")))
 }
 
 /// Repeats a failed trial beside its control until that settles whether the disturbance is to blame.
 async fn investigate(
     context: &mut Context<'_>,
-    lab: &mut Lab,
+    server: &mut ServerUnderTest,
     disturbance: Disturbance,
-    nth: usize,
-    trials: &mut Trials,
+    nth: u64,
+    mut trials: Trials<'_>,
     before: Tally,
 ) -> Checked {
-    let first =
-        trials.example.as_ref().and_then(|failed| Some(&failed.round.exchanges[failed.symptom.victim?].reply.outcome));
-    let is_sure = trials.example.as_ref().is_some_and(|failed| failed.symptom.proof == Proof::Certain);
-    let may_be_chance = !is_sure && first.is_some_and(Outcome::is_error);
-    let (contrast, can_restart) = (&mut trials.contrast, lab.server().can_restart);
-    let (mut failed, mut wrecked, mut death) = (true, 0, None);
-    let started = Instant::now();
-    let is_proven = loop {
-        let died = if failed { lab.engine.death("when a caller left").await } else { None };
-        if died.is_some() || (failed && is_damaged(context, lab, disturbance, is_sure).await) {
-            (wrecked, death) = (wrecked + 1, death.or(died));
-            // A server that worked until this moment and has stayed broken since needs no statistics. With one
-            // life to go by, it must have broken down: a lasting error, such as a spent quota, may be chance.
-            let was_sound = contrast.control.hits == 0 && (before.hits == 0 || death.is_some());
-            if was_sound && if can_restart { wrecked == 2 } else { death.is_some() || !may_be_chance } {
-                contrast.control.trials += before.trials;
-                break true;
+    let is_sure = trials.example().is_some_and(|failed| has_sure_fault(server, &failed.round));
+    let is_error = |FailedRound { round, symptom }: &FailedRound| {
+        symptom.victim.is_some_and(|victim| round.exchanges[victim].reply.outcome.is_error())
+    };
+    let may_be_chance = !is_sure && trials.example().is_some_and(is_error);
+    let (started, mut failed, mut wrecked, mut death) = (Instant::now(), true, Tally::default(), None);
+    loop {
+        let died = if failed { server.engine.death("when a caller left").await } else { None };
+        if died.is_some() || (failed && is_damaged(server, disturbance, is_sure).await) {
+            wrecked.add(true);
+            death = death.or(died);
+            // Errors before the first trial cast no doubt on a death.
+            let hits = trials.contrast.control.hits + if death.is_some() { 0 } else { before.hits };
+            let control = Tally { hits, trials: trials.contrast.control.trials + before.trials };
+            trials.lasting = match server.info().can_restart {
+                true => Contrast { suspect: wrecked, control }.proof_in_fresh_processes(),
+                false => Proof::of_breakdown(control, may_be_chance && death.is_none()),
+            };
+            if trials.lasting.is_some() {
+                trials.contrast.control = control;
+                break;
             }
-            if !can_restart {
+            if !server.info().can_restart {
+                let next = "let the harness start it, so that it can try again: run URL -- COMMAND";
                 return Err(ReasonKind::ServerFailed
-                    .because(
-                        "the server stopped working during teardown",
-                        "let the harness start it, so that it can try again: run URL -- COMMAND",
-                    )
+                    .because("the server stopped working during teardown", next)
                     .into());
             }
-            lab.engine.restart().await?;
+            server.engine.restart().await?;
         }
-        while contrast.wants_control() {
-            contrast.control.add(trial(context, lab, disturbance, nth, false).await.is_some());
-        }
+        trials.run_controls(context, server, nth).await?;
         // A process does not end by chance, so one that did is given longer to do it again.
-        let awaits_second_death = death.is_some() && wrecked == 1 && started.elapsed() < TIME_FOR_A_SECOND_DEATH;
-        if !contrast.wants_trial() && !awaits_second_death {
-            break contrast.is_proven();
+        let awaits_second_death = death.is_some() && wrecked.hits == 1 && started.elapsed() < TIME_FOR_A_SECOND_DEATH;
+        if !trials.wants_trial() && !awaits_second_death {
+            trials.lasting = trials.proof().filter(|_| wrecked.hits > 0);
+            break;
         }
-        failed = trial(context, lab, disturbance, nth, true).await.is_some();
-        contrast.suspect.add(failed);
-    };
+        failed = trials.run(context, server, Purpose::Trial, nth).await?.is_some();
+    }
     let (circumstance, cause) = disturbance.describe();
-    if is_proven {
-        let accusation =
-            Accusation { kind: Kind::CollateralFailure, cause, circumstance, control: Some("nobody leaves") };
-        let mut finding = trials.accuse(context, lab, accusation);
-        finding.iter_mut().for_each(|finding| finding.lasting = wrecked > 0);
-        if let Some((finding, death)) = finding.as_mut().zip(death) {
+    let accusation =
+        Accusation { kind: Kind::CollateralFailure, causes: &[cause], circumstance, control: "nobody leaves" };
+    let mut conclusion = trials.conclude(context, server, accusation).await;
+    match (conclusion.findings.first_mut(), death) {
+        (Some(finding), Some(death)) => {
             finding.summary += &format!("; {}", death.what);
             finding.output = death.output;
         }
-        return Ok(Conclusion { findings: finding.into_iter().collect(), ..Conclusion::default() });
+        (_, death) => conclusion.unsettled = death.or(conclusion.unsettled),
     }
-    Ok(Conclusion { unsettled: death.or_else(|| trials.unsettled(NAME, circumstance)), ..Conclusion::default() })
+    Ok(conclusion)
+}
+
+fn has_sure_fault(server: &ServerUnderTest, round: &Round) -> bool {
+    server.oracle().judge(round, None).certain().next().is_some()
 }
 
 /// Whether calls now fail alone or, after a fault that nothing innocent explains, go as wrong with nobody leaving.
-async fn is_damaged(context: &mut Context<'_>, lab: &mut Lab, disturbance: Disturbance, is_sure: bool) -> bool {
-    let goes_wrong = |failed: FailedRound| failed.symptom.proof == Proof::Certain;
-    (is_sure && trial(context, lab, disturbance, 0, false).await.is_some_and(goes_wrong)) || !lab.is_healthy().await
+async fn is_damaged(server: &mut ServerUnderTest, disturbance: Disturbance, is_sure: bool) -> bool {
+    if is_sure {
+        let plan = disturbance.plan(server, Purpose::Control, 0);
+        let round = server.run(plan).await;
+        server.close_sessions().await;
+        if has_sure_fault(server, &round) {
+            return true;
+        }
+    }
+    !server.is_healthy().await
 }
 
-async fn trial(
-    context: &mut Context<'_>,
-    lab: &mut Lab,
-    disturbance: Disturbance,
-    nth: usize,
-    disturbs: bool,
-) -> Option<FailedRound> {
-    let timeout = (lab.short_timeout(8) + Duration::from_secs(1)).min(context.scenario.timeout);
-    let plan = Plan::new(Purpose::trial_if(disturbs), steps(lab, disturbance, nth, disturbs)).within(timeout);
-    let round = lab.run(plan).await;
-    lab.close_sessions().await;
-    context.failure_in(&lab.oracle, round)
+impl Workload for Disturbance {
+    fn plan(&self, server: &mut ServerUnderTest, purpose: Purpose, nth: u64) -> Plan {
+        let timeout = (server.short_timeout(8) + Duration::from_secs(1)).min(server.info().timeout);
+        Plan::new(purpose, steps(server, *self, nth as usize, purpose != Purpose::Control)).within(timeout)
+    }
+
+    fn judge(&self, oracle: &Oracle, round: &Round) -> TrialResult {
+        let judgement = oracle.judge(round, None);
+        result_of(round, &judgement, judgement.first_failure(round).map(Symptom::needing_controls))
+    }
 }
 
 /// The bystanders' calls in flight, their next calls, and only then a new session, which can heal the fault.
-fn steps(lab: &mut Lab, disturbance: Disturbance, nth: usize, disturbs: bool) -> Vec<Step> {
-    let (probe, latency, stdio) = (lab.slowest_probe(), lab.slowest_latency(), lab.is_stdio());
+fn steps(server: &mut ServerUnderTest, disturbance: Disturbance, nth: usize, disturbs: bool) -> Vec<Step> {
+    let (probe, latency, stdio) = (server.slowest_probe(), server.slowest_latency(), server.is_stdio());
     let slot = |caller: usize| if stdio { LEAVER } else { caller };
     let mut asked = 0;
-    let mut call = |lab: &mut Lab, caller: usize| {
+    let mut call = |server: &mut ServerUnderTest, caller: usize| {
         asked += 1;
-        let request = lab.judgeable(probe, 0, asked);
-        lab.call(slot(caller), request)
+        server.judgeable_call(slot(caller), probe, asked)
     };
     let moment = latency
         .mul_f64(if disturbance == Disturbance::CancelAtTheEnd { 1.0 } else { 0.3 })
@@ -239,34 +248,34 @@ fn steps(lab: &mut Lab, disturbance: Disturbance, nth: usize, disturbs: bool) ->
         Disturbance::CancelEarly | Disturbance::CancelAtTheEnd => CallerBehaviour::CancelAfter(moment),
         Disturbance::Drop => CallerBehaviour::DropAfter(moment),
     };
-    let leaving = Call { behaviour, ..call(lab, LEAVER) };
+    let leaving = Call { behaviour, ..call(server, LEAVER) };
     let mut during = Vec::new();
     for (place, caller) in BYSTANDERS.into_iter().enumerate() {
-        let own = call(lab, caller);
+        let own = call(server, caller);
         // A server that cancels by id alone hits the same id in other sessions.
-        let id = if lab.server().has_sessions && !stdio && !disturbance.closes() {
+        let id = if server.info().has_sessions && !stdio && !disturbance.closes() {
             leaving.id.clone()
         } else {
             own.id.clone()
         };
         during.push(Call { id, after: moment.mul_f64(place as f64 / 3.0), ..own });
     }
-    during.extend((!disturbance.closes()).then(|| call(lab, LEAVER)));
+    during.extend((!disturbance.closes()).then(|| call(server, LEAVER)));
     if disturbance != Disturbance::CloseIdle {
         during.insert(nth % 2 * during.len(), leaving);
     }
     for _ in 1..if disturbance == Disturbance::CancelAtTheEnd { CANCELS_AT_ONCE } else { 0 } {
         // Calls that overlap end a little later than one alone.
-        let moment =
-            latency.mul_f64(lab.rng.random_range(0.8..1.1)) + Duration::from_micros(lab.rng.random_range(0..8000));
+        let moment = latency.mul_f64(server.rng.random_range(0.8..1.1))
+            + Duration::from_micros(server.rng.random_range(0..8000));
         let behaviour = if disturbs { CallerBehaviour::CancelAfter(moment) } else { CallerBehaviour::Plain };
-        during.push(Call { behaviour, ..call(lab, LEAVER) });
+        during.push(Call { behaviour, ..call(server, LEAVER) });
     }
     let stayers = BYSTANDERS.into_iter().chain((!disturbance.closes()).then_some(LEAVER));
-    let next = stayers.cycle().take(NEXT_CALLS).map(|caller| call(lab, caller)).collect();
+    let next = stayers.cycle().take(NEXT_CALLS).map(|caller| call(server, caller)).collect();
     let callers = (LEAVER..NEWCOMER).take(if stdio { 1 } else { NEWCOMER });
     let mut steps = vec![
-        Step::OpenInTurn(callers.map(|caller| lab.opening(caller)).collect()),
+        Step::OpenSerially(callers.map(|caller| server.opening(caller)).collect()),
         Step::Fire {
             calls: during,
             release: Release::Barrier,
@@ -278,55 +287,56 @@ fn steps(lab: &mut Lab, disturbance: Disturbance, nth: usize, disturbs: bool) ->
         steps.insert(1, Step::Restream { slot: LEAVER, drops_first: disturbance == Disturbance::StreamReturns });
     }
     if !stdio {
-        steps.extend([Step::Open(vec![lab.opening(NEWCOMER)]), Step::fire(vec![call(lab, NEWCOMER)])]);
+        steps.extend([Step::Open(vec![server.opening(NEWCOMER)]), Step::fire(vec![call(server, NEWCOMER)])]);
     }
     steps
 }
 
 /// Whether no tool worked because the first session to close broke the server for good. That takes fresh
 /// processes to show, since detection has closed a session before any call is made.
-pub async fn explains_failure(context: &mut Context<'_>, lab: &mut Lab, candidates: &[Candidate]) -> bool {
-    let probe = candidates.iter().find_map(|candidate| candidate.attempts.as_ref().ok()?.first()?.first());
-    let applies =
-        is_chosen(context.scenario) && lab.server().can_restart && !lab.is_stdio() && lab.server().has_sessions;
-    let Some(probe) = probe.filter(|_| applies) else { return false };
-    lab.probes_mut().push(probe.clone());
-    context.begin(NAME);
-    let mut trials = Trials::default();
-    while trials.count() < 3 && trials.contrast.control.hits == 0 && trials.all_failed() {
-        if lab.engine.restart().await.is_err() {
-            break;
+async fn first_close(context: &mut Context<'_>, server: &mut ServerUnderTest) -> Checked {
+    if !server.info().can_restart || server.is_stdio() || !server.info().has_sessions {
+        return not_applicable("it needs sessions and a restart", "");
+    }
+    let mut trials = Trials::new(&FirstClose);
+    for nth in 0..3 {
+        let works = trials.run(context, server, Purpose::Control, nth).await?.is_none();
+        if !works || trials.run(context, server, Purpose::Trial, nth).await?.is_none() {
+            return Ok(Conclusion::default());
         }
-        let request = Arc::new(lab.fresh(0, 0));
-        let twice = |lab: &mut Lab| {
-            vec![
-                Step::fire(vec![lab.call(1, Arc::clone(&request))]),
-                Step::fire(vec![lab.call(1, Arc::clone(&request))]),
-            ]
-        };
-        let before = [vec![Step::OpenInTurn(vec![lab.opening(LEAVER), lab.opening(1)])], twice(lab)].concat();
-        let after = [vec![Step::Close(vec![LEAVER])], twice(lab)].concat();
-        let round = lab.engine.run(Plan::new(Purpose::Control, before)).await;
-        trials.add_control(context.failure_in(&lab.oracle, round).is_some());
-        let round = lab.engine.run(Plan::new(Purpose::Trial, after)).await;
-        trials.add(context.failure_in(&lab.oracle, round));
     }
-    let is_proven = trials.contrast.suspect.hits == 3 && trials.contrast.control.hits == 0;
-    if is_proven {
-        let (circumstance, cause) = Disturbance::CloseIdle.describe();
-        let accusation =
-            Accusation { kind: Kind::CollateralFailure, cause, circumstance, control: Some("before it closed") };
-        let finding = trials.accuse(context, lab, accusation);
-        context.conclude(Ok(Conclusion::new(3, "no other check can run until this is fixed", finding))).await;
+    trials.lasting = trials.contrast.proof_in_fresh_processes();
+    let (circumstance, cause) = Disturbance::CloseIdle.describe();
+    let accusation =
+        Accusation { kind: Kind::CollateralFailure, causes: &[cause], circumstance, control: "before it closed" };
+    Ok(trials.conclude(context, server, accusation).await.covering("no other check can run until this is fixed"))
+}
+
+/// Two calls, after the first session of a fresh process has closed.
+struct FirstClose;
+
+impl Workload for FirstClose {
+    fn plan(&self, server: &mut ServerUnderTest, purpose: Purpose, _: u64) -> Plan {
+        let (request, mut steps) = (Arc::new(server.fresh(0, 0)), vec![server.open_sessions(2)]);
+        steps.extend((purpose != Purpose::Control).then(|| Step::Close(vec![LEAVER])));
+        steps.extend([(); 2].map(|()| Step::fire(vec![server.call(1, Arc::clone(&request))])));
+        Plan::new(purpose, steps)
     }
-    lab.probes_mut().clear();
-    is_proven
+
+    fn judge(&self, oracle: &Oracle, round: &Round) -> TrialResult {
+        Disturbance::CloseIdle.judge(oracle, round)
+    }
+
+    fn reset(&self) -> Reset {
+        Reset::Process
+    }
 }
 
 #[cfg(test)]
 mod tests {
     use super::*;
     use crate::checks::testing::{Tested, run_check};
+    use crate::model::Outcome;
     use crate::transport::fake::{FakeServer, Incoming, answer, error};
     use serde_json::{Value, json};
 

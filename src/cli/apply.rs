@@ -1,12 +1,15 @@
 //! Lays flags over a scenario.
 
+use serde_json::Value;
+
 use super::flags::{
     AccessFlags, CallFlags, CredentialFlags, GateFlags, LayoutFlags, LogFlags, RoundFlags, ServerFlags,
 };
 use crate::error::{Error, Result};
+use crate::model::CallTemplate;
 use crate::scenario::{
-    Baseline, Checks, Gates, Given, Identity, NamedCall, OAuth, RequiredTools, Scenario, Target, Variables,
-    from_config, parse_call, parse_duration, parse_field, parse_rate, parse_refusal, read_header_file,
+    Baseline, Checks, Gates, Given, Identity, OAuth, RequiredTools, Scenario, Target, Variables, from_config,
+    parse_call, parse_duration, parse_field, parse_rate, parse_refusal, read_header_file,
 };
 
 /// Reads a flag's value, and names the flag in any error.
@@ -15,9 +18,9 @@ pub fn of_flag<T>(flag: &str, value: Option<&String>, read: impl FnOnce(&str) ->
 }
 
 /// A `${VAR}` that is not set stays as it is, since the tool may be meant to get it so.
-fn call_of_flag(flag: &str, text: &str, scenario: &mut Scenario) -> Result<NamedCall> {
+fn call_of_flag(flag: &str, text: &str, scenario: &mut Scenario) -> Result<CallTemplate> {
     let (mut call, mut variables) = (parse_call(text).map_err(|error| error.within(flag))?, Variables::default());
-    call.arguments = call.arguments.map(|arguments| variables.expand_json(arguments, true)).transpose()?;
+    call.arguments = variables.expand_json(call.arguments, true)?;
     scenario.target.sources.append(variables.sources);
     Ok(call)
 }
@@ -43,7 +46,7 @@ impl ServerFlags {
 impl CallFlags {
     pub fn apply(&self, scenario: &mut Scenario) -> Result<()> {
         if !self.tool.is_empty() || !self.call.is_empty() {
-            scenario.calls = self.tool.iter().map(|tool| NamedCall::tool(tool, None)).collect();
+            scenario.calls = self.tool.iter().map(|tool| CallTemplate::tool(tool, Value::Null)).collect();
         }
         for call in &self.call {
             let call = call_of_flag("--call", call, scenario)?;

@@ -9,7 +9,7 @@ use crate::model::{Check, Finding, Kind, Release, Reproduction, SetupStep};
 use crate::render::export::{header_variable, identity_variable};
 use crate::report::{Report, load};
 use crate::run::{Mode, Surroundings, refind};
-use crate::scenario::{Checks, Command, Given, Identity, NamedCall, Scenario, Target, Variables, parse_url};
+use crate::scenario::{Checks, Command, Given, Identity, Scenario, Target, Variables, parse_url};
 use crate::secrets::{REDACTED_VARIABLE, with_variables};
 use crate::text::shell_line;
 use crate::transport::{LogFiles, is_loopback};
@@ -49,14 +49,15 @@ async fn with_values(flags: &ReplayFlags, report: &Report, finding: &Finding) ->
     };
     if let Some(race) = reproduction.race {
         // Only `--allow all` gives found values to a tool that writes. It is kept to the tools of this race.
-        let tools = race.steps().map(|step| &step.tool).chain(&reproduction.found_with);
+        let tools = race.steps().map(|step| &step.name).chain(&reproduction.found_with);
         let only_races =
             Scenario { races: Vec::new(), calls: Vec::new(), replayed_race: Some(race.name.clone()), ..as_saved };
         return Ok(only_races.allow_all().approve(tools));
     }
     let surroundings = Surroundings { progress: progress_bar(), logs: LogFiles::default() };
     let replayed_data = refind(&as_saved, &mut reproduction, &surroundings).await?;
-    let finding = Finding { reproduction: Some(reproduction), ..finding.clone() };
+    let mut finding = finding.clone();
+    finding.reproduction = Some(reproduction);
     Ok(Scenario { replayed_data, ..scenario(flags, report, &finding)? })
 }
 
@@ -122,10 +123,9 @@ fn scenario(flags: &ReplayFlags, report: &Report, finding: &Finding) -> Result<S
 /// Takes the credentials that were in the calls' arguments from their variables again.
 fn fill_arguments(scenario: &mut Scenario, is_trusted: bool) -> Result<()> {
     let setups = scenario.identities.iter_mut().flat_map(|identity| &mut identity.setup).chain(&mut scenario.setup);
-    let named =
-        scenario.calls.iter_mut().chain(&mut scenario.read_back).chain(setups).flat_map(|call| &mut call.arguments);
+    let named = scenario.calls.iter_mut().chain(&mut scenario.read_back).chain(setups).map(|call| &mut call.arguments);
     let repeated = scenario.replay.iter_mut().flat_map(|replay| &mut replay.calls).map(|call| &mut call.arguments);
-    let raced = scenario.races.iter_mut().flat_map(crate::model::Race::steps_mut).map(|step| &mut step.arguments);
+    let raced = scenario.races.iter_mut().flat_map(crate::model::Workflow::steps_mut).map(|step| &mut step.arguments);
     let mut variables = Variables::default();
     for arguments in
         named.chain(repeated).chain(raced).filter(|arguments| arguments.to_string().contains(REDACTED_VARIABLE))
@@ -145,8 +145,7 @@ fn fill_arguments(scenario: &mut Scenario, is_trusted: bool) -> Result<()> {
 
 fn add_setup(scenario: &mut Scenario, steps: &[SetupStep]) {
     for step in steps {
-        let call =
-            NamedCall { captures: step.capture.clone(), ..NamedCall::tool(&step.tool, Some(step.arguments.clone())) };
+        let call = step.call.clone();
         match scenario.identities.iter_mut().find(|identity| Some(&identity.name) == step.identity.as_ref()) {
             Some(identity) => identity.setup.push(call),
             None => scenario.setup.push(call),

@@ -3,7 +3,7 @@
 use std::sync::Arc;
 use std::time::Duration;
 
-use crate::discover::{Alone, Lab};
+use crate::discover::{Alone, ServerUnderTest};
 use crate::model::{Call, Ids, Opening, Plan, Purpose, Release, Request, Sessions, Step};
 
 /// Callers beyond this many do not read a stream of their own too, which would double a large batch's sockets.
@@ -29,33 +29,33 @@ pub struct Member {
 
 impl Batch {
     /// Ids are never equal within one session: that breaks the protocol, and makes sound servers cross.
-    pub fn plan(&self, lab: &mut Lab, purpose: Purpose) -> Plan {
+    pub fn plan(&self, server: &mut ServerUnderTest, purpose: Purpose) -> Plan {
         let (shared, per_call) = (self.sessions == Sessions::Shared, self.sessions == Sessions::PerCall);
-        let common_ids = (lab.next_id(), lab.next_id());
+        let common_ids = (server.next_id(), server.next_id());
         let mut openings = Vec::with_capacity(self.members.len() + 1);
         let mut calls = Vec::with_capacity(self.members.len());
         for Member { caller, request, after } in &self.members {
             let slot = if shared { request.identity } else { *caller };
             let (greeting, id) =
-                if self.ids == Ids::Equal && !shared { common_ids } else { (lab.next_id(), lab.next_id()) };
+                if self.ids == Ids::Equal && !shared { common_ids } else { (server.next_id(), server.next_id()) };
             let (greeting, listen) = if per_call { (greeting, false) } else { (0, slot < LISTENING_CALLERS) };
-            openings.push(Opening { id: greeting, listen, ..lab.opening_as(slot, request.identity) });
+            openings.push(Opening { id: greeting, listen, ..server.opening_as(slot, request.identity) });
             let after = if self.release == Release::Stagger { *after } else { Duration::ZERO };
             calls.push(Call { after, ..Call::new(slot, id, Arc::clone(request)) });
         }
         openings.sort_unstable_by_key(|opening| opening.slot);
         openings.dedup_by_key(|opening| opening.slot);
         let slots = per_call.then(|| Step::Close(openings.iter().map(|opening| opening.slot).collect()));
-        if let Some(slot) = self.idle.filter(|_| self.sessions == Sessions::Separate && !lab.is_stdio()) {
-            openings.insert(0, Opening { listen: true, ..lab.opening(slot) });
+        if let Some(slot) = self.idle.filter(|_| self.sessions == Sessions::Separate && !server.is_stdio()) {
+            openings.insert(0, Opening { listen: true, ..server.opening(slot) });
         }
-        let at_once = (per_call && self.release != Release::Serial) || lab.is_stdio();
-        let open = if at_once { Step::Open(openings) } else { Step::OpenInTurn(openings) };
+        let at_once = (per_call && self.release != Release::Serial) || server.is_stdio();
+        let open = if at_once { Step::Open(openings) } else { Step::OpenSerially(openings) };
         Plan::new(purpose, [open, Step::Fire { calls, release: self.release, closing: None }].into_iter().chain(slots))
     }
 
     /// The same round, with new arguments wherever it had never-seen ones. Calls that asked the same still do.
-    pub fn again(&self, lab: &mut Lab) -> Self {
+    pub fn again(&self, server: &mut ServerUnderTest) -> Self {
         let mut members: Vec<Member> = Vec::with_capacity(self.members.len());
         for (index, member) in self.members.iter().enumerate() {
             let is_twin =
@@ -64,7 +64,7 @@ impl Batch {
                 Some(twin) => {
                     Arc::new(Request { identity: member.request.identity, ..Request::clone(&members[twin].request) })
                 }
-                None => lab.again(&member.request),
+                None => server.again(&member.request),
             };
             members.push(Member { request, ..member.clone() });
         }
@@ -72,9 +72,9 @@ impl Batch {
     }
 
     /// A deadline that only a call which hangs would miss.
-    pub fn short_timeout(&self, lab: &Lab) -> Duration {
-        let slowest = self.members.iter().map(|member| lab.probes()[member.request.probe].latency).max();
-        lab.short_timeout_of(slowest.unwrap_or_default(), self.members.len())
+    pub fn short_timeout(&self, server: &ServerUnderTest) -> Duration {
+        let slowest = self.members.iter().map(|member| server.probes()[member.request.probe].latency).max();
+        server.short_timeout_of(slowest.unwrap_or_default(), self.members.len())
     }
 
     /// Only the members at these indexes, in their order.

@@ -1,8 +1,8 @@
-//! Turns a symptom and its round into a finding that a person can read.
+//! Turns a symptom and its round into words and a list of calls that a person can read.
 
 use crate::json;
 use crate::judge::{Oracle, Probe, Sign, Symptom};
-use crate::model::{CallRecord, Evidence, Exchange, Finding, Ids, Outcome, Release, Round, Sessions};
+use crate::model::{CallRecord, Evidence, Exchange, Ids, Observation, Outcome, Release, Round, Sessions};
 use crate::protocol::{describe_response, is_response};
 use crate::scenario::Scenario;
 use crate::text::{milliseconds, shorten};
@@ -11,13 +11,13 @@ const MOST_CALLS: usize = 16;
 
 /// Where in a run a round took place.
 #[derive(Clone, Copy)]
-pub struct Occasion {
+pub struct RoundInfo {
     pub round: u64,
     pub sessions: Sessions,
     pub schedule: Option<(Ids, Release)>,
 }
 
-impl Occasion {
+impl RoundInfo {
     pub fn alone() -> Self {
         Self::new(0, Sessions::Shared)
     }
@@ -28,21 +28,14 @@ impl Occasion {
 }
 
 /// Tells of calls by their tools and identities.
-pub struct Witness<'a> {
+pub struct FindingBuilder<'a> {
     pub scenario: &'a Scenario,
     pub oracle: &'a Oracle,
 }
 
-impl Witness<'_> {
+impl FindingBuilder<'_> {
     /// `example` is the symptom to tell of; the round's other `symptoms` are marked on their calls.
-    pub fn finding(
-        &self,
-        check: &str,
-        round: &Round,
-        symptoms: &[Symptom],
-        example: &Symptom,
-        occasion: Occasion,
-    ) -> Finding {
+    pub fn observation(&self, round: &Round, symptoms: &[Symptom], example: &Symptom, info: RoundInfo) -> Observation {
         let oracle = self.oracle;
         let involved = |index: &usize| [example.victim, example.owner].contains(&Some(*index));
         let (mut shown, others): (Vec<usize>, Vec<usize>) = (0..round.exchanges.len()).partition(involved);
@@ -93,23 +86,25 @@ impl Witness<'_> {
             caller if caller == who => format!(" (meant for id {} there)", round.exchanges[owner].call.id.to_json()),
             caller => format!(" (meant for {caller})"),
         });
-        let mut finding =
-            Finding::new(check, example.kind, format!("{who} {}{}", example.detail, whose.unwrap_or_default()));
-        finding.span = round.span().or(finding.span);
-        finding.evidence = Some(Evidence {
-            round: occasion.round,
-            sessions: occasion.sessions,
+        let evidence = Evidence {
+            round: info.round,
+            sessions: info.sessions,
             protocol: oracle.revision,
-            ids: occasion.schedule.map(|(ids, _)| ids),
-            release: occasion.schedule.map(|(_, release)| release),
+            ids: info.schedule.map(|(ids, _)| ids),
+            release: info.schedule.map(|(_, release)| release),
             victim: place(example.victim),
             owner: place(example.owner),
             field: path(example.victim).or(path(example.owner)),
             partial: example.sign == Sign::Content && example.victim.is_some_and(is_partly_own),
             calls: shown.iter().map(record).collect(),
             race: None,
-        });
-        finding
+        };
+        Observation {
+            kind: example.kind,
+            summary: format!("{who} {}{}", example.detail, whose.unwrap_or_default()),
+            evidence: Some(evidence),
+            span: round.span().unwrap_or_default(),
+        }
     }
 
     /// A call's tool, after its identity if there are any.

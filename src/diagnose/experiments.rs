@@ -8,9 +8,9 @@ use tokio::time::Instant;
 use super::fates::Fates;
 use super::{Batch, Lead, Member, Observed};
 use crate::diagnose::Cause;
-use crate::discover::Lab;
-use crate::judge::{Proof, Sign, Symptom};
-use crate::model::{Experiment, Ids, Kind, Purpose, Release, Round, Sessions, Tally, rounds_to_catch};
+use crate::discover::ServerUnderTest;
+use crate::judge::{Sign, Symptom};
+use crate::model::{Experiment, Ids, Kind, Purpose, Release, Sessions, Strength, Tally, rounds_to_catch};
 
 const TIME_FOR_EACH: Duration = Duration::from_millis(900);
 const MOST_CALLS: usize = 8;
@@ -34,19 +34,18 @@ pub struct Experiments<'a> {
     pub kinds: BTreeSet<Kind>,
 }
 
-/// Runs a batch again with new arguments, and returns the round and what it showed.
-pub async fn attempt(lab: &mut Lab, batch: &Batch, fates: &mut Fates) -> (Round, Vec<Symptom>) {
-    let plan = batch.again(lab).plan(lab, Purpose::Diagnosis).within(batch.short_timeout(lab));
-    let round = lab.run(plan).await;
-    let judgement = lab.oracle.judge(&round, None);
-    let errors = judgement.errors.iter().map(|&index| Symptom::error(Kind::OverlapError, &round, index));
-    let symptoms: Vec<Symptom> = judgement.symptoms.iter().cloned().chain(errors).collect();
+/// Runs a batch again with new arguments, and returns what it showed.
+async fn attempt(server: &mut ServerUnderTest, batch: &Batch, fates: &mut Fates) -> Vec<Symptom> {
+    let plan = batch.again(server).plan(server, Purpose::Diagnosis).within(batch.short_timeout(server));
+    let round = server.run(plan).await;
+    let judgement = server.oracle().judge(&round, None);
     fates.count(&round, &judgement);
-    if lab.restarts_after_faults && !symptoms.is_empty() {
+    let symptoms = judgement.with_errors(&round);
+    if server.restarts_after_faults && !symptoms.is_empty() {
         // If it does not come back, later rounds fail in another way than the one that is looked for.
-        let _ = lab.engine.restart().await;
+        let _ = server.engine.restart().await;
     }
-    (round, symptoms)
+    symptoms
 }
 
 impl<'a> Experiments<'a> {
@@ -54,7 +53,7 @@ impl<'a> Experiments<'a> {
         Self { observed, lead, rows: Vec::new(), fates: observed.fates, kinds: BTreeSet::new() }
     }
 
-    pub async fn gather(&mut self, lab: &mut Lab) {
+    pub async fn gather(&mut self, server: &mut ServerUnderTest) {
         let Lead { batch, symptom, rate } = self.lead;
         let involved = |index| [symptom.victim, symptom.owner].contains(&Some(index));
         let mut base =
@@ -65,7 +64,7 @@ impl<'a> Experiments<'a> {
         let several = if base.sessions == Sessions::Shared { Sessions::Separate } else { base.sessions };
         let apart = |ids| Batch { sessions: several, ids, ..base.clone() };
         let mut variants = Vec::new();
-        if !lab.is_stdio() {
+        if !server.is_stdio() {
             variants.extend([(Setting::EqualIds, apart(Ids::Equal)), (Setting::DistinctIds, apart(Ids::Distinct))]);
         }
         variants.push((Setting::OneSession, Batch { sessions: Sessions::Shared, ids: Ids::Distinct, ..base.clone() }));
@@ -73,19 +72,20 @@ impl<'a> Experiments<'a> {
         variants.push((Setting::NoOverlap, Batch { release: Release::Serial, ..few }));
         let first = symptom.victim.map_or(0, |victim| batch.members[victim].request.probe);
         let mut others =
-            symptom.owner.map(|owner| batch.members[owner].request.probe).into_iter().chain(0..lab.probes().len());
-        if let Some(second) = others.find(|&other| !lab.probes()[other].is_same_tool(&lab.probes()[first])) {
+            symptom.owner.map(|owner| batch.members[owner].request.probe).into_iter().chain(0..server.probes().len());
+        if let Some(second) = others.find(|&other| !server.probes()[other].is_same_tool(&server.probes()[first])) {
             // Where the failing round had the tool meet itself, its own arguments are the likeliest to fail again.
-            let own =
-                batch.only(|index| lab.probes()[batch.members[index].request.probe].is_same_tool(&lab.probes()[first]));
+            let own = batch.only(|index| {
+                server.probes()[batch.members[index].request.probe].is_same_tool(&server.probes()[first])
+            });
             let has_met_itself = symptom.owner.is_some_and(|owner| batch.members[owner].request.probe == first);
             let one_tool = if has_met_itself {
                 Batch { release: base.release, ..own }
             } else {
-                with_tools(lab, &base, [first, first])
+                with_tools(server, &base, [first, first])
             };
             variants.push((Setting::OneTool, one_tool));
-            variants.push((Setting::TwoTools, with_tools(lab, &base, [first, second])));
+            variants.push((Setting::TwoTools, with_tools(server, &base, [first, second])));
         }
         let enough = rounds_to_catch(rate.rate().max(0.01) / 2.0, 0.02).max(12);
         for (setting, variant) in variants {
@@ -99,20 +99,20 @@ impl<'a> Experiments<'a> {
                 let is_plain = tally.hits >= if hung { 2 } else { 10 };
                 tally.trials < enough && !is_plain && (tally.trials < 2 || started.elapsed() < TIME_FOR_EACH)
             }) {
-                let (_, symptoms) = attempt(lab, &variant, &mut self.fates).await;
+                let symptoms = attempt(server, &variant, &mut self.fates).await;
                 let failed = symptoms.iter().any(|found| is_same_fault(found, symptom, self.observed));
                 hung |= symptoms.iter().any(|found| found.sign == Sign::Hang);
                 tally.add(failed);
                 self.kinds.extend(symptoms.iter().map(|found| found.kind).filter(|_| failed));
             }
-            lab.close_sessions().await;
+            server.close_sessions().await;
         }
     }
 
     /// The smallest reproduction is an experiment too, in each setting that it is an instance of.
-    pub fn add_reproduction(&mut self, lab: &Lab, batch: &Batch, rate: Tally) {
+    pub fn add_reproduction(&mut self, server: &ServerUnderTest, batch: &Batch, rate: Tally) {
         let tools: BTreeSet<String> =
-            batch.members.iter().map(|member| lab.probes()[member.request.probe].operation.title()).collect();
+            batch.members.iter().map(|member| server.probes()[member.request.probe].operation.title()).collect();
         let is_apart = batch.sessions != Sessions::Shared && batch.release != Release::Serial;
         for (setting, tally) in &mut self.rows {
             let is_instance = match setting {
@@ -139,7 +139,7 @@ impl<'a> Experiments<'a> {
                 Setting::OneTool => "one tool",
                 Setting::TwoTools => "two tools",
             };
-            Experiment { setting: setting.into(), failed_rounds: tally.hits, rounds: tally.trials }
+            Experiment::new(setting, *tally)
         };
         self.rows.iter().filter(|(_, tally)| tally.trials > 0).map(row).collect()
     }
@@ -228,18 +228,18 @@ fn is_same_fault(found: &Symptom, lead: &Symptom, observed: &Observed) -> bool {
     let went_astray =
         matches!(found.sign, Sign::ForeignId | Sign::Hang | Sign::Garbled) && observed.signs.contains(&found.sign);
     found.kind == lead.kind
-        || ((found.proof == Proof::Certain || found.kind == Kind::LostReply)
+        || ((found.strength == Strength::Certain || found.kind == Kind::LostReply)
             && (went_astray || !lead.kind.is_crossing()))
         || (lead.sign == Sign::Content && found.kind == Kind::WrongResult)
 }
 
 /// The same round with its calls taken in turn from these probes.
-fn with_tools(lab: &mut Lab, batch: &Batch, probes: [usize; 2]) -> Batch {
+fn with_tools(server: &mut ServerUnderTest, batch: &Batch, probes: [usize; 2]) -> Batch {
     let members = batch.members.iter().enumerate().map(|(place, member)| {
         let (probe, identity) = (probes[place % 2], member.request.identity);
-        let never_seen = member.request.pooled.is_none() && lab.probes()[probe].renewable;
+        let never_seen = member.request.pooled.is_none() && server.probes()[probe].renewable;
         let request =
-            if never_seen { lab.fresh(probe, identity).into() } else { lab.judgeable(probe, identity, place) };
+            if never_seen { server.fresh(probe, identity).into() } else { server.judgeable(probe, identity, place) };
         Member { request, ..member.clone() }
     });
     Batch { members: members.collect(), ..*batch }

@@ -9,21 +9,28 @@ mod fates;
 mod reproduction;
 mod rules;
 mod shrink;
+mod workload;
 
 use std::collections::BTreeMap;
 use std::time::Duration;
 
 pub use batch::{Batch, Member};
 pub use cause::Cause;
-pub use evidence::{Occasion, Witness};
+pub use evidence::{FindingBuilder, RoundInfo};
 use experiments::Experiments;
 use foldhash::HashSet;
-pub use reproduction::{cast, named_calls, of_check as reproduction_of_check, of_race as reproduction_of_race};
+pub use reproduction::{
+    cast, named_calls, of_calls as reproduction_of_calls, of_check as reproduction_of_check,
+    of_workflow as reproduction_of_workflow,
+};
+pub use shrink::Shrinker;
+use shrink::{Shrunk, shrink};
 use tokio::time;
+pub use workload::{Measured, Rerun, Reset, TrialResult, Workload, run_trial};
 
-use crate::discover::Lab;
-use crate::judge::{Sign, Symptom};
-use crate::model::{Diagnosis, Experiment, Finding, Ids, Kind, Rule, Sessions, Tally};
+use crate::discover::ServerUnderTest;
+use crate::judge::{FailedRound, Oracle, Sign, Symptom};
+use crate::model::{Diagnosis, Experiment, Finding, Ids, Kind, Plan, Purpose, Release, Round, Rule, Sessions, Tally};
 use crate::progress::Progress;
 use crate::protocol::{Revision, TransportKind};
 use crate::scenario::Scenario;
@@ -55,7 +62,7 @@ pub struct Lead {
 pub async fn diagnose(
     scenario: &Scenario,
     progress: &Progress,
-    lab: &mut Lab,
+    server: &mut ServerUnderTest,
     observed: &Observed,
     findings: &mut [Finding],
 ) {
@@ -64,23 +71,23 @@ pub async fn diagnose(
     let is_lasting = findings.iter().any(|finding| finding.lasting);
     let rate =
         if is_lasting && findings[primary].failed_rounds == 0 { Tally { hits: 1, trials: 1 } } else { lead.rate };
-    findings[primary].reproduction = Some(reproduction::of_batch(scenario, lab, &lead.batch, rate, None));
-    if scenario.fail_fast || scenario.replay.is_some() || (is_lasting && !lab.server().can_restart) {
+    findings[primary].reproduction = Some(reproduction::of_batch(scenario, server, &lead.batch, rate, None));
+    if scenario.fail_fast || scenario.replay.is_some() || (is_lasting && !server.info().can_restart) {
         return;
     }
     progress.stage("diagnosing");
-    let (mut experiments, mut smallest) = (Experiments::new(observed, lead), None);
+    let (mut experiments, mut source, mut smallest) = (Experiments::new(observed, lead), lead.clone(), None);
     let restarts = if is_lasting { 4 } else { 1 };
     // Whatever is done when the time is up is used.
-    let _ = time::timeout(EXPERIMENTS * restarts, experiments.gather(lab)).await;
-    tidy(lab).await;
+    let _ = time::timeout(EXPERIMENTS * restarts, experiments.gather(server)).await;
+    tidy(server).await;
     progress.stage("shrinking");
-    let _ = time::timeout(SHRINKING * restarts, shrink::shrink(lab, lead, &mut smallest)).await;
-    tidy(lab).await;
-    if let Some(shrunk) = smallest {
-        experiments.add_reproduction(lab, &shrunk.batch, shrunk.rate);
-        findings[primary].reproduction =
-            Some(reproduction::of_batch(scenario, lab, &shrunk.batch, shrunk.rate, Some(&shrunk.failed)));
+    let _ = time::timeout(SHRINKING * restarts, shrink_batch(server, &mut source, &mut smallest)).await;
+    tidy(server).await;
+    if let Some(Shrunk { places, measured: Measured { rate, example } }) = smallest {
+        let (batch, failed) = (source.batch.only(|place| places.contains(&place)), example.map(|failed| failed.round));
+        experiments.add_reproduction(server, &batch, rate);
+        findings[primary].reproduction = Some(reproduction::of_batch(scenario, server, &batch, rate, failed.as_ref()));
     }
     for finding in findings.iter_mut() {
         let Some(other) = observed.leads.get(&finding.kind) else { continue };
@@ -88,35 +95,106 @@ pub async fn diagnose(
         // Kinds that showed together in the experiments have one cause between them.
         let shares_it = is_primary || experiments.kinds.contains(&finding.kind);
         let causes = if shares_it { experiments.causes(&lead.symptom) } else { Vec::new() };
-        let ServerInfo { transport, revision, .. } = *lab.server();
+        let ServerInfo { transport, revision, .. } = *server.info();
         let rule = rules::broken(other.symptom.sign, finding.kind, transport, revision)
             .or_else(|| rules::of_cause(*causes.first()?, finding.kind, transport, revision));
         describe(finding, &causes, rule, if is_primary { experiments.table() } else { Vec::new() });
     }
 }
 
-/// Experiments may be cut off at any moment, in the middle of a restart too.
-async fn tidy(lab: &mut Lab) {
-    lab.close_sessions().await;
-    if lab.restarts_after_faults {
-        let _ = lab.engine.restart().await;
+impl Workload for Lead {
+    fn plan(&self, server: &mut ServerUnderTest, purpose: Purpose, _: u64) -> Plan {
+        self.batch.again(server).plan(server, purpose).within(self.batch.short_timeout(server))
+    }
+
+    fn judge(&self, oracle: &Oracle, round: &Round) -> TrialResult {
+        let symptoms = oracle.judge(round, None).with_errors(round);
+        match symptoms.iter().find(|symptom| symptom.kind == self.symptom.kind) {
+            None if !symptoms.is_empty() => TrialResult::Skipped,
+            same => same.cloned().into(),
+        }
+    }
+
+    fn reset(&self) -> Reset {
+        Reset::Nothing
     }
 }
 
-/// Gives a finding the cause that its check stands for.
-pub fn name_cause(finding: &mut Finding, cause: Cause, server: &ServerInfo, experiments: Vec<Experiment>) {
-    name_cause_in(finding, cause, server.transport, server.revision, experiments);
+/// Tries the two calls that were involved in other ways first. Leaves in `lead` the batch that `smallest` is a part of.
+async fn shrink_batch(server: &mut ServerUnderTest, lead: &mut Lead, smallest: &mut Option<Shrunk>) {
+    let (whole, mut shrinker) = (lead.batch.clone(), Shrinker::new(lead.batch.members.len(), &lead.symptom));
+    let pair = whole.only(|place| shrinker.pair().contains(&place));
+    // A plain release is the easiest to repeat with other tools.
+    let plain = Batch { release: Release::Barrier, ..pair.clone() };
+    let reversed = Batch { members: pair.members.iter().rev().cloned().collect(), ..plain.clone() };
+    let is_plain = matches!(pair.release, Release::Serial | Release::Barrier);
+    for batch in [plain, pair, reversed, whole].into_iter().skip(is_plain.into()) {
+        let (places, is_pair) = ((0..batch.members.len()).collect(), batch.members.len() <= 2);
+        lead.batch = batch;
+        let measured = Rerun { workload: lead, nth: 0, rate: lead.rate }.with(server, Some).await;
+        *smallest = measured.example.is_some().then_some(Shrunk { places, measured });
+        if is_pair && smallest.is_some() {
+            return;
+        }
+    }
+    shrinker.record(false);
+    shrink(server, Rerun { workload: lead, nth: 0, rate: lead.rate }, shrinker, smallest).await;
 }
 
-pub fn name_cause_in(
+/// Shrinks a failing trial of any check, and varies the overlap and the sessions of what is left. Returns the smallest
+/// form that still failed, if there is a smaller one, and adds the experiments to `rows`.
+pub async fn diagnose_plan(
+    progress: &Progress,
+    server: &mut ServerUnderTest,
+    rerun: Rerun<'_>,
+    FailedRound { round, symptom }: &FailedRound,
+    rows: &mut Vec<Experiment>,
+) -> Option<Measured> {
+    let restarts = if server.restarts_after_faults || rerun.workload.reset() == Reset::Process { 4 } else { 1 };
+    let (shrinker, mut smallest) = (Shrinker::new(round.exchanges.len(), symptom), None);
+    progress.stage("shrinking");
+    tidy(server).await;
+    let _ = time::timeout(SHRINKING * restarts, shrink(server, rerun, shrinker, &mut smallest)).await;
+    let places = smallest.as_ref().map_or_else(|| (0..round.exchanges.len()).collect(), |one| one.places.clone());
+    if let Some(Shrunk { measured, .. }) = &smallest {
+        rows.push(Experiment::new(format!("only {}", crate::text::count(places.len(), "call")), measured.rate));
+    }
+    progress.stage("diagnosing");
+    tidy(server).await;
+    // Where the controls have no overlap, they were that experiment.
+    let controls_overlap = rerun.workload.plan(server, Purpose::Control, rerun.nth).serial().is_some();
+    let changes: [(&str, fn(Plan) -> Option<Plan>); 2] =
+        [("no overlap", Plan::serial), ("one session", Plan::on_one_session)];
+    let vary = async {
+        for nth in usize::from(!controls_overlap)..changes.len() {
+            let (setting, change) = changes[nth];
+            let Measured { rate, .. } = rerun.with(server, |plan| change(plan.only(&places))).await;
+            rows.extend((rate.trials > 0).then(|| Experiment::new(setting, rate)));
+        }
+    };
+    let _ = time::timeout(SHRINKING * restarts, vary).await;
+    tidy(server).await;
+    smallest.map(|shrunk| shrunk.measured)
+}
+
+/// Experiments may be cut off at any moment, in the middle of a restart too.
+async fn tidy(server: &mut ServerUnderTest) {
+    server.close_sessions().await;
+    if server.restarts_after_faults {
+        let _ = server.engine.restart().await;
+    }
+}
+
+/// Gives a finding the cause that its check stands for, or those that it cannot tell apart.
+pub fn name_causes(
     finding: &mut Finding,
-    cause: Cause,
+    causes: &[Cause],
     transport: TransportKind,
     revision: Revision,
     experiments: Vec<Experiment>,
 ) {
-    let rule = rules::of_cause(cause, finding.kind, transport, revision);
-    describe(finding, &[cause], rule, experiments);
+    let rule = if let [cause] = causes { rules::of_cause(*cause, finding.kind, transport, revision) } else { None };
+    describe(finding, causes, rule, experiments);
 }
 
 /// With one cause it is the likely one; several are listed as candidates.

@@ -1,26 +1,32 @@
 //! Reproductions: from a failing round into the report, and from the report back into calls.
 
-use serde_json::Value;
+use serde_json::{Value, json};
 
 use super::{Batch, Member};
-use crate::discover::Lab;
+use crate::discover::ServerUnderTest;
 use crate::json;
 use crate::judge::{Oracle, Probe, Source};
 use crate::model::{
-    Frame, Ids, Outcome, PLACEHOLDER, Race, Release, Reproduction, ReproductionCall, Request, Round, Sessions,
-    SetupStep, Tally, Time, WireLine, has_placeholder,
+    CallTemplate, Frame, Ids, Outcome, PLACEHOLDER, Release, Reproduction, ReproductionCall, Request, Round, Sessions,
+    SetupStep, Tally, Time, WireLine, Workflow, has_placeholder,
 };
 use crate::protocol::Method;
 use crate::protocol::{quote_garbled, quote_message};
 use crate::quote::Quote;
-use crate::scenario::{NamedCall, Scenario};
+use crate::scenario::Scenario;
 use crate::text::{milliseconds, shorten};
 use crate::transport::{Outgoing, ServerInfo};
 
 const MOST_LINES: usize = 60;
 const LONGEST_LINE: usize = 1500;
 
-pub fn of_batch(scenario: &Scenario, lab: &Lab, batch: &Batch, rate: Tally, failed: Option<&Round>) -> Reproduction {
+pub fn of_batch(
+    scenario: &Scenario,
+    server: &ServerUnderTest,
+    batch: &Batch,
+    rate: Tally,
+    failed: Option<&Round>,
+) -> Reproduction {
     let mut slots: Vec<usize> = Vec::new();
     let slot_of = |member: &Member| {
         if batch.sessions == Sessions::Shared { member.request.identity } else { member.caller }
@@ -34,10 +40,10 @@ pub fn of_batch(scenario: &Scenario, lab: &Lab, batch: &Batch, rate: Tally, fail
     let calls = batch.members.iter().map(|member| ReproductionCall {
         session: number(slot_of(member)),
         after_ms: if batch.release == Release::Stagger { milliseconds(member.after - first) } else { 0.0 },
-        ..call(scenario, &lab.oracle, &member.request)
+        ..call(scenario, server.oracle(), &member.request)
     });
     Reproduction {
-        protocol: lab.server().revision,
+        protocol: server.info().revision,
         sessions: batch.sessions,
         ids: batch.ids,
         release: batch.release,
@@ -47,7 +53,7 @@ pub fn of_batch(scenario: &Scenario, lab: &Lab, batch: &Batch, rate: Tally, fail
         setup: setup(scenario),
         failed_rounds: rate.hits,
         rounds: rate.trials,
-        transcript: failed.map(|round| transcript(lab.server(), round, number)).unwrap_or_default(),
+        transcript: failed.map(|round| transcript(server.info(), round, number)).unwrap_or_default(),
         found_with: Vec::new(),
     }
 }
@@ -55,14 +61,25 @@ pub fn of_batch(scenario: &Scenario, lab: &Lab, batch: &Batch, rate: Tally, fail
 /// For a check with a plan of its own: the calls that it used, to run it with again.
 pub fn of_check(
     scenario: &Scenario,
+    server: &ServerUnderTest,
+    round: &Round,
+    sessions: Sessions,
+    rate: Tally,
+) -> Reproduction {
+    of_calls(scenario, server.oracle(), server.info(), round, sessions, rate)
+}
+
+pub fn of_calls(
+    scenario: &Scenario,
     oracle: &Oracle,
     server: &ServerInfo,
     round: &Round,
     sessions: Sessions,
+    rate: Tally,
 ) -> Reproduction {
     let used = |index: &usize| round.exchanges.iter().any(|exchange| exchange.call.request.probe == *index);
     let mut probes: Vec<usize> = (0..oracle.probes.len()).filter(used).collect();
-    if probes.is_empty() {
+    if probes.is_empty() && !oracle.probes.is_empty() {
         probes.push(0);
     }
     // The pool's calls are plain, where the round's may be padded.
@@ -84,10 +101,7 @@ pub fn of_check(
             })
             .collect::<Vec<_>>()
     };
-    let read_back = scenario
-        .read_back
-        .as_ref()
-        .map(|read| stored(read.method, &read.name, read.arguments.clone().unwrap_or_default()));
+    let read_back = scenario.read_back.as_ref().map(|read| stored(read.method, &read.name, read.arguments.clone()));
     Reproduction {
         protocol: server.revision,
         sessions,
@@ -97,44 +111,41 @@ pub fn of_check(
         read_back,
         race: None,
         setup: setup(scenario),
-        failed_rounds: 1,
-        rounds: 1,
+        failed_rounds: rate.hits,
+        rounds: rate.trials,
         transcript: transcript(server, round, |slot| slot + 1),
         found_with: Vec::new(),
     }
 }
 
-pub fn of_race(
+/// `--read-back` is saved as its calls, from which a replay makes the workflow again.
+pub fn of_workflow(
     scenario: &Scenario,
-    server: &ServerInfo,
-    race: &Race,
+    server: &ServerUnderTest,
+    workflow: &Workflow,
     round: &Round,
     sessions: Sessions,
+    rate: Tally,
 ) -> Reproduction {
-    Reproduction {
-        protocol: server.revision,
-        sessions,
-        ids: Ids::Distinct,
-        release: Release::Barrier,
-        calls: Vec::new(),
-        read_back: None,
-        race: Some(race.clone()),
-        setup: setup(scenario),
-        failed_rounds: 1,
-        rounds: 1,
-        transcript: transcript(server, round, |slot| slot + 1),
-        found_with: Vec::new(),
+    let reproduction = of_check(scenario, server, round, sessions, rate);
+    if workflow.name.is_empty() {
+        let saved = |call: &CallTemplate| ReproductionCall {
+            never_seen: call.arguments.is_null(),
+            ..stored(call.method, &call.name, call.given_arguments().cloned().unwrap_or_else(|| json!({})))
+        };
+        let mut calls: Vec<_> = workflow.together.iter().flatten().map(saved).collect();
+        calls.dedup_by(|a, b| (&a.name, &a.arguments) == (&b.name, &b.arguments));
+        return Reproduction { calls, ..reproduction };
     }
+    Reproduction { calls: Vec::new(), read_back: None, race: Some(workflow.clone()), ..reproduction }
 }
 
 fn setup(scenario: &Scenario) -> Vec<SetupStep> {
     let own =
         scenario.identities.iter().flat_map(|identity| identity.setup.iter().map(|step| (Some(&identity.name), step)));
-    let step = |(identity, step): (Option<&String>, &NamedCall)| SetupStep {
+    let step = |(identity, call): (Option<&String>, &CallTemplate)| SetupStep {
         identity: identity.cloned(),
-        tool: step.name.clone(),
-        arguments: step.arguments.clone().unwrap_or_default(),
-        capture: step.captures.clone(),
+        call: call.clone(),
     };
     scenario.setup.iter().map(|step| (None, step)).chain(own).map(step).collect()
 }
@@ -211,8 +222,8 @@ fn transcript(server: &ServerInfo, round: &Round, number: impl Fn(usize) -> usiz
 }
 
 /// The calls to name for a replay, each once.
-pub fn named_calls(calls: &[ReproductionCall]) -> Vec<NamedCall> {
-    let mut named: Vec<NamedCall> = Vec::new();
+pub fn named_calls(calls: &[ReproductionCall]) -> Vec<CallTemplate> {
+    let mut named: Vec<CallTemplate> = Vec::new();
     for call in calls.iter().map(named_call) {
         if !named.iter().any(|earlier| is_same(earlier, &call)) {
             named.push(call);
@@ -221,19 +232,19 @@ pub fn named_calls(calls: &[ReproductionCall]) -> Vec<NamedCall> {
     named
 }
 
-fn named_call(call: &ReproductionCall) -> NamedCall {
+fn named_call(call: &ReproductionCall) -> CallTemplate {
     // Arguments that were new each time and hold no marker can be new again only by generating them.
     let is_generated = call.never_seen && call.method == Method::CallTool && !has_placeholder(&call.arguments);
-    NamedCall {
+    CallTemplate {
         method: call.method,
         expect: call.expect.clone(),
         expect_text: call.expect_text.clone(),
         ignore: call.ignore.clone(),
-        ..NamedCall::tool(&call.name, (!is_generated).then(|| call.arguments.clone()))
+        ..CallTemplate::tool(&call.name, if is_generated { Value::Null } else { call.arguments.clone() })
     }
 }
 
-fn is_same(a: &NamedCall, b: &NamedCall) -> bool {
+fn is_same(a: &CallTemplate, b: &CallTemplate) -> bool {
     (a.method, &a.name, &a.arguments) == (b.method, &b.name, &b.arguments)
 }
 

@@ -1,68 +1,105 @@
-//! Shrinks a failing round to the fewest calls that still fail. One clean try says nothing about a race,
-//! so each candidate gets several.
+//! Delta debugging: from the calls of a failing round to the fewest that still fail.
 
-use std::time::Duration;
+use super::workload::{Measured, Rerun};
+use crate::discover::ServerUnderTest;
+use crate::judge::Symptom;
 
-use tokio::time::Instant;
+/// Proposes ever smaller sets of calls, by their places. The caller tries each, and records how that went.
+pub struct Shrinker {
+    /// The call that was wronged and the one most likely to have done it, which are always kept.
+    pair: Vec<usize>,
+    /// The other calls of the smallest set that has failed.
+    others: Vec<usize>,
+    /// The next set leaves out `chunk` of those, from `start` on.
+    chunk: usize,
+    start: usize,
+}
 
-use super::experiments::attempt;
-use super::{Batch, Lead};
-use crate::discover::Lab;
-use crate::judge::Sign;
-use crate::model::{Release, Round, Tally, rounds_to_catch};
+impl Shrinker {
+    pub fn new(calls: usize, symptom: &Symptom) -> Self {
+        let victim = symptom.victim.unwrap_or(0);
+        let neighbour = if victim + 1 < calls { victim + 1 } else { victim.saturating_sub(1) };
+        let is_of_pair = |place: &usize| *place == victim || *place == symptom.owner.unwrap_or(neighbour);
+        let (pair, others): (Vec<_>, Vec<_>) = (0..calls).partition(is_of_pair);
+        Self { pair, chunk: others.len(), others, start: 0 }
+    }
 
-const TIME_FOR_EACH: Duration = Duration::from_millis(600);
+    pub fn pair(&self) -> &[usize] {
+        &self.pair
+    }
+
+    /// The set to try, in order. The first is the pair.
+    pub fn candidate(&self) -> Option<Vec<usize>> {
+        let (before, after) = (&self.others[..self.start], self.others.iter().skip(self.start + self.chunk));
+        let mut kept: Vec<usize> = self.pair.iter().chain(before).chain(after).copied().collect();
+        kept.sort_unstable();
+        (self.chunk > 0).then_some(kept)
+    }
+
+    pub fn record(&mut self, has_failed: bool) {
+        let end = self.others.len().min(self.start + self.chunk);
+        if has_failed {
+            self.others.drain(self.start..end);
+        } else {
+            self.start = end;
+        }
+        // Leaving all of them out was the first try.
+        if self.start == self.others.len() || self.chunk >= self.others.len() {
+            (self.chunk, self.start) = (self.chunk.min(self.others.len()) / 2, 0);
+        }
+    }
+}
 
 pub struct Shrunk {
-    pub batch: Batch,
-    pub rate: Tally,
-    pub failed: Round,
+    pub places: Vec<usize>,
+    pub measured: Measured,
 }
 
 /// Keeps the best so far in `smallest`, since the caller may stop it at any moment.
-pub async fn shrink(lab: &mut Lab, lead: &Lead, smallest: &mut Option<Shrunk>) {
-    let Lead { batch, symptom, .. } = lead;
-    let victim = symptom.victim.unwrap_or(0);
-    let neighbour = if victim + 1 < batch.members.len() { victim + 1 } else { victim.saturating_sub(1) };
-    let pair = batch.only(|index| index == victim || index == symptom.owner.unwrap_or(neighbour));
-    let reversed =
-        Batch { members: pair.members.iter().rev().cloned().collect(), release: Release::Barrier, ..pair.clone() };
-    // A plain release is the easiest to repeat with other tools.
-    let plain = (pair.release != Release::Serial && pair.release != Release::Barrier)
-        .then(|| Batch { release: Release::Barrier, ..pair.clone() });
-    for candidate in plain.into_iter().chain([pair, reversed]) {
-        if try_batch(lab, lead, candidate, smallest).await {
-            return;
-        }
-    }
-    // It takes more than two: halve the bystanders while it still fails, then drop them one at a time.
-    let mut current = batch.clone();
-    try_batch(lab, lead, current.clone(), smallest).await;
-    let mut dropped = current.members.len() / 2;
-    while dropped > 0 && current.members.len() > 3 {
-        let kept = (current.members.len() - dropped).max(3);
-        let candidate = current.only(|index| index < kept);
-        if try_batch(lab, lead, candidate.clone(), smallest).await {
-            current = candidate;
-            dropped = dropped.min(kept / 2);
-        } else {
-            dropped /= 2;
+pub async fn shrink(
+    server: &mut ServerUnderTest,
+    rerun: Rerun<'_>,
+    mut shrinker: Shrinker,
+    smallest: &mut Option<Shrunk>,
+) {
+    while let Some(places) = shrinker.candidate() {
+        let measured = rerun.with(server, |plan| Some(plan.only(&places))).await;
+        shrinker.record(measured.example.is_some());
+        if measured.example.is_some() {
+            *smallest = Some(Shrunk { places, measured });
         }
     }
 }
 
-async fn try_batch(lab: &mut Lab, lead: &Lead, batch: Batch, smallest: &mut Option<Shrunk>) -> bool {
-    let enough = rounds_to_catch(lead.rate.rate().max(0.01) / 4.0, 0.05).max(20);
-    let (started, mut rate, mut failed, mut hung) = (Instant::now(), Tally::default(), None, false);
-    while rate.trials < enough && !(hung && rate.hits >= 2) && (rate.trials < 2 || started.elapsed() < TIME_FOR_EACH) {
-        let (round, symptoms) = attempt(lab, &batch, &mut Default::default()).await;
-        let fails = symptoms.iter().any(|symptom| symptom.kind == lead.symptom.kind);
-        hung |= symptoms.iter().any(|symptom| symptom.sign == Sign::Hang);
-        rate.add(fails);
-        failed = failed.or(fails.then_some(round));
+#[cfg(test)]
+mod tests {
+    use std::collections::BTreeSet;
+
+    use proptest::prelude::*;
+
+    use super::*;
+    use crate::judge::Sign;
+    use crate::model::Kind;
+
+    proptest! {
+        #![proptest_config(ProptestConfig { rng_seed: prop::test_runner::RngSeed::Fixed(1), ..ProptestConfig::default() })]
+
+        #[test]
+        fn it_ends_with_the_pair_and_the_calls_that_are_needed(
+            (calls, victim, needed) in (1_usize..40).prop_flat_map(|calls| {
+                (Just(calls), 0..calls, prop::collection::btree_set(0..calls, 0..=calls.min(3)))
+            })
+        ) {
+            let mut shrinker = Shrinker::new(calls, &Symptom::weak(Kind::OverlapError, Sign::Error, Some(victim), ""));
+            let expected: BTreeSet<usize> = needed.iter().chain(shrinker.pair()).copied().collect();
+            let (mut smallest, mut tries) = (Vec::from_iter(0..calls), 0);
+            while let Some(candidate) = shrinker.candidate() {
+                let fails = needed.iter().all(|place| candidate.contains(place));
+                shrinker.record(fails);
+                (smallest, tries) = (if fails { candidate } else { smallest }, tries + 1);
+            }
+            prop_assert_eq!(smallest, Vec::from_iter(expected));
+            prop_assert!(tries <= 40);
+        }
     }
-    lab.close_sessions().await;
-    let Some(failed) = failed else { return false };
-    *smallest = Some(Shrunk { batch, rate, failed });
-    true
 }

@@ -14,7 +14,7 @@ use super::explore::Explorer;
 use super::sample::{Sampling, Unusable, sample};
 use super::search::Explored;
 use super::standing::{Calibrated, Standing};
-use super::{Candidate, Lab, advice};
+use super::{Candidate, ServerUnderTest, advice};
 use crate::judge::{FailedRound, Oracle, Probe, Source};
 use crate::model::{
     Change, Check, CheckOutcome, InconclusiveReason, Kind, Outcome, PLACEHOLDER, Reach, Round, has_placeholder,
@@ -59,14 +59,20 @@ impl<'a> Calibration<'a> {
     }
 
     /// Finds arguments for the reading tools that `found` does not have yet. Each identity looks for its own.
-    pub async fn explore(&self, lab: &mut Lab, candidates: &[Candidate], secrets: &Secrets, found: &mut Explorations) {
+    pub async fn explore(
+        &self,
+        server: &mut ServerUnderTest,
+        candidates: &[Candidate],
+        secrets: &Secrets,
+        found: &mut Explorations,
+    ) {
         let is_open =
             |candidate: &&Candidate| candidate.may_get_harvested_values() && !found.contains_key(&candidate.name);
         let open: Vec<&Candidate> =
             candidates.iter().filter(is_open).filter(|_| self.scenario.replay.is_none()).collect();
-        let identities = if open.is_empty() { 0 } else { lab.identities };
+        let identities = if open.is_empty() { 0 } else { server.identities };
         for identity in 0..identities {
-            let explored = Explorer::new(self.scenario, lab, identity, secrets)
+            let explored = Explorer::new(self.scenario, server, identity, secrets)
                 .run(&open, EXPLORING / identities as u32, self.progress)
                 .await;
             for (name, mut theirs) in explored {
@@ -81,15 +87,15 @@ impl<'a> Calibration<'a> {
         }
     }
 
-    /// Gives the lab its probes, the quickest first. It is an error if there is none.
+    /// Gives the server its probes, the quickest first. It is an error if there is none.
     pub async fn run(
         &mut self,
-        lab: &mut Lab,
+        server: &mut ServerUnderTest,
         candidates: &[Candidate],
         found: &Explorations,
     ) -> Result<(), InconclusiveReason> {
         for (tool, read) in found.iter().filter_map(|(tool, explored)| Some((tool, explored.changed.clone()?))) {
-            lab.consent.withdraw(tool);
+            server.consent.withdraw(tool);
             self.outcome.writes.add_change(Change { tool: tool.clone(), read });
         }
         self.has_named_writer = candidates.iter().any(|candidate| candidate.named && !candidate.class.reads());
@@ -98,19 +104,20 @@ impl<'a> Calibration<'a> {
         let latency = |one: &Calibrated<'_>| found.get(&one.candidate.name).map(|explored| explored.latency);
         let mut waiting: Vec<&mut Calibrated<'_>> =
             all.iter_mut().filter(|one| matches!(one.standing, Standing::OutOfTime)).collect();
-        keep_affordable(lab, &mut waiting, found);
+        keep_affordable(server, &mut waiting, found);
         waiting.sort_by_key(|one| {
             if one.candidate.method == Method::CallTool { latency(one).unwrap_or_default() } else { SLOW }
         });
         let (started, budget, total) = (Instant::now(), SAMPLING / self.eras, waiting.len());
         for (done, one) in waiting.into_iter().enumerate() {
-            let is_spent = first_probe(one).is_some_and(|probe| lab.calls_left_for(probe, FOR_CALIBRATION) == 0);
-            if (is_spent || started.elapsed() > 2 * budget) && !one.candidate.named && can_earn_a_pass(lab, true) {
+            let is_spent =
+                one.candidate.first_probe().is_some_and(|probe| server.calls_left_for(probe, FOR_CALIBRATION) == 0);
+            if (is_spent || started.elapsed() > 2 * budget) && !one.candidate.named && can_earn_a_pass(server, true) {
                 continue;
             }
             self.progress.stage(format!("calibrating {}; {} left", one.candidate.name, total - done - 1));
             self.progress.advance_to(done as f64 / total as f64);
-            let (candidate, is_first) = (one.candidate, lab.probes().is_empty());
+            let (candidate, is_first) = (one.candidate, server.probes().is_empty());
             let time = (budget.saturating_sub(started.elapsed()) / (total - done) as u32).min(if is_first {
                 FOR_THE_FIRST
             } else {
@@ -121,32 +128,35 @@ impl<'a> Calibration<'a> {
             } else {
                 SLOW.min(self.scenario.timeout)
             };
-            let how = Sampling { latency: latency(one), ..Sampling::new(self.scenario, lab, timeout, time) };
-            let is_extra = !candidate.named && how.latency > Some(SLOW) && can_earn_a_pass(lab, true);
+            let how = Sampling { latency: latency(one), ..Sampling::new(self.scenario, server, timeout, time) };
+            let is_extra = !candidate.named && how.latency > Some(SLOW) && can_earn_a_pass(server, true);
             let attempts = attempts(
                 candidate,
                 found.get(&candidate.name),
-                is_extra || lab.probes().last().is_some_and(|last| last.is_extra),
+                is_extra || server.probes().last().is_some_and(|last| last.is_extra),
             );
-            self.try_each(lab, one, &attempts, how).await;
+            self.try_each(server, one, &attempts, how).await;
             // With nothing better, one whose answers moved in mid-calibration gets a second try.
-            if matches!(one.standing, Standing::Alike { .. }) && lab.probes().is_empty() && started.elapsed() < budget {
-                self.try_each(lab, one, &attempts, how).await;
+            if matches!(one.standing, Standing::Alike { .. })
+                && server.probes().is_empty()
+                && started.elapsed() < budget
+            {
+                self.try_each(server, one, &attempts, how).await;
             }
         }
         for one in all.iter_mut().filter(|one| matches!(one.standing, Standing::Errors) && one.first.is_none()) {
             let error = one.example.as_ref().map(|(_, outcome)| outcome.said()).unwrap_or_default();
-            one.first = Explorer::new(self.scenario, lab, 0, &self.scenario.secrets())
+            one.first = Explorer::new(self.scenario, server, 0, &self.scenario.secrets())
                 .proposed_setup(&one.candidate.name, &error);
         }
         advice::setup_line(self.scenario, &all).into_iter().for_each(|line| self.outcome.note(line));
-        lab.extras = extras(&all, found);
+        server.extras = extras(&all, found);
         self.outcome.tools.extend(all.iter().map(Calibrated::listed));
         // Only `crossing` needs answers that differ.
         let needs_only_work = !self.scenario.checks.include(Check::Crossing, true)
             && all.iter().any(|one| one.is_ready && one.candidate.method == Method::CallTool);
         let is_testable = needs_only_work
-            || can_earn_a_pass(lab, candidates.iter().any(|candidate| candidate.method == Method::CallTool));
+            || can_earn_a_pass(server, candidates.iter().any(|candidate| candidate.method == Method::CallTool));
         let is_unusable =
             |one: &&Calibrated<'_>| one.candidate.named && !one.is_ready && !matches!(one.standing, Standing::Misses);
         if is_testable {
@@ -158,34 +168,40 @@ impl<'a> Calibration<'a> {
             return Ok(());
         }
         // Misses and errors can still show a crossing.
-        if lab.probes().iter().all(|probe| probe.operation.method != Method::CallTool) {
-            self.add_fallbacks(lab).await;
+        if server.probes().iter().all(|probe| probe.operation.method != Method::CallTool) {
+            self.add_fallbacks(server).await;
         }
         let reason = advice::why_untestable(self.scenario, &all);
-        if lab.probes().is_empty() {
+        if server.probes().is_empty() {
             return Err(reason);
         }
-        lab.untestable_reason = Some(reason.clone());
+        server.untestable_reason = Some(reason.clone());
         self.outcome.add_reason(reason);
         Ok(())
     }
 
     /// Adds the first attempt that does real work with answers that can be told apart or, failing that, one whose
     /// answer can be told from another tool's.
-    async fn try_each(&mut self, lab: &mut Lab, one: &mut Calibrated<'_>, attempts: &[Vec<Probe>], mut how: Sampling) {
-        let (start, mut best) = (lab.probes().len(), None);
+    async fn try_each(
+        &mut self,
+        server: &mut ServerUnderTest,
+        one: &mut Calibrated<'_>,
+        attempts: &[Vec<Probe>],
+        mut how: Sampling,
+    ) {
+        let (start, mut best) = (server.probes().len(), None);
         for attempt in attempts {
-            lab.probes_mut().extend(attempt.iter().cloned());
-            let sampled = sample(lab, start..start + attempt.len(), how).await;
-            sampled.iter().flatten().for_each(|round| self.judge_alone(lab, round));
+            server.probes_mut().extend(attempt.iter().cloned());
+            let sampled = sample(server, start..start + attempt.len(), how).await;
+            sampled.iter().flatten().for_each(|round| self.judge_alone(server, round));
             // A list that is empty now may be about to get what a named tool writes.
             let may_fill = one.candidate.has_given_arguments() && self.has_named_writer;
-            let (probes, is_real) = (lab.probes_mut().split_off(start), self.scenario.replay.is_some());
+            let (probes, is_real) = (server.probes_mut().split_off(start), self.scenario.replay.is_some());
             let (standing, example) = match &sampled {
                 Ok(rounds) => assess(one.candidate, &probes, rounds, is_real || how.latency.is_some(), may_fill),
                 Err(unusable @ Unusable::Fails(outcome, _)) => (
                     unusable.into(),
-                    Some((attempt[0].source.arguments(PLACEHOLDER, &mut lab.rng.clone()), outcome.clone())),
+                    Some((attempt[0].source.arguments(PLACEHOLDER, &mut server.rng.clone()), outcome.clone())),
                 ),
                 Err(unusable) => (unusable.into(), None),
             };
@@ -213,36 +229,34 @@ impl<'a> Calibration<'a> {
             || (one.candidate.named && matches!(one.standing, Standing::Alike { .. }));
         let probes = best.into_iter().flat_map(|(_, probes)| probes);
         if one.is_ready {
-            lab.probes_mut().extend(probes);
+            server.probes_mut().extend(probes);
         } else if one.candidate.named && matches!(one.standing, Standing::Misses) {
-            lab.probes_mut().extend(probes.map(|probe| Probe { reach: Reach::Miss, ..probe }));
+            server.probes_mut().extend(probes.map(|probe| Probe { reach: Reach::Miss, ..probe }));
         }
     }
 
     /// Some faults need no overlap, and are faults all the same.
-    pub(super) fn judge_alone(&mut self, lab: &Lab, round: &Round) {
+    pub(super) fn judge_alone(&mut self, server: &ServerUnderTest, round: &Round) {
         self.outcome.latencies.add_alone(round);
-        let judgement = lab.oracle.judge(round, None);
+        let judgement = server.oracle().judge(round, None);
         judgement.notes.iter().for_each(|note| self.outcome.note(note));
         for symptom in
             judgement.certain().filter(|symptom| symptom.kind != Kind::LostReply && !symptom.kind.is_crossing())
         {
             if self.faults.iter().all(|(_, known)| known.symptom.kind != symptom.kind) {
-                self.faults
-                    .push((Arc::clone(&lab.oracle), FailedRound { round: round.clone(), symptom: symptom.clone() }));
+                self.faults.push((
+                    Arc::clone(server.oracle()),
+                    FailedRound { round: round.clone(), symptom: symptom.clone() },
+                ));
             }
         }
     }
 }
 
-fn first_probe<'a>(one: &Calibrated<'a>) -> Option<&'a Probe> {
-    one.candidate.attempts.as_ref().ok()?.first()?.first()
-}
-
 /// Under a cap, keeps the tools most likely to race: those with several inputs that work, and of those the ones that
 /// wait longest, since a race needs two calls inside the server at once.
-fn keep_affordable(lab: &Lab, waiting: &mut Vec<&mut Calibrated<'_>>, found: &Explorations) {
-    let Some(calls) = lab.calls_left(FOR_CALIBRATION) else { return };
+fn keep_affordable(server: &ServerUnderTest, waiting: &mut Vec<&mut Calibrated<'_>>, found: &Explorations) {
+    let Some(calls) = server.calls_left(FOR_CALIBRATION) else { return };
     waiting.sort_by_key(|one| {
         let explored = found.get(&one.candidate.name);
         let takes_input = one.candidate.definition["inputSchema"]["required"].get(0).is_some();
@@ -252,7 +266,9 @@ fn keep_affordable(lab: &Lab, waiting: &mut Vec<&mut Calibrated<'_>>, found: &Ex
     });
     let mut places = 0..(calls as usize / super::sample::CAPPED_CALLS).max(FEWEST_TOOLS);
     waiting.retain(|one| {
-        !first_probe(one).is_some_and(|probe| lab.is_capped(probe)) || places.next().is_some() || one.candidate.named
+        !one.candidate.first_probe().is_some_and(|probe| server.is_capped(probe))
+            || places.next().is_some()
+            || one.candidate.named
     });
 }
 
@@ -319,12 +335,12 @@ fn assess(
 }
 
 /// Whether some real answer can be told from another. Prompts and resources will do only if named, or if there are no tools.
-fn can_earn_a_pass(lab: &Lab, offers_tools: bool) -> bool {
+fn can_earn_a_pass(server: &ServerUnderTest, offers_tools: bool) -> bool {
     let counts = |probe: &&Probe| {
         probe.reach == Reach::Real
             && (probe.operation.method == Method::CallTool || probe.named.is_some() || !offers_tools)
     };
-    let real = || lab.probes().iter().filter(counts);
+    let real = || server.probes().iter().filter(counts);
     real().any(|probe| {
         probe.profile.tells_calls_apart()
             || probe.expectations().is_some()

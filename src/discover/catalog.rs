@@ -8,7 +8,7 @@ use futures_util::FutureExt;
 use serde_json::{Value, json};
 use tokio::time::Instant;
 
-use super::{Class, Lab};
+use super::{Class, ServerUnderTest};
 use crate::error::Error;
 use crate::limits;
 use crate::model::{InconclusiveReason, Outcome, ReasonKind};
@@ -30,11 +30,11 @@ pub struct Catalog {
 }
 
 /// Finds what the server offers to its first identity, and any further tools that only others see. Returns notes.
-pub async fn list(lab: &mut Lab, scenario: &Scenario) -> Result<Vec<String>, InconclusiveReason> {
+pub async fn list(server: &mut ServerUnderTest, scenario: &Scenario) -> Result<Vec<String>, InconclusiveReason> {
     let mut notes = Vec::new();
-    for identity in 0..lab.identities {
+    for identity in 0..server.identities {
         match list_as(
-            lab,
+            server,
             identity,
             identity == 0
                 && (scenario.allow.is_some()
@@ -44,15 +44,15 @@ pub async fn list(lab: &mut Lab, scenario: &Scenario) -> Result<Vec<String>, Inc
         )
         .await
         {
-            Ok(listed) if identity == 0 => lab.catalog = listed,
-            Ok(listed) => listed.tools.into_iter().for_each(|tool| lab.catalog.add_unless_known(tool)),
-            Err(outcome @ Outcome::SetupFailed(..)) => {
+            Ok(listed) if identity == 0 => server.catalog = listed,
+            Ok(listed) => listed.tools.into_iter().for_each(|tool| server.catalog.add_unless_known(tool)),
+            Err(outcome @ Outcome::SetupFailed { .. }) => {
                 let who = scenario.identity_name(identity).map(|name| format!("as {name}, ")).unwrap_or_default();
                 return Err(ReasonKind::SetupFailed
                     .because(format!("{who}{}", outcome.describe()), "correct that step of the setup"));
             }
             Err(outcome) => {
-                let reason = lab.engine.explain(&outcome).await;
+                let reason = server.engine.explain(&outcome).await;
                 let who = scenario.identity_name(identity).map(|name| format!(" as {name}")).unwrap_or_default();
                 return Err(InconclusiveReason {
                     what: format!("the tools could not be listed{who}: {}", reason.what),
@@ -60,26 +60,26 @@ pub async fn list(lab: &mut Lab, scenario: &Scenario) -> Result<Vec<String>, Inc
                 });
             }
         }
-        lab.close_sessions().await;
+        server.close_sessions().await;
     }
     Ok(notes)
 }
 
 async fn list_as(
-    lab: &mut Lab,
+    server: &mut ServerUnderTest,
     identity: usize,
     beyond_tools: bool,
     notes: &mut Vec<String>,
 ) -> Result<Catalog, Outcome> {
-    let opened = lab.open(lab.opening_as(0, identity)).await?;
-    notes.extend(lab.oracle.judge(&opened, None).notes);
-    let session = Arc::clone(lab.engine.session(0)?);
-    let listed = Catalog::fetch(&session, lab.server(), beyond_tools).await?;
-    let idle = if lab.server().revision.is_modern() { "server/discover" } else { "ping" };
+    let opened = server.open(server.opening_as(0, identity)).await?;
+    notes.extend(server.oracle().judge(&opened, None).notes);
+    let session = Arc::clone(server.engine.session(0)?);
+    let listed = Catalog::fetch(&session, server.info(), beyond_tools).await?;
+    let idle = if server.info().revision.is_modern() { "server/discover" } else { "ping" };
     let asked = Instant::now();
     // Only the time matters: an error for an unknown method is as quick as an answer.
     let _ = session.request(idle, json!({}), Duration::from_millis(300)).await;
-    lab.baseline = asked.elapsed().min(Duration::from_millis(5));
+    server.baseline = asked.elapsed().min(Duration::from_millis(5));
     Ok(listed)
 }
 

@@ -6,7 +6,7 @@ use std::sync::Arc;
 
 use serde_json::{Map, Value, json};
 
-use super::Lab;
+use super::ServerUnderTest;
 use super::catalog::{Catalog, LISTED_RESOURCES};
 use super::consent::{Consent, Leave};
 use super::safety::{Class, is_writing_parameter, sql_parameter};
@@ -14,10 +14,10 @@ use super::statement::is_statement;
 use crate::error::{Error, Result};
 use crate::json;
 use crate::judge::{Probe, Source};
-use crate::model::{MARKER_LENGTH, Operation, PLACEHOLDER, Reach, ToolUse};
+use crate::model::{CallTemplate, MARKER_LENGTH, Operation, PLACEHOLDER, Reach, ToolUse};
 use crate::protocol::{Generator, Method, Problem, Schema, Style};
 use crate::quote::Quote;
-use crate::scenario::{NamedCall, Scenario};
+use crate::scenario::Scenario;
 use crate::text::{is_one_of, shorten, word_among};
 
 /// Resource templates and prompts that join the batches, of each.
@@ -70,6 +70,10 @@ impl fmt::Display for Unfit {
 }
 
 impl Candidate {
+    pub fn first_probe(&self) -> Option<&Probe> {
+        self.attempts.as_ref().ok()?.first()?.first()
+    }
+
     fn new(operation: &Operation, named: bool, attempts: Result<Vec<Vec<Probe>>, Unfit>) -> Self {
         let (name, method, looks_up) = (operation.title(), operation.method, operation.method == Method::ReadResource);
         Self {
@@ -97,7 +101,7 @@ impl Candidate {
     /// Whether the user gave any of its arguments.
     pub fn has_given_arguments(&self) -> bool {
         let probes = self.attempts.iter().flatten().flatten();
-        probes.filter_map(|probe| probe.named.as_ref()).any(|named| named.arguments.is_some())
+        probes.filter_map(|probe| probe.named.as_ref()).any(|named| !named.arguments.is_null())
     }
 
     /// Values from other answers go only to tools that read.
@@ -118,10 +122,11 @@ impl Candidate {
     }
 
     /// What would be done with it, and why.
-    pub fn preview(&self, lab: &mut Lab) -> ToolUse {
+    pub fn preview(&self, server: &mut ServerUnderTest) -> ToolUse {
         let example = self.attempts.as_ref().map(|attempts| {
-            let arguments =
-                attempts[0][0].request(0, 0, (lab.oracle.markers, lab.next_marker()), &mut lab.rng).arguments;
+            let arguments = attempts[0][0]
+                .request(0, 0, (server.oracle().markers, server.next_marker()), &mut server.rng)
+                .arguments;
             let class = if self.method == Method::CallTool {
                 self.class.to_string()
             } else {
@@ -143,8 +148,8 @@ impl Candidate {
 }
 
 /// The named calls, and everything else on offer, with the reason for what must be left alone.
-pub fn choose(scenario: &Scenario, lab: &Lab) -> Result<Vec<Candidate>> {
-    let catalog = &lab.catalog;
+pub fn choose(scenario: &Scenario, server: &ServerUnderTest) -> Result<Vec<Candidate>> {
+    let catalog = &server.catalog;
     // With a slip in its name, the tool that was to be spared would be called.
     if let Some(unknown) = scenario.skipped_tools.iter().find(|skipped| catalog.entries(skipped).next().is_none()) {
         return Err(catalog.no_such_tool(unknown).within("--skip-tool"));
@@ -152,7 +157,7 @@ pub fn choose(scenario: &Scenario, lab: &Lab) -> Result<Vec<Candidate>> {
     let mut candidates = choose_named(&scenario.calls, catalog)?;
     let is_only_named = !scenario.calls.is_empty() && scenario.allow.is_none();
     let mut listed: BTreeSet<String> = candidates.iter().map(|named| named.name.clone()).collect();
-    for mut other in on_offer(&lab.consent, catalog, lab.identities > 1) {
+    for mut other in on_offer(&server.consent, catalog, server.identities > 1) {
         if is_only_named && other.class.reads() {
             other.attempts = Err(Unfit::NotNamed);
         }
@@ -211,7 +216,7 @@ fn on_offer(consent: &Consent, catalog: &Catalog, with_identities: bool) -> Vec<
     candidates
 }
 
-fn choose_named(named: &[NamedCall], catalog: &Catalog) -> Result<Vec<Candidate>> {
+fn choose_named(named: &[CallTemplate], catalog: &Catalog) -> Result<Vec<Candidate>> {
     let mut candidates: Vec<Candidate> = Vec::new();
     for call in named {
         let operation = operation(call.method, &call.name);
@@ -235,25 +240,25 @@ fn choose_named(named: &[NamedCall], catalog: &Catalog) -> Result<Vec<Candidate>
 }
 
 /// The probe for a named call, once for each style of arguments. The outer error is the user's, the inner the server's.
-pub fn named_probes(call: &NamedCall, catalog: &Catalog) -> Result<Result<Vec<Probe>, Unfit>> {
+pub fn named_probes(call: &CallTemplate, catalog: &Catalog) -> Result<Result<Vec<Probe>, Unfit>> {
     let named = |probe: Probe| Probe { named: Some(Arc::new(call.clone())), ..probe };
-    let arguments = call.arguments.clone().unwrap_or_else(|| json!({}));
+    let arguments = call.given_arguments().cloned().unwrap_or_else(|| json!({}));
     if call.method != Method::CallTool {
         return Ok(Ok(vec![named(Probe::new(operation(call.method, &call.name), Source::Template(arguments)))]));
     }
     let unknown = || catalog.no_such_tool(&call.name).at(call.name_place.clone());
     let tool = catalog.entries(&call.name).next().ok_or_else(unknown)?;
     // What a step will capture has no type yet.
-    if call.arguments.is_some() && call.variables().is_empty() {
+    if !call.arguments.is_null() && call.variables().is_empty() {
         check_arguments(call, &arguments, &tool["inputSchema"])?;
     }
-    Ok(tool_probe(tool).map(named).map(|probe| match call.arguments {
+    Ok(tool_probe(tool).map(named).map(|probe| match call.given_arguments() {
         Some(_) => vec![Probe { source: Source::Template(arguments), ..probe }],
         None => styles(&probe, tool),
     }))
 }
 
-fn check_arguments(call: &NamedCall, arguments: &Value, schema: &Value) -> Result<()> {
+fn check_arguments(call: &CallTemplate, arguments: &Value, schema: &Value) -> Result<()> {
     let example = json::replace(arguments, PLACEHOLDER, &"x".repeat(MARKER_LENGTH));
     let Ok(Err(Problem::Invalid(why))) = Schema::new(schema).map(|schema| schema.check(&example)) else {
         return Ok(());
@@ -283,6 +288,9 @@ fn tool_probe(tool: &Value) -> Result<Probe, Unfit> {
         method: Method::CallTool,
         name,
         mirrored,
+        types: (tool["inputSchema"]["properties"].as_object().into_iter().flatten())
+            .filter_map(|(name, schema)| Some((name.clone(), schema["type"].as_str()?.to_owned())))
+            .collect(),
         only_as_task: tool["execution"]["taskSupport"] == "required",
     });
     Ok(Probe { output, ..Probe::new(operation, Source::Template(json!({}))) })

@@ -6,7 +6,7 @@ use std::sync::{Arc, LazyLock};
 use regex::Regex;
 use serde_json::Value;
 
-use super::Lab;
+use super::ServerUnderTest;
 use super::answer::{Answer, plain};
 use crate::model::{Markers, Purpose, Reach, Request};
 use crate::text::{is_one_of, word_among};
@@ -51,30 +51,30 @@ struct Record {
 
 impl EarlierData {
     /// Adds a read, unless it shows nothing or enough are watched. Returns what it showed, if it was made.
-    pub async fn watch(&mut self, lab: &mut Lab, request: Request) -> Option<Reach> {
-        let is_capped = lab.engine.ledger().is_capped(&request.operation);
+    pub async fn watch(&mut self, server: &mut ServerUnderTest, request: Request) -> Option<Reach> {
+        let is_capped = server.engine.ledger().is_capped(&request.operation);
         if self.0.len() >= if is_capped { MOST_READS.1 } else { MOST_READS.0 } {
             return None;
         }
         let request = Arc::new(request);
-        let (mut first, reach) = read(lab, &request).await?;
+        let (mut first, reach) = read(server, &request).await?;
         if reach == Reach::Real {
-            first.excuse_all_but(&read(lab, &request).await?.0);
+            first.excuse_all_but(&read(server, &request).await?.0);
             self.0.push((request, first));
         }
         Some(reach)
     }
 
     /// The read that no longer shows what it did, if there is one. Each change is told once.
-    pub async fn changed(&mut self, lab: &mut Lab, numbers: Numbers) -> Option<String> {
+    pub async fn changed(&mut self, server: &mut ServerUnderTest, numbers: Numbers) -> Option<String> {
         let mut changed = None;
         for (request, before) in &mut self.0 {
-            let Some((now, _)) = read(lab, request).await else { continue };
+            let Some((now, _)) = read(server, request).await else { continue };
             // A summary's figures, such as a total, describe this run's own things too.
             let is_summary = request.arguments.as_object().is_none_or(|arguments| arguments.is_empty());
             // What comes back, or moves on again, varies by itself.
             if before.has_lost(&now, numbers, is_summary)
-                && let Some((again, _)) = read(lab, request).await
+                && let Some((again, _)) = read(server, request).await
                 && before.has_lost(&again, numbers, is_summary)
                 && !now.has_lost(&again, Numbers::Any, is_summary)
             {
@@ -87,13 +87,13 @@ impl EarlierData {
 }
 
 /// None if the server gave no answer, which says nothing about its data.
-async fn read(lab: &mut Lab, request: &Arc<Request>) -> Option<(Snapshot, Reach)> {
-    let round = lab.one(lab.opening_as(0, request.identity), request, Purpose::Control).await;
+async fn read(server: &mut ServerUnderTest, request: &Arc<Request>) -> Option<(Snapshot, Reach)> {
+    let round = server.one(server.opening_as(0, request.identity), request, Purpose::Control).await;
     let outcome = &round.exchanges.first()?.reply.outcome;
     let answer = Answer::of(outcome, &request.arguments)
         .filter(|answer| answer.reach != Reach::Error || answer.says_not_found)?;
     (answer.content.to_string().len() <= LARGEST_ANSWER)
-        .then(|| (Snapshot::of(&answer.content, lab.oracle.markers), answer.reach))
+        .then(|| (Snapshot::of(&answer.content, server.oracle().markers), answer.reach))
 }
 
 impl Snapshot {

@@ -9,9 +9,9 @@ use super::answer::{Answer, plain};
 use super::harvest::{Form as Standing, Group, Stock};
 use super::withheld::is_confidential;
 use super::writers::{Form, Role, Slot, nouns};
-use super::{EarlierData, Explorations, Lab, named_probes};
-use crate::model::{Purpose, Reach, Request, has_placeholder};
-use crate::scenario::{NamedCall, Scenario};
+use super::{EarlierData, Explorations, ServerUnderTest, named_probes};
+use crate::model::{CallTemplate, Purpose, Reach, Request, has_placeholder};
+use crate::scenario::Scenario;
 
 const MOST_LISTS: usize = 12;
 pub const UNUSED_NUMBERS: [u64; 3] = [98_765, 9_876_543, 987_654_320];
@@ -28,7 +28,7 @@ pub fn writable_folder(scenario: &Scenario) -> Option<String> {
 
 /// Sets of values for these slots, by their pointers, the likeliest first. With `is_dry`, nothing is called.
 pub async fn existing_values(
-    lab: &mut Lab,
+    server: &mut ServerUnderTest,
     scenario: &Scenario,
     found: &Explorations,
     form: &Form,
@@ -42,7 +42,7 @@ pub async fn existing_values(
         let each = |nth| set(&mut (nth..).map(|nth: usize| json!(format!("(real value {nth})"))));
         return (1..=2).map(each).filter(|_| !slots.is_empty()).collect();
     }
-    let stock = stock(lab, scenario, form).await;
+    let stock = stock(server, scenario, form).await;
     // What has worked for a reading tool's argument of the same name.
     let proven = |slot: &Slot| {
         let hits = found
@@ -91,20 +91,20 @@ pub async fn existing_values(
             sets.push(values);
         }
     }
-    sets.iter().flatten().for_each(|(_, value)| lab.engine.recorder().data().add_found(&form.name, value));
+    sets.iter().flatten().for_each(|(_, value)| server.engine.recorder().data().add_found(&form.name, value));
     sets
 }
 
 /// What the tool's own descriptions put forward, and what the reads that need no argument answer.
-async fn stock(lab: &mut Lab, scenario: &Scenario, form: &Form) -> Stock {
-    let mut stock = Stock::new(scenario, &lab.catalog, lab.oracle.markers, scenario.secrets());
+async fn stock(server: &mut ServerUnderTest, scenario: &Scenario, form: &Form) -> Stock {
+    let mut stock = Stock::new(scenario, &server.catalog, server.oracle().markers, scenario.secrets());
     stock.add_hints(form.description(), "", &Value::Null);
     for (name, property) in form.definition["inputSchema"]["properties"].as_object().into_iter().flatten() {
         stock.add_hints(property["description"].as_str().unwrap_or_default(), name, &Value::Null);
     }
-    for list in lists(lab) {
-        let Some(request) = request(lab, &list.name, json!({})).map(Arc::new) else { continue };
-        let round = lab.one(lab.opening(0), &request, Purpose::Calibration).await;
+    for list in lists(server) {
+        let Some(request) = request(server, &list.name, json!({})).map(Arc::new) else { continue };
+        let round = server.one(server.opening(0), &request, Purpose::Calibration).await;
         let answer = Answer::of(&round.exchanges[0].reply.outcome, &request.arguments)
             .filter(|answer| answer.reach == Reach::Real);
         if let Some(answer) =
@@ -117,44 +117,47 @@ async fn stock(lab: &mut Lab, scenario: &Scenario, form: &Form) -> Stock {
 }
 
 /// Starts to watch the lists, and then the things that reads have found by name.
-pub async fn earlier_data(lab: &mut Lab, found: &Explorations) -> EarlierData {
-    let lists = lists(lab).into_iter().map(|list| (list.name, json!({})));
+pub async fn earlier_data(server: &mut ServerUnderTest, found: &Explorations) -> EarlierData {
+    let lists = lists(server).into_iter().map(|list| (list.name, json!({})));
     let hits = |nth: usize| {
         found.iter().filter_map(move |(tool, explored)| Some((tool.clone(), explored.hits.get(nth)?.clone())))
     };
-    let things = (0..2).flat_map(hits).filter(|(tool, hit)| !has_placeholder(hit) && lab.consent.permits(tool));
+    let things = (0..2).flat_map(hits).filter(|(tool, hit)| !has_placeholder(hit) && server.consent.permits(tool));
     let mut earlier = EarlierData::default();
     for (tool, arguments) in lists.chain(things).collect::<Vec<_>>() {
-        if let Some(request) = request(lab, &tool, arguments) {
-            earlier.watch(lab, request).await;
+        if let Some(request) = request(server, &tool, arguments) {
+            earlier.watch(server, request).await;
         }
     }
     earlier
 }
 
 /// The reads that need no argument.
-fn lists(lab: &Lab) -> Vec<Form> {
-    let reads =
-        lab.catalog.named_tools().filter(|(name, tool)| lab.consent.permits(name) && Role::of(tool) == Role::Reads);
+fn lists(server: &ServerUnderTest) -> Vec<Form> {
+    let reads = server
+        .catalog
+        .named_tools()
+        .filter(|(name, tool)| server.consent.permits(name) && Role::of(tool) == Role::Reads);
     reads.filter_map(|(_, tool)| Form::of(tool)).filter(|list| list.slots.is_empty()).take(MOST_LISTS).collect()
 }
 
-fn request(lab: &mut Lab, tool: &str, arguments: Value) -> Option<Request> {
-    let probes = named_probes(&NamedCall::tool(tool, Some(arguments)), &lab.catalog).ok()?.ok()?;
-    Some(probes[0].request(usize::MAX, 0, (lab.oracle.markers, lab.next_marker()), &mut lab.rng))
+fn request(server: &mut ServerUnderTest, tool: &str, arguments: Value) -> Option<Request> {
+    let probes = named_probes(&CallTemplate::tool(tool, arguments), &server.catalog).ok()?.ok()?;
+    Some(probes[0].request(usize::MAX, 0, (server.oracle().markers, server.next_marker()), &mut server.rng))
 }
 
 /// A whole number under which no read shows anything, and no larger than need be, since it may be taken for a size.
-pub async fn unused_number(lab: &mut Lab, forms: &[Form]) -> u64 {
+pub async fn unused_number(server: &mut ServerUnderTest, forms: &[Form]) -> u64 {
     let by_number = forms.iter().filter(|form| {
         form.role == Role::Reads && matches!(form.slots.as_slice(), [slot] if slot.is_number && slot.names_a_thing())
     });
     'numbers: for number in UNUSED_NUMBERS {
         for form in by_number.clone().take(MOST_LISTS) {
-            let Some(request) = request(lab, &form.name, form.filled("", |_| Some(number.into()))).map(Arc::new) else {
+            let Some(request) = request(server, &form.name, form.filled("", |_| Some(number.into()))).map(Arc::new)
+            else {
                 continue;
             };
-            let round = lab.one(lab.opening(0), &request, Purpose::Calibration).await;
+            let round = server.one(server.opening(0), &request, Purpose::Calibration).await;
             if Answer::of(&round.exchanges[0].reply.outcome, &request.arguments)
                 .is_some_and(|answer| answer.reach == Reach::Real)
             {

@@ -16,7 +16,7 @@ use super::safety::{Class, is_writing_parameter};
 use super::sample::Unusable;
 use super::search::{Explored, Search, combinations, made_up_like};
 use super::withheld::is_confidential;
-use super::{Candidate, Lab};
+use super::{Candidate, ServerUnderTest};
 use crate::json;
 use crate::judge::{Probe, Source};
 use crate::model::{Allow, Outcome, PLACEHOLDER, Purpose, Reach, Request, has_placeholder};
@@ -42,7 +42,7 @@ const LARGEST_ANSWER: usize = 1 << 20;
 const FOR_EXPLORING: f64 = 0.3;
 
 pub struct Explorer<'a> {
-    lab: &'a mut Lab,
+    server: &'a mut ServerUnderTest,
     identity: usize,
     pub stock: Stock,
     proven: Vec<Proven>,
@@ -52,10 +52,10 @@ pub struct Explorer<'a> {
 }
 
 impl<'a> Explorer<'a> {
-    pub fn new(scenario: &Scenario, lab: &'a mut Lab, identity: usize, secrets: &Secrets) -> Self {
-        let stock = Stock::new(scenario, &lab.catalog, lab.oracle.markers, secrets.clone());
+    pub fn new(scenario: &Scenario, server: &'a mut ServerUnderTest, identity: usize, secrets: &Secrets) -> Self {
+        let stock = Stock::new(scenario, &server.catalog, server.oracle().markers, secrets.clone());
         Self {
-            lab,
+            server,
             identity,
             stock,
             proven: Vec::new(),
@@ -84,7 +84,7 @@ impl<'a> Explorer<'a> {
                 let left = budget.saturating_sub(started.elapsed());
                 // Every tool gets its first call, unless that alone takes far too long.
                 let has_time = if pass == 0 { started.elapsed() < 3 * budget } else { !left.is_zero() };
-                let calls = self.lab.calls_left_for(search.probe, FOR_EXPLORING);
+                let calls = self.server.calls_left_for(search.probe, FOR_EXPLORING);
                 if !has_time
                     || calls == 0
                     || search.explored.changed.is_some()
@@ -105,7 +105,7 @@ impl<'a> Explorer<'a> {
                 }
                 (search.searched_at, search.deadline) =
                     (Some(self.stock.size()), Instant::now() + left / (all - done + 1) as u32);
-                search.last_call = self.lab.engine.ledger().outward().saturating_add(calls / (all - done) as u64);
+                search.last_call = self.server.engine.ledger().outward().saturating_add(calls / (all - done) as u64);
                 if search.explored.made_up != Reach::None {
                     self.search(search, pass).await;
                 }
@@ -114,7 +114,7 @@ impl<'a> Explorer<'a> {
                 }
             }
         }
-        self.lab.close_sessions().await;
+        self.server.close_sessions().await;
         searches
             .into_iter()
             .filter(|search| search.searched_at.is_some())
@@ -125,7 +125,7 @@ impl<'a> Explorer<'a> {
     /// After a tool's first real work: has a guess changed what was there? If not, a list is watched from now on.
     async fn compare(&mut self, earlier: &mut EarlierData, search: &mut Search<'_>, is_guess: bool) {
         if is_guess {
-            search.explored.changed = earlier.changed(self.lab, Numbers::Any).await;
+            search.explored.changed = earlier.changed(self.server, Numbers::Any).await;
         }
         if search.explored.changed.is_some() || search.explored.made_up != Reach::Real || !search.required().is_empty()
         {
@@ -133,14 +133,14 @@ impl<'a> Explorer<'a> {
         }
         let request = self.request(search, &search.base);
         // A queue that reading has emptied shows that by itself.
-        if earlier.watch(self.lab, request).await == Some(Reach::Miss) && is_guess {
+        if earlier.watch(self.server, request).await == Some(Reach::Miss) && is_guess {
             search.explored.changed = Some(search.candidate.name.clone());
         }
     }
 
     fn conclude(&mut self, search: Search<'_>) -> Explored {
         if search.has_worked() && search.explored.changed.is_none() {
-            self.lab.engine.recorder().data().found_with.insert(search.candidate.name.clone());
+            self.server.engine.recorder().data().found_with.insert(search.candidate.name.clone());
         }
         let needs_no_arguments = search.required().is_empty();
         let mut explored = search.explored;
@@ -173,12 +173,13 @@ impl<'a> Explorer<'a> {
                 .as_str()
                 .is_some_and(|name| name != failing && words.contains(&name) && is_choice(name) && is_harmless)
         };
-        let tool = self.lab.catalog.tools.iter().find(is_asked_for)?;
-        let mut arguments = Generator::new(&tool["inputSchema"], Style::Required).generate(&mut self.lab.rng, "VALUE");
+        let tool = self.server.catalog.tools.iter().find(is_asked_for)?;
+        let mut arguments =
+            Generator::new(&tool["inputSchema"], Style::Required).generate(&mut self.server.rng, "VALUE");
         for parameter in Parameter::all_of(tool, &self.stock).iter().filter(|parameter| parameter.is_required) {
             let guesses = parameter.guesses(&self.stock, &self.proven, None);
             if let Some(guess) = guesses.iter().find(|guess| guess.score >= 40 && !has_placeholder(&guess.value)) {
-                self.lab.engine.recorder().data().add_found(&parameter.name, &guess.value);
+                self.server.engine.recorder().data().add_found(&parameter.name, &guess.value);
                 arguments[&parameter.name] = parameter.holding(&guess.value);
             }
         }
@@ -186,10 +187,10 @@ impl<'a> Explorer<'a> {
     }
 
     fn search_for<'c>(&mut self, candidate: &'c Candidate) -> Option<Search<'c>> {
-        let (tool, probe) = (&candidate.definition, candidate.attempts.as_ref().ok()?.first()?.first()?);
-        let (markers, marker) = (self.lab.oracle.markers, self.lab.next_marker());
+        let (tool, probe) = (&candidate.definition, candidate.first_probe()?);
+        let (markers, marker) = (self.server.oracle().markers, self.server.next_marker());
         let base = json::replace(
-            &probe.source.arguments(&markers.text(marker), &mut self.lab.rng),
+            &probe.source.arguments(&markers.text(marker), &mut self.server.rng),
             &markers.text(marker),
             PLACEHOLDER,
         );
@@ -220,8 +221,8 @@ impl<'a> Explorer<'a> {
         for (place, attempt) in candidate.attempts.iter().flatten().enumerate() {
             let mut answers: Vec<Answer> = Vec::new();
             for _ in 0..MADE_UP_TRIES {
-                let marker = (self.lab.oracle.markers, self.lab.next_marker());
-                let request = attempt[0].request(0, self.identity, marker, &mut self.lab.rng);
+                let marker = (self.server.oracle().markers, self.server.next_marker());
+                let request = attempt[0].request(0, self.identity, marker, &mut self.server.rng);
                 let (answer, outcome) = self.call(search, &request).await;
                 let reach = answer.as_ref().map_or(
                     if matches!(outcome, Outcome::Status(..)) { Reach::Error } else { Reach::None },
@@ -313,7 +314,7 @@ impl<'a> Explorer<'a> {
     }
 
     fn is_late(&self, search: &Search<'_>) -> bool {
-        Instant::now() > search.deadline || self.lab.engine.ledger().outward() > search.last_call
+        Instant::now() > search.deadline || self.server.engine.ledger().outward() > search.last_call
     }
 
     /// Looks for values for these parameters together and, given one hit, for more like it.
@@ -366,13 +367,13 @@ impl<'a> Explorer<'a> {
 
     /// The answer, unless it is like one to a made-up value or says that it failed.
     async fn try_guess(&mut self, search: &mut Search<'_>, arguments: &Value) -> Option<Answer> {
-        if self.lab.calls_left_for(search.probe, FOR_EXPLORING) == 0 || !search.tried.insert(arguments.to_string()) {
+        if self.server.calls_left_for(search.probe, FOR_EXPLORING) == 0 || !search.tried.insert(arguments.to_string()) {
             return None;
         }
         for (_, value) in
             arguments.as_object().into_iter().flatten().filter(|(name, value)| search.base[name] != **value)
         {
-            self.lab.engine.recorder().data().add_found(&search.candidate.name, value);
+            self.server.engine.recorder().data().add_found(&search.candidate.name, value);
         }
         let request = self.request(search, arguments);
         let (answer, outcome) = self.call(search, &request).await;
@@ -410,7 +411,7 @@ impl<'a> Explorer<'a> {
             }
             let mut changed = hit.clone();
             let same_form = match parameter.takes {
-                Takes::Id | Takes::Path => made_up_like(value.get(0).unwrap_or(value), &mut self.lab.rng),
+                Takes::Id | Takes::Path => made_up_like(value.get(0).unwrap_or(value), &mut self.server.rng),
                 Takes::Address => plain(value.get(0).unwrap_or(value))
                     .rsplit_once('/')
                     .map(|(above, _)| format!("{above}/{PLACEHOLDER}").into()),
@@ -454,14 +455,14 @@ impl<'a> Explorer<'a> {
 
     fn request(&mut self, search: &Search<'_>, arguments: &Value) -> Request {
         let probe = Probe::new(Arc::clone(&search.probe.operation), Source::Template(arguments.clone()));
-        probe.request(0, self.identity, (self.lab.oracle.markers, self.lab.next_marker()), &mut self.lab.rng)
+        probe.request(0, self.identity, (self.server.oracle().markers, self.server.next_marker()), &mut self.server.rng)
     }
 
     /// Makes one call alone.
     async fn call(&mut self, search: &mut Search<'_>, request: &Request) -> (Option<Answer>, Outcome) {
-        let opening = self.lab.opening_as(0, self.identity);
+        let opening = self.server.opening_as(0, self.identity);
         let mut round =
-            self.lab.one_within(opening, &Arc::new(request.clone()), Purpose::Calibration, Some(self.timeout)).await;
+            self.server.one_within(opening, &Arc::new(request.clone()), Purpose::Calibration, Some(self.timeout)).await;
         if round.exchanges[0].reply.outcome.answer().is_none() {
             search.explored.unusable = Some(Unusable::of(&round, self.timeout));
         }
@@ -474,7 +475,7 @@ impl<'a> Explorer<'a> {
             search.explored.latency = exchange.latency();
             // They would otherwise show in a finding's evidence. Short ones would blot out ordinary words.
             let is_worth_hiding =
-                |secret: &&String| secret.len() >= 8 && self.lab.oracle.markers.find(secret).next().is_none();
+                |secret: &&String| secret.len() >= 8 && self.server.oracle().markers.find(secret).next().is_none();
             secrets_of(&answer.content)
                 .iter()
                 .filter(is_worth_hiding)
@@ -487,7 +488,7 @@ impl<'a> Explorer<'a> {
     fn harvest(&mut self, search: &Search<'_>, request: &Request, answer: &Answer) {
         let (name, description) = (&search.candidate.name, search.tool["description"].as_str().unwrap_or_default());
         if answer.reach == Reach::Real && !is_confidential(name, description, &answer.content.to_string()) {
-            let is_real = |(_, value): &(&String, &Value)| self.lab.oracle.markers.find_in(value).is_empty();
+            let is_real = |(_, value): &(&String, &Value)| self.server.oracle().markers.find_in(value).is_empty();
             let given = request.arguments.as_object().into_iter().flatten().filter(is_real);
             self.stock.add_answer(
                 name,

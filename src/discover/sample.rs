@@ -6,7 +6,7 @@ use std::time::Duration;
 
 use rand::prelude::*;
 
-use super::{Alone, Lab};
+use super::{Alone, ServerUnderTest};
 use crate::judge::{Labels, Profile, Reading, Role, Sampled};
 use crate::limits::KEPT_MESSAGES;
 use crate::model::{Exchange, Outcome, Purpose, Request, Round, Sessions};
@@ -58,20 +58,20 @@ impl Unusable {
 }
 
 impl Sampling {
-    pub fn new(scenario: &Scenario, lab: &Lab, timeout: Duration, time: Duration) -> Self {
-        let across_processes = lab.is_stdio() && scenario.sessions.iter().any(|&layout| layout != Sessions::Shared);
+    pub fn new(scenario: &Scenario, server: &ServerUnderTest, timeout: Duration, time: Duration) -> Self {
+        let across_processes = server.is_stdio() && scenario.sessions.iter().any(|&layout| layout != Sessions::Shared);
         Self { timeout, time, latency: None, across_processes }
     }
 }
 
 /// Calibrates the probes in this range, which are all of one tool. Returns the rounds that it made.
-pub async fn sample(lab: &mut Lab, probes: Range<usize>, how: Sampling) -> Result<Vec<Round>, Unusable> {
-    let most_calls = if lab.is_capped(&lab.probes()[probes.start]) { CAPPED_CALLS } else { usize::MAX };
+pub async fn sample(server: &mut ServerUnderTest, probes: Range<usize>, how: Sampling) -> Result<Vec<Round>, Unusable> {
+    let most_calls = if server.is_capped(&server.probes()[probes.start]) { CAPPED_CALLS } else { usize::MAX };
     let (latency, bytes) = match how.latency {
-        Some(latency) => (latency, lab.largest_answer),
-        None => (pilot(lab, probes.start, how.timeout).await?, lab.largest_answer),
+        Some(latency) => (latency, server.largest_answer),
+        None => (pilot(server, probes.start, how.timeout).await?, server.largest_answer),
     };
-    let efforts = &EFFORTS[..if lab.identities > 1 { 2 } else { EFFORTS.len() }];
+    let efforts = &EFFORTS[..if server.identities > 1 { 2 } else { EFFORTS.len() }];
     let fits = |(size, times): &&(usize, usize)| {
         latency * (size * times) as u32 <= how.time && size * times <= most_calls && bytes * size * times <= MOST_BYTES
     };
@@ -79,56 +79,57 @@ pub async fn sample(lab: &mut Lab, probes: Range<usize>, how: Sampling) -> Resul
     let mut requests = Vec::new();
     for probe in probes.clone() {
         let start = requests.len();
-        for identity in 0..lab.identities {
-            requests.extend(draw(lab, probe, identity, size));
+        for identity in 0..server.identities {
+            requests.extend(draw(server, probe, identity, size));
         }
         requests[start..].iter_mut().enumerate().for_each(|(place, request)| request.pooled = Some(place));
     }
-    let mut rounds = passes(lab, requests.iter().cloned().map(Arc::new).collect(), times, how).await;
-    learn(lab, probes.clone(), &rounds)?;
+    let mut rounds = passes(server, requests.iter().cloned().map(Arc::new).collect(), times, how).await;
+    learn(server, probes.clone(), &rounds)?;
     // Each identity had arguments of its own, so that a cache which ignores identities could not level them.
     // If no field names the identity, the same arguments show whether the answers depend on it at all.
-    if lab.identities > 1 && !lab.probes()[probes.start].profile.has_role(Role::Identity) {
+    if server.identities > 1 && !server.probes()[probes.start].profile.has_role(Role::Identity) {
         let firsts = requests.iter().filter(|request| request.identity == 0).take(POOL / 2);
         let mirrors =
-            firsts.flat_map(|request| (1..lab.identities).map(|identity| Request { identity, ..request.clone() }));
+            firsts.flat_map(|request| (1..server.identities).map(|identity| Request { identity, ..request.clone() }));
         let mirrors = mirrors
             .filter(|mirror| !requests.iter().any(|request| request.same_question(mirror)))
             .map(Arc::new)
             .collect();
-        rounds.extend(passes(lab, mirrors, times, how).await);
-        learn(lab, probes, &rounds)?;
+        rounds.extend(passes(server, mirrors, times, how).await);
+        learn(server, probes, &rounds)?;
     }
     Ok(rounds)
 }
 
 /// Learns a tool's answers anew, with the same calls, after they have all moved.
-pub async fn sample_again(lab: &mut Lab, probe: usize, place: Alone) {
-    let drifted = &lab.probes()[probe];
+pub async fn sample_again(server: &mut ServerUnderTest, probe: usize, place: Alone) {
+    server.probes_mut()[probe].relearnt += 1;
+    let drifted = &server.probes()[probe];
     let is_sibling = |other: &usize| {
-        let other = &lab.probes()[*other];
+        let other = &server.probes()[*other];
         other.is_same_tool(drifted) && (other.is_extra, other.reach) == (drifted.is_extra, drifted.reach)
     };
     let first = (0..probe).rev().take_while(is_sibling).last().unwrap_or(probe);
-    let probes: Vec<usize> = (first..lab.probes().len()).take_while(is_sibling).collect();
+    let probes: Vec<usize> = (first..server.probes().len()).take_while(is_sibling).collect();
     let requests =
-        probes.iter().flat_map(|&probe| &lab.probes()[probe].profile.pool).map(|entry| Arc::clone(&entry.request));
+        probes.iter().flat_map(|&probe| &server.probes()[probe].profile.pool).map(|entry| Arc::clone(&entry.request));
     let (requests, mut rounds): (Vec<_>, _) = (requests.collect(), Vec::new());
     for _ in 0..PASSES {
-        rounds.push(lab.alone(&requests, place).await);
+        rounds.push(server.alone(&requests, place).await);
     }
     // If it fails now the old profile stays, and the rounds' errors say so.
-    let _ = learn(lab, probes[0]..probes[0] + probes.len(), &rounds);
+    let _ = learn(server, probes[0]..probes[0] + probes.len(), &rounds);
 }
 
-async fn pilot(lab: &mut Lab, probe: usize, timeout: Duration) -> Result<Duration, Unusable> {
+async fn pilot(server: &mut ServerUnderTest, probe: usize, timeout: Duration) -> Result<Duration, Unusable> {
     let mut result = Err(Unusable::Slow(timeout));
-    let is_only_screening = timeout < lab.server().timeout;
+    let is_only_screening = timeout < server.info().timeout;
     for attempt in 0..PILOT_CALLS {
-        let request = Arc::new(lab.fresh(probe, attempt % lab.identities));
-        let round = lab.alone(&[request], Alone::on_new(0, Purpose::Calibration).within(timeout)).await;
+        let request = Arc::new(server.fresh(probe, attempt % server.identities));
+        let round = server.alone(&[request], Alone::on_new(0, Purpose::Calibration).within(timeout)).await;
         let exchange = &round.exchanges[0];
-        result = if is_usable(lab, exchange) { Ok(exchange.latency()) } else { Err(Unusable::of(&round, timeout)) };
+        result = if is_usable(server, exchange) { Ok(exchange.latency()) } else { Err(Unusable::of(&round, timeout)) };
         let hung = matches!(exchange.reply.outcome, Outcome::TimedOut(_)) && (attempt > 0 || !is_only_screening);
         if result.is_ok() || hung || matches!(exchange.reply.outcome, Outcome::OverLimit(_)) {
             break;
@@ -144,69 +145,75 @@ fn garbled(round: &Round) -> Option<String> {
     frames.find_map(|frame| frame.content.as_ref().err().filter(|text| text.contains('{')).cloned())
 }
 
-fn is_usable(lab: &Lab, exchange: &Exchange) -> bool {
+fn is_usable(server: &ServerUnderTest, exchange: &Exchange) -> bool {
     exchange.reply.outcome.answer().is_some()
-        && exchange.success().is_some() != lab.oracle.probe_of(exchange).only_errors
+        && exchange.success().is_some() != server.oracle().probe_of(exchange).only_errors
 }
 
 /// Up to `size` calls with different arguments. Also finds out whether the probe has more where those came from.
-fn draw(lab: &mut Lab, probe: usize, identity: usize, size: usize) -> Vec<Request> {
+fn draw(server: &mut ServerUnderTest, probe: usize, identity: usize, size: usize) -> Vec<Request> {
     let mut requests: Vec<Request> = Vec::new();
     for _ in 0..DRAWS {
-        let request = lab.fresh(probe, identity);
+        let request = server.fresh(probe, identity);
         if !requests.iter().any(|earlier| earlier.same_question(&request)) {
             requests.push(request);
         }
     }
-    lab.probes_mut()[probe].renewable = requests.len() >= DRAWS * 9 / 10;
+    server.probes_mut()[probe].renewable = requests.len() >= DRAWS * 9 / 10;
     requests.truncate(size);
     requests
 }
 
-async fn passes(lab: &mut Lab, mut requests: Vec<Arc<Request>>, times: usize, how: Sampling) -> Vec<Round> {
+async fn passes(
+    server: &mut ServerUnderTest,
+    mut requests: Vec<Arc<Request>>,
+    times: usize,
+    how: Sampling,
+) -> Vec<Round> {
     // A lone call is made several times on each session, so that a counter within the session shows.
     if requests.len() == 1 {
         requests.push(Arc::clone(&requests[0]));
     }
     let (mut rounds, mut stalls) = (Vec::new(), 0);
     for _ in 0..times {
-        requests.shuffle(&mut lab.rng);
+        requests.shuffle(&mut server.rng);
         if how.across_processes {
-            lab.engine.close_from(0).await;
+            server.engine.close_from(0).await;
         }
         let mut round = Round { purpose: Purpose::Calibration, ..Round::default() };
         // In pieces, so that a server which stops answering costs two deadlines and not one for each call.
-        for identity in 0..lab.identities {
+        for identity in 0..server.identities {
             for request in requests.iter().filter(|request| request.identity == identity) {
-                let mut one = lab.one(lab.opening_as(0, identity), request, Purpose::Calibration).await;
+                let mut one = server.one(server.opening_as(0, identity), request, Purpose::Calibration).await;
                 // One stall may be a gateway's.
                 stalls += usize::from(matches!(one.exchanges[0].reply.outcome, Outcome::TimedOut(_)));
                 let hung = stalls > 1 || matches!(one.exchanges[0].reply.outcome, Outcome::OverLimit(_));
                 round.exchanges.append(&mut one.exchanges);
                 round.unsolicited.append(&mut one.unsolicited);
                 if hung {
-                    lab.close_sessions().await;
+                    server.close_sessions().await;
                     rounds.push(round);
                     return rounds;
                 }
             }
-            lab.close_sessions().await;
+            server.close_sessions().await;
         }
         rounds.push(round);
     }
     rounds
 }
 
-fn learn(lab: &mut Lab, probes: Range<usize>, rounds: &[Round]) -> Result<(), Unusable> {
+fn learn(server: &mut ServerUnderTest, probes: Range<usize>, rounds: &[Round]) -> Result<(), Unusable> {
     let exchanges = || rounds.iter().flat_map(|round| &round.exchanges);
     let (mut labels, mut all, mut facts) = (Labels::default(), Vec::new(), Vec::new());
     for probe in probes.clone() {
         let (mut sampled, mut latencies): (Vec<Sampled>, _) = (Vec::new(), Vec::new());
-        for exchange in exchanges().filter(|exchange| exchange.call.request.probe == probe && is_usable(lab, exchange))
+        for exchange in
+            exchanges().filter(|exchange| exchange.call.request.probe == probe && is_usable(server, exchange))
         {
             let Some((response, outline)) = exchange.response().zip(exchange.reply.outcome.answer()) else { continue };
             let request = &exchange.call.request;
-            let reading = Reading::of(&response, lab.oracle.markers, request.marker, Some(&mut labels));
+            let reading = Reading::of(&response, server.oracle().markers, request.marker, Some(&mut labels));
             latencies.push(exchange.latency());
             match sampled.iter_mut().find(|one| Arc::ptr_eq(&one.request, request)) {
                 Some(one) => one.readings.push(reading),
@@ -231,10 +238,11 @@ fn learn(lab: &mut Lab, probes: Range<usize>, rounds: &[Round]) -> Result<(), Un
         all.push(sampled);
         facts.push((median, repeatable));
     }
-    let of_tool = &lab.probes()[probes.clone()];
-    let profiles =
-        Profile::learn(all, &Arc::new(labels), lab.identities, |path| of_tool.iter().any(|probe| probe.ignores(path)));
-    for ((probe, profile), facts) in lab.probes_mut()[probes].iter_mut().zip(profiles).zip(facts) {
+    let of_tool = &server.probes()[probes.clone()];
+    let profiles = Profile::learn(all, &Arc::new(labels), server.identities, |path| {
+        of_tool.iter().any(|probe| probe.ignores(path))
+    });
+    for ((probe, profile), facts) in server.probes_mut()[probes].iter_mut().zip(profiles).zip(facts) {
         (probe.profile, (probe.latency, probe.repeatable)) = (profile, facts);
         probe.size = exchanges().map(|exchange| exchange.reply.size).max().unwrap_or(0);
     }

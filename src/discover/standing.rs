@@ -40,7 +40,7 @@ pub enum Standing {
 pub struct Calibrated<'a> {
     pub candidate: &'a Candidate,
     pub standing: Standing,
-    /// Whether the lab has a probe of it that can earn a pass.
+    /// Whether the server has a probe of it that can earn a pass.
     pub is_ready: bool,
     /// One of its calls, and how that ended.
     pub example: Option<(Value, Outcome)>,

@@ -15,7 +15,7 @@ const ORDERS: [&str; 3] = ["ord_7f3a91c2", "ord_0b5d44e8", "ord_c19e2a60"];
 
 struct Discovered {
     outcome: CheckOutcome,
-    lab: Lab,
+    server: ServerUnderTest,
     /// Every call, as its tool and arguments.
     calls: Vec<String>,
 }
@@ -43,17 +43,17 @@ async fn discover(scenario: Scenario, tools: Vec<Value>, serve: fn(&str, &Value)
         std::future::ready(serve(&operation.name, arguments))
     });
     server.tools = tools;
-    let mut lab = Lab::new(Arc::new(server), 1, 1);
-    list(&mut lab, &scenario).await.unwrap();
-    lab.consent = Consent::of(&scenario, &lab.catalog).unwrap();
-    let candidates = choose(&scenario, &lab).unwrap();
+    let mut server = ServerUnderTest::new(Arc::new(server), 1, 1);
+    list(&mut server, &scenario).await.unwrap();
+    server.consent = Consent::of(&scenario, &server.catalog).unwrap();
+    let candidates = choose(&scenario, &server).unwrap();
     let (progress, mut outcome, mut found) = Default::default();
     let mut calibration = Calibration::new(&scenario, &progress, &mut outcome, 1);
-    calibration.explore(&mut lab, &candidates, &Secrets::default(), &mut found).await;
-    let failure = calibration.run(&mut lab, &candidates, &found).await.err();
+    calibration.explore(&mut server, &candidates, &Secrets::default(), &mut found).await;
+    let failure = calibration.run(&mut server, &candidates, &found).await.err();
     outcome.reasons.extend(failure);
     let calls = calls.lock().unwrap().clone();
-    Discovered { outcome, lab, calls }
+    Discovered { outcome, server, calls }
 }
 
 impl Discovered {
@@ -64,7 +64,7 @@ impl Discovered {
     /// The values of one argument in a tool's calibrated calls.
     fn pool(&self, name: &str, argument: &str) -> BTreeSet<&str> {
         let probes =
-            self.lab.probes().iter().filter(|probe| probe.operation.name == name && probe.reach == Reach::Real);
+            self.server.probes().iter().filter(|probe| probe.operation.name == name && probe.reach == Reach::Real);
         probes
             .flat_map(|probe| &probe.profile.pool)
             .filter_map(|entry| entry.request.arguments[argument].as_str())
@@ -162,10 +162,10 @@ async fn misses_earn_no_pass_and_the_advice_does_not_repeat_what_was_given() {
     let found = discover(scenario(), vec![tool("get_order", &["id"])], serve).await;
     assert_eq!(found.tool("get_order").reach, Some(Reach::Miss));
     let command = r#"mcp-crosstalk run http://localhost/mcp --call 'get_order={"id":"FIRST"}' --call 'get_order={"id":"SECOND"}'"#;
-    assert_eq!(found.lab.untestable_reason.unwrap().command.unwrap(), command);
+    assert_eq!(found.server.untestable_reason.unwrap().command.unwrap(), command);
 
     let given = scenario().call("get_order", json!({"id": PLACEHOLDER}));
-    let reason = discover(given, vec![tool("get_order", &["id"])], serve).await.lab.untestable_reason.unwrap();
+    let reason = discover(given, vec![tool("get_order", &["id"])], serve).await.server.untestable_reason.unwrap();
     assert!(reason.command.is_none() && !reason.next.contains("--call"), "{reason:?}");
 }
 
@@ -174,7 +174,7 @@ async fn one_input_is_said_to_be_too_few() {
     let one = scenario().call("get_order", json!({"id": ORDERS[0]}));
     let found =
         discover(one, vec![tool("get_order", &["id"])], |name, arguments| shop(name, arguments, |_| error("no"))).await;
-    let reason = found.lab.untestable_reason.unwrap();
+    let reason = found.server.untestable_reason.unwrap();
     assert!(
         reason.what.contains("cannot show a crossing with itself") && reason.next.contains("second input"),
         "{reason:?}"
@@ -241,6 +241,6 @@ async fn an_error_that_asks_for_another_call_becomes_a_proposal_and_not_a_call()
     })
     .await;
     assert!(!found.was_called_with("select_project"));
-    let command = crate::quote::unquote(&found.lab.untestable_reason.unwrap().command.unwrap());
+    let command = crate::quote::unquote(&found.server.untestable_reason.unwrap().command.unwrap());
     assert!(command.ends_with(r#"--setup 'select_project={"project":"web"}'"#));
 }

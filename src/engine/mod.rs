@@ -1,7 +1,7 @@
 //! Runs plans over a transport, on tokio's clock, and records what happens. It judges nothing.
 
+mod mock;
 mod setup;
-mod variables;
 
 use std::collections::BTreeMap;
 use std::collections::btree_map::Entry;
@@ -11,14 +11,13 @@ use std::time::Duration;
 use futures_util::future::{BoxFuture, OptionFuture, join_all, ready};
 use futures_util::stream::FuturesUnordered;
 use futures_util::{FutureExt, StreamExt};
+pub use mock::{MOMENT, Mock, PendingReply};
 pub use setup::Setup;
 use tokio::time::sleep;
-use variables::Variables;
-pub use variables::{find_capture, substitute};
 
 use crate::model::{
-    Call, Exchange, InconclusiveReason, Opening, Outcome, Plan, Purpose, Refusals, Release, Round, Slot, Step,
-    UnsolicitedMessage, Usage,
+    Call, Exchange, InconclusiveReason, Opening, Outcome, Plan, Purpose, Release, Round, Slot, Step,
+    UnsolicitedMessage, Usage, Variables,
 };
 use crate::transport::{Ledger, Prepared, Recorder, ServerInfo, Session, Transport};
 
@@ -28,9 +27,8 @@ pub const LAST_BYTE_PAUSE: Duration = Duration::from_millis(5);
 const OPENED_AT_ONCE: usize = 32;
 
 pub struct Engine {
-    pub server: ServerInfo,
+    pub info: ServerInfo,
     pub setup: Setup,
-    pub refusals: Refusals,
     transport: Arc<dyn Transport>,
     slots: Vec<Held>,
     /// Where there are no sessions, what each identity's one setup captured.
@@ -57,11 +55,10 @@ struct Running {
 impl Engine {
     pub fn new(transport: Arc<dyn Transport>) -> Self {
         Self {
-            server: transport.info(),
+            info: transport.info(),
             transport,
             slots: Vec::new(),
             setup: Setup::default(),
-            refusals: Refusals::default(),
             set_up: Default::default(),
         }
     }
@@ -70,13 +67,13 @@ impl Engine {
         self.transport.recorder().begin_round(plan.purpose);
         let mut running = Running {
             round: Round { purpose: plan.purpose, ..Round::default() },
-            timeout: plan.timeout.unwrap_or(self.server.timeout),
-            variables: Variables::default(),
+            timeout: plan.timeout.unwrap_or(self.info.timeout),
+            variables: plan.variables,
         };
         for step in plan.steps {
             match step {
                 Step::Open(openings) => self.open(openings, OPENED_AT_ONCE, &mut running).await,
-                Step::OpenInTurn(openings) => self.open(openings, 1, &mut running).await,
+                Step::OpenSerially(openings) => self.open(openings, 1, &mut running).await,
                 Step::Borrow { from, to } => {
                     *self.slot(to.slot) = self
                         .held(from)
@@ -90,14 +87,17 @@ impl Engine {
                 Step::Fire { calls, release, closing } => self.fire(calls, release, closing, &mut running).await,
                 Step::Callers { callers, release: Release::Serial } => {
                     for calls in callers {
-                        running.round.exchanges.extend(self.in_order(calls, running.timeout).await);
+                        running.round.exchanges.extend(self.in_order(calls, &running.variables, running.timeout).await);
                     }
                 }
                 Step::Callers { callers, release } if callers.iter().all(|calls| calls.len() == 1) => {
                     self.fire(callers.concat(), release, None, &mut running).await;
                 }
                 Step::Callers { callers, .. } => {
-                    let made = join_all(callers.into_iter().map(|calls| self.in_order(calls, running.timeout))).await;
+                    let made = join_all(
+                        callers.into_iter().map(|calls| self.in_order(calls, &running.variables, running.timeout)),
+                    )
+                    .await;
                     running.round.exchanges.extend(made.into_iter().flatten());
                 }
                 Step::Restream { slot, drops_first } => {
@@ -108,7 +108,7 @@ impl Engine {
                         .await;
                 }
                 Step::Unsubscribe { slot, uris } => {
-                    for uri in uris.into_iter().filter(|_| !self.server.revision.is_modern()) {
+                    for uri in uris.into_iter().filter(|_| !self.info.revision.is_modern()) {
                         let ask = |session: &Arc<dyn Session>| {
                             Arc::clone(session).request(
                                 "resources/unsubscribe",
@@ -119,13 +119,14 @@ impl Engine {
                         OptionFuture::from(self.session(slot).ok().map(ask)).await;
                     }
                 }
+                Step::Pause(time) => sleep(time).await,
                 Step::Abandon(slots) => {
                     slots.into_iter().flat_map(|slot| self.session(slot)).for_each(|session| session.abandon())
                 }
                 Step::Close(slots) => self.close(&slots, &mut running.round).await,
             }
         }
-        let mut round = Round { captured: running.variables.into_values(), ..running.round };
+        let mut round = running.round;
         if matches!(round.purpose, Purpose::Calibration | Purpose::Control) {
             self.recorder().learn_data(&round.exchanges);
         }
@@ -237,7 +238,7 @@ impl Engine {
 
     async fn open_one(&self, opening: Opening, timeout: Duration) -> Result<Held, (Outcome, Vec<UnsolicitedMessage>)> {
         let session = Arc::clone(&self.transport).open(opening, timeout).await?;
-        let captured = if self.server.has_sessions {
+        let captured = if self.info.has_sessions {
             self.setup.run(&session, self).await
         } else {
             match self.set_up.lock().await.entry(opening.identity) {
@@ -265,8 +266,9 @@ impl Engine {
         round.left_open += ended.into_iter().filter(|ended| !ended).count();
     }
 
-    async fn in_order(&self, calls: Vec<Call>, timeout: Duration) -> Vec<Exchange> {
-        let mut own = Running { round: Round::default(), timeout, variables: Variables::default() };
+    /// One caller's calls, whose captures are its own.
+    async fn in_order(&self, calls: Vec<Call>, variables: &Variables, timeout: Duration) -> Vec<Exchange> {
+        let mut own = Running { round: Round::default(), timeout, variables: variables.clone() };
         for call in calls {
             self.fire(vec![call], Release::Serial, None, &mut own).await;
         }
@@ -277,15 +279,18 @@ impl Engine {
     async fn fire(&self, calls: Vec<Call>, release: Release, closing: Option<(Slot, Duration)>, running: &mut Running) {
         self.ledger().admit(calls.iter().map(|call| &*call.request.operation)).await;
         let hold = release == Release::LastByte;
-        let prepare = |mut call: Call| match running.variables.fill(&mut call).and_then(|()| self.held(call.slot)) {
-            Ok((session, captured)) if captured.is_empty() => Arc::clone(session).prepare(call, hold, running.timeout),
-            Ok((session, captured)) => prepare_with(session, captured, call, hold, running.timeout),
-            Err(outcome) => {
-                let unsent: Prepared =
-                    Box::pin(ready(Exchange::unsent(call, outcome, self.transport.recorder().now())));
-                Box::pin(ready(unsent))
-            }
-        };
+        let prepare =
+            |mut call: Call| match running.variables.fill(&mut call.request).and_then(|()| self.held(call.slot)) {
+                Ok((session, captured)) if captured.is_empty() => {
+                    Arc::clone(session).prepare(call, hold, running.timeout)
+                }
+                Ok((session, captured)) => prepare_with(session, captured, call, hold, running.timeout),
+                Err(outcome) => {
+                    let unsent: Prepared =
+                        Box::pin(ready(Exchange::unsent(call, outcome, self.transport.recorder().now())));
+                    Box::pin(ready(unsent))
+                }
+            };
         let prepared = join_mostly_ready(calls.into_iter().map(prepare)).await;
         if hold {
             sleep(LAST_BYTE_PAUSE).await;
@@ -295,10 +300,9 @@ impl Engine {
             sleep(after).await;
             session.close().await;
         }));
-        let (mut exchanges, _) = tokio::join!(biased; join_in_place(prepared), closed);
-        for exchange in &mut exchanges {
-            self.refusals.recognise(&mut exchange.reply.outcome);
-            running.variables.capture(exchange);
+        let (exchanges, _) = tokio::join!(biased; join_in_place(prepared), closed);
+        for exchange in &exchanges {
+            exchange.call.captures.iter().for_each(|captures| running.variables.capture(captures, exchange));
         }
         match &mut running.round.exchanges {
             none if none.is_empty() => *none = exchanges,
@@ -317,7 +321,7 @@ fn prepare_with(
 ) -> BoxFuture<'static, Prepared> {
     let mut filled = planned.clone();
     // A setup whose capture finds nothing has already failed.
-    let _ = captured.fill(&mut filled);
+    let _ = captured.fill(&mut filled.request);
     let as_planned = |prepared: Prepared| prepared.map(|exchange| Exchange { call: planned, ..exchange }).boxed();
     Arc::clone(session).prepare(filled, hold, timeout).map(as_planned).boxed()
 }
@@ -354,7 +358,7 @@ mod tests {
 
     fn call(name: &str, arguments: Value, captures: Value) -> Call {
         let operation = Arc::new(Operation::new(Method::CallTool, name));
-        let request = Request { operation, arguments, ..Request::clone(&Request::list_tools()) };
+        let request = Request::new(operation, arguments, crate::model::Marker::new(0, 0));
         Call { captures: serde_json::from_value(captures).unwrap(), ..Call::new(0, 1, Arc::new(request)) }
     }
 
@@ -375,7 +379,17 @@ mod tests {
         let round = run(vec![create, get]).await;
         let expected = json!({"id": 41, "path": ["/draft-7/41"], "other": "{{other}}"});
         assert_eq!(round.exchanges[1].success().unwrap()["structuredContent"], expected);
-        assert_eq!(round.captured["id"], 41);
+    }
+
+    #[tokio::test(start_paused = true)]
+    async fn a_captured_id_takes_the_type_that_its_parameter_has() {
+        let create = call("create", json!({}), json!({"id": "/id", "draft": {"regex": "draft-(\\d)"}}));
+        let mut get = call("get", json!({"id": "{{id}}", "draft": "{{draft}}"}), Value::Null);
+        let types = [("id".into(), "string".into()), ("draft".into(), "integer".into())].into();
+        Arc::make_mut(&mut get.request).operation =
+            Arc::new(Operation { types, ..Operation::new(Method::CallTool, "get") });
+        let round = run(vec![create, get]).await;
+        assert_eq!(round.exchanges[1].call.request.arguments, json!({"id": "41", "draft": 7}));
     }
 
     #[tokio::test(start_paused = true)]
@@ -405,7 +419,7 @@ mod tests {
             let mut engine = Engine::new(Arc::new(server));
             engine.setup = Setup::new(vec![vec![call("open", json!({}), json!({"handle": "/handle"}))]]);
             let get = |slot| Call { slot, ..call("get", json!("{{handle}}"), Value::Null) };
-            let open = Step::OpenInTurn(vec![Opening::default(), Opening { slot: 1, ..Opening::default() }]);
+            let open = Step::OpenSerially(vec![Opening::default(), Opening { slot: 1, ..Opening::default() }]);
             let round = engine.run(Plan::new(Purpose::Trial, [open, Step::fire(vec![get(0), get(1)])])).await;
             assert_eq!(
                 [0, 1].map(|index| round.exchanges[index].success().unwrap()["structuredContent"]["asked"].clone()),

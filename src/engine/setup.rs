@@ -4,9 +4,8 @@ use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, Ordering};
 
 use super::Engine;
-use super::variables::Variables;
 use crate::json;
-use crate::model::{Call, Marker, Outcome, PLACEHOLDER, Request};
+use crate::model::{Call, Marker, Outcome, PLACEHOLDER, Request, Variables};
 use crate::protocol::Id;
 use crate::transport::Session;
 
@@ -25,35 +24,35 @@ impl Setup {
         Self { calls, made: AtomicU64::new(0) }
     }
 
+    /// The most calls that a new session needs.
+    pub fn longest(&self) -> usize {
+        self.calls.iter().map(Vec::len).max().unwrap_or(0)
+    }
+
     /// Returns what the calls captured, or how each call meant for this session should end.
     pub(super) async fn run(&self, session: &Arc<dyn Session>, engine: &Engine) -> Result<Variables, Outcome> {
-        let (mut variables, server) = (Variables::default(), &engine.server);
+        let (mut variables, server) = (Variables::default(), &engine.info);
         for call in self.calls.get(session.opening().identity).into_iter().flatten() {
             let number = FIRST_NUMBER + self.made.fetch_add(1, Ordering::Relaxed);
             let marker = Marker::new(FIRST_NUMBER + number / 40_000, (number % 40_000) as usize);
             let arguments = json::replace(&call.request.arguments, PLACEHOLDER, &server.markers.text(marker));
             let request = Arc::new(Request { arguments, marker, ..Request::clone(&call.request) });
             let mut call = Call { id: Id::Number(1_000_000_000 + number as i64), request, ..call.clone() };
-            variables.fill(&mut call)?;
+            variables.fill(&mut call.request)?;
             engine.ledger().admit(std::iter::once(&*call.request.operation)).await;
-            let mut exchange = Arc::clone(session).prepare(call, false, server.timeout).await.await;
-            engine.refusals.recognise(&mut exchange.reply.outcome);
-            variables.capture(&exchange);
+            let exchange = Arc::clone(session).prepare(call, false, server.timeout).await.await;
+            let captures = exchange.call.captures.clone().unwrap_or_default();
+            variables.capture(&captures, &exchange);
             engine.recorder().learn_data(std::slice::from_ref(&exchange));
-            let failed = |how: String| Err(Outcome::SetupFailed(exchange.call.request.operation.name.clone(), how));
-            match (&exchange.reply.outcome, variables.first_missing()) {
-                (outcome, _)
-                    if outcome.refusal().is_some()
-                        || outcome.is_transient()
-                        || matches!(outcome, Outcome::Gone(..) | Outcome::Overloaded(_)) =>
-                {
-                    return Err(exchange.reply.outcome);
-                }
-                (outcome, _) if outcome.success().is_none() => return failed(outcome.describe()),
-                (outcome, Some(name)) => {
-                    return failed(format!("the capture `{name}` found nothing in {}", outcome.describe()));
-                }
-                (_, None) => {}
+            let (tool, outcome) = (exchange.call.request.operation.name.clone(), exchange.reply.outcome);
+            if outcome.is_transient()
+                || matches!(outcome, Outcome::Refused(_) | Outcome::Gone(..) | Outcome::Overloaded(_))
+            {
+                return Err(outcome);
+            }
+            let capture = outcome.success().and(variables.first_missing(&captures));
+            if outcome.success().is_none() || capture.is_some() {
+                return Err(Outcome::SetupFailed { tool, outcome: Box::new(outcome), capture });
             }
         }
         Ok(variables)

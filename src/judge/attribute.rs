@@ -4,9 +4,8 @@ use serde_json::Value;
 
 use super::fields::{Field, Key, Mention, Reading, value_at};
 use super::profile::Role;
-use super::{Oracle, Probe, Proof, Sign, Symptom, expectation};
-use crate::model::{Exchange, Kind, PLACEHOLDER, Reach, Request, Round};
-use crate::scenario::NamedCall;
+use super::{Oracle, Probe, Sign, Strength, Symptom, expectation};
+use crate::model::{CallTemplate, Exchange, Kind, PLACEHOLDER, Reach, Request, Round};
 
 /// Matched characters from which chance is no explanation.
 const STRONG_WEIGHT: u32 = 6;
@@ -31,7 +30,7 @@ struct Match {
     owner: Option<usize>,
     key: Key,
     weight: u32,
-    proof: Proof,
+    strength: Strength,
 }
 
 /// Ok(true) if the answer is the call's own and could have been told from a peer's; Ok(false) if it proves nothing.
@@ -50,7 +49,7 @@ pub fn attribute(
         Case { oracle, round, readings, index, request, probe, reading, reference: probe.profile.reference(request) };
 
     let quoted = match case.foreign_marker() {
-        Some(found) if found.proof != Proof::Weak => return Err(case.crossing(found)),
+        Some(found) if found.strength != Strength::Weak => return Err(case.crossing(found)),
         quoted => quoted,
     };
     let missed = case.missed_expectation(exchange);
@@ -63,9 +62,8 @@ pub fn attribute(
         .or(quoted)
     {
         // What the user expects does not drift, so a miss needs no confirming.
-        return Err(
-            case.crossing(Match { proof: if missed.is_some() { Proof::Certain } else { found.proof }, ..found })
-        );
+        return Err(case
+            .crossing(Match { strength: if missed.is_some() { Strength::Certain } else { found.strength }, ..found }));
     }
     if let Some((_, how)) = missed {
         return Err(Symptom::certain(
@@ -82,7 +80,7 @@ pub fn attribute(
         Some(field) => {
             let detail = "got an answer that is neither its own nor another call's";
             let symptom = Symptom::certain(Kind::WrongResult, Sign::Content, Some(index), detail);
-            Err(Symptom { proof: Proof::Weak, key: Some(field.key), ..symptom })
+            Err(Symptom { strength: Strength::Weak, key: Some(field.key), ..symptom })
         }
         None => Ok(probe.reach == Reach::Real && case.peers().any(|(_, peer)| case.can_tell_from(peer))),
     }
@@ -112,7 +110,7 @@ impl Case<'_> {
             || self.probe.expectations().is_some_and(|ours| {
                 let is_marked = || format!("{:?}{:?}", ours.expect, ours.expect_text).contains(PLACEHOLDER);
                 let same =
-                    |theirs: &NamedCall| (&ours.expect, &ours.expect_text) == (&theirs.expect, &theirs.expect_text);
+                    |theirs: &CallTemplate| (&ours.expect, &ours.expect_text) == (&theirs.expect, &theirs.expect_text);
                 !other.expectations().is_some_and(same) || is_marked()
             })
     }
@@ -129,7 +127,7 @@ impl Case<'_> {
             None => (Kind::CrossedReply, "got the answer to a call of an earlier round"),
         };
         let symptom = Symptom::certain(kind, Sign::Content, Some(self.index), detail).from(found.owner);
-        Symptom { proof: found.proof, key: Some(found.key), ..symptom }
+        Symptom { strength: found.strength, key: Some(found.key), ..symptom }
     }
 
     /// Another call's marker where this tool, or that call's tool, echoes its caller's.
@@ -148,17 +146,17 @@ impl Case<'_> {
                 |owner: usize| self.oracle.probe_of(&self.round.exchanges[owner]).is_same_tool(self.probe);
             let is_sure =
                 owner.map_or(self.oracle.probes.iter().all(|probe| probe.is_same_tool(self.probe)), is_same_tool);
-            let proof = if is_beside_own {
-                Proof::Weak
+            let strength = if is_beside_own {
+                Strength::Weak
             } else if is_sure && echoes(self.probe) && !has_own {
-                Proof::Certain
+                Strength::Certain
             } else {
-                Proof::Strong
+                Strength::Strong
             };
-            (is_misplaced && (owner.is_some() || !has_own)).then_some(Match { owner, key, weight: 0, proof })
+            (is_misplaced && (owner.is_some() || !has_own)).then_some(Match { owner, key, weight: 0, strength })
         });
         // The first of several, with a peer of this round before a call of an earlier one.
-        found.min_by_key(|found| (found.proof == Proof::Weak, found.owner.is_none(), self.is_in_text(found.key)))
+        found.min_by_key(|found| (found.strength == Strength::Weak, found.owner.is_none(), self.is_in_text(found.key)))
     }
 
     /// A field that is the same for every call may follow the load, as a count of running calls does. It may not be
@@ -194,7 +192,7 @@ impl Case<'_> {
                     owner: Some(owner),
                     key,
                     weight: item.len() as u32,
-                    proof: proof(item.len() as u32, is_sure),
+                    strength: proof(item.len() as u32, is_sure),
                 })
             })
         })
@@ -215,7 +213,7 @@ impl Case<'_> {
             self.oracle.probe_of(peer).expectations().is_some() && self.missed_expectation(peer).is_none()
         };
         let (owner, _) = self.peers().find(|(_, peer)| is_met(peer))?;
-        Some(Match { owner: Some(owner), key: 0, weight: 0, proof: Proof::Certain })
+        Some(Match { owner: Some(owner), key: 0, weight: 0, strength: Strength::Certain })
     }
 
     /// The peer whose lone answer explains most of what changed: any field of the same tool, or all of another's.
@@ -226,9 +224,10 @@ impl Case<'_> {
         let matches = self.peers().filter_map(|(owner, peer)| {
             let (other, theirs) = (self.oracle.probe_of(peer), self.reference_of(peer));
             let same_tool = other.is_same_tool(self.probe);
-            let is_telling = |field: &Field| other.profile.role(field.key).is_some_and(|role| role != Role::Echo);
+            let is_distinguishing =
+                |field: &Field| other.profile.role(field.key).is_some_and(|role| role != Role::Echo);
             let is_evidence = |field: &&Field| match same_tool {
-                true => is_telling(field) && changed.iter().any(|ours| ours.key == field.key),
+                true => is_distinguishing(field) && changed.iter().any(|ours| ours.key == field.key),
                 false => value_at(self.reference, field.key) != Some(field),
             };
             if !same_tool && !theirs.iter().all(|field| self.reading.has(field)) {
@@ -244,7 +243,7 @@ impl Case<'_> {
                 owner: Some(owner),
                 key,
                 weight: weight + matched.len() as u32,
-                proof: proof(weight, is_sure),
+                strength: proof(weight, is_sure),
             })
         });
         matches.max_by_key(|found| found.weight)
@@ -268,7 +267,7 @@ impl Case<'_> {
                 owner,
                 key: field.key,
                 weight,
-                proof: proof(weight, self.request.pooled.is_some() && !self.probe.drifts),
+                strength: proof(weight, self.request.pooled.is_some() && !self.probe.drifts),
             })
         })
     }
@@ -285,7 +284,7 @@ impl Case<'_> {
             let key = *theirs.iter().find(|key| !shape.contains(key)).filter(|_| theirs.iter().all(has))?;
             let same_answer =
                 self.readings[owner].as_ref().is_some_and(|their| their.value(key) == self.reading.value(key));
-            Some(Match { owner: Some(owner), key, weight: same_answer.into(), proof: Proof::Strong })
+            Some(Match { owner: Some(owner), key, weight: same_answer.into(), strength: Strength::Strong })
         });
         found.max_by_key(|found| found.weight)
     }
@@ -308,7 +307,7 @@ impl Case<'_> {
                 .max_by_key(|field| (field.weight, !self.is_in_text(field.key)))?;
             let weight = distinct_weight(ours().filter(|field| theirs.has(field)).copied());
             let found =
-                Match { owner: Some(owner), key: longest.key, weight, proof: proof(weight, !self.probe.drifts) };
+                Match { owner: Some(owner), key: longest.key, weight, strength: proof(weight, !self.probe.drifts) };
             (weight >= COLLISION_WEIGHT).then_some(found)
         });
         found.max_by_key(|found| found.weight)
@@ -323,6 +322,6 @@ fn distinct_weight(fields: impl Iterator<Item = Field>) -> u32 {
     values.iter().map(|(_, weight)| weight).sum()
 }
 
-fn proof(weight: u32, reference_is_sure: bool) -> Proof {
-    if weight >= STRONG_WEIGHT && reference_is_sure { Proof::Strong } else { Proof::Weak }
+fn proof(weight: u32, reference_is_sure: bool) -> Strength {
+    if weight >= STRONG_WEIGHT && reference_is_sure { Strength::Strong } else { Strength::Weak }
 }

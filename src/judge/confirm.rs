@@ -3,7 +3,7 @@
 
 use std::sync::Arc;
 
-use super::{Field, Key, Oracle, Probe, Profile, Proof, Reading, Role, Sign, Symptom};
+use super::{Field, Key, Oracle, Probe, Profile, Reading, Role, Sign, Strength, Symptom};
 use crate::model::{Kind, Request, Round};
 
 /// A wish for a call to be made alone.
@@ -13,23 +13,27 @@ pub struct Repeat(pub Arc<Request>);
 pub struct Ruling {
     /// The symptom if it still stands, perhaps as weaker evidence than it seemed.
     pub symptom: Option<Symptom>,
-    pub lesson: Option<Lesson>,
+    pub update: Option<ProfileUpdate>,
 }
 
 /// What the repeats showed of a probe's answers.
 #[derive(Debug)]
-pub enum Lesson {
+pub enum ProfileUpdate {
     /// This place shows other calls' markers by design.
     ShowsOthers { probe: usize, key: Key },
     /// These fields changed by themselves.
     Moved { probe: usize, keys: Vec<Key> },
     /// This timing has changed to a value that is no other call's.
     Timing { probe: usize, key: Key },
+    /// This field differs from one replica to another.
+    ByReplica { probe: usize, key: Key },
+    /// Calls work on this replica too.
+    WorksOn { replica: usize },
 }
 
 impl Ruling {
     fn of(symptom: Option<Symptom>) -> Self {
-        Self { symptom, lesson: None }
+        Self { symptom, update: None }
     }
 }
 
@@ -49,7 +53,7 @@ pub fn confirm(
         return Ok(Ruling::of(Some(symptom.clone())));
     }
     if !oracle.probe_of(victim).repeatable {
-        return Ok(Ruling::of(Some(Symptom { proof: Proof::Weak, ..symptom.clone() })));
+        return Ok(Ruling::of(Some(Symptom { strength: Strength::Weak, ..symptom.clone() })));
     }
     let (Some(key), Some(seen)) = (symptom.key, oracle.read(victim)) else { return Ok(Ruling::default()) };
     let Some(first) = alone(request)? else { return Ok(Ruling::default()) };
@@ -61,7 +65,12 @@ pub fn confirm(
     }
     let Some(second) = alone(request)? else { return Ok(Ruling::default()) };
     let profile = &oracle.probe_of(victim).profile;
-    Ok(Answers { seen: &seen, first, second, theirs: theirs.flatten() }.rule(profile, round, request, symptom, key))
+    let answers = Answers { seen: &seen, first, second, theirs: theirs.flatten() };
+    let mut ruling = answers.rule(profile, round, request, symptom, key);
+    if let Some(symptom) = ruling.symptom.as_mut().filter(|symptom| symptom.strength == Strength::Strong) {
+        symptom.strength = Strength::Confirmed;
+    }
+    Ok(ruling)
 }
 
 /// What a call got in its round, what it gets alone twice, and what the call whose answer it seemed to get does.
@@ -80,7 +89,7 @@ impl Answers<'_> {
             let is_by_design = first.shows_others_at(key) || second.shows_others_at(key);
             return Ruling {
                 symptom: stands_if(!is_by_design),
-                lesson: is_by_design.then_some(Lesson::ShowsOthers { probe, key }),
+                update: is_by_design.then_some(ProfileUpdate::ShowsOthers { probe, key }),
             };
         }
         if request.pooled.is_some() {
@@ -89,11 +98,11 @@ impl Answers<'_> {
             let is_unexplained = profile.reference(request).iter().any(|field| !seen.has(field)) && keys.is_empty();
             return Ruling {
                 symptom: stands_if(is_unexplained),
-                lesson: (!keys.is_empty()).then_some(Lesson::Moved { probe, keys }),
+                update: (!keys.is_empty()).then_some(ProfileUpdate::Moved { probe, keys }),
             };
         }
         if first.value(key) != second.value(key) {
-            return Ruling { symptom: None, lesson: Some(Lesson::Moved { probe, keys: vec![key] }) };
+            return Ruling { symptom: None, update: Some(ProfileUpdate::Moved { probe, keys: vec![key] }) };
         }
         let is_collision = profile.unique.contains(&key) && theirs.is_some();
         if first.value(key) != seen.value(key) {
@@ -109,39 +118,47 @@ impl Answers<'_> {
             Some(Role::Identity) => round.exchanges.iter().any(|other| is_twin(&other.call.request)),
             _ => is_collision && theirs.is_some_and(shares_all),
         };
-        Ruling::of(may_be_cached.then(|| Symptom { proof: Proof::Weak, sign: Sign::Cached, ..symptom.clone() }))
+        Ruling::of(may_be_cached.then(|| Symptom { strength: Strength::Weak, sign: Sign::Cached, ..symptom.clone() }))
     }
 }
 
-impl Lesson {
-    pub fn probe(&self) -> usize {
-        let (Self::ShowsOthers { probe, .. } | Self::Moved { probe, .. } | Self::Timing { probe, .. }) = *self;
-        probe
+impl ProfileUpdate {
+    pub fn probe(&self) -> Option<usize> {
+        match *self {
+            Self::ShowsOthers { probe, .. }
+            | Self::Moved { probe, .. }
+            | Self::Timing { probe, .. }
+            | Self::ByReplica { probe, .. } => Some(probe),
+            Self::WorksOn { .. } => None,
+        }
     }
 }
 
 impl Oracle {
-    /// Applies a lesson to every probe of its tool. Returns notes on what is no longer relied on.
-    pub fn learn(&mut self, lesson: Lesson) -> Vec<String> {
-        let probe = lesson.probe();
+    /// Applies an update to every probe of its tool. Returns notes on what is no longer relied on.
+    pub fn learn(&mut self, update: ProfileUpdate) -> Vec<String> {
+        let Some(probe) = update.probe() else { return Vec::new() };
         let (tool, mut notes) = (Arc::clone(&self.probes[probe].operation), Vec::new());
         let is_of_tool = |probe: &&mut Probe| probe.operation.name == tool.name;
-        match lesson {
-            Lesson::ShowsOthers { key, .. } => {
+        match update {
+            ProfileUpdate::ShowsOthers { key, .. } => {
                 self.probes.iter_mut().filter(is_of_tool).for_each(|probe| probe.profile.share(key))
             }
-            Lesson::Timing { key, .. } => {
+            ProfileUpdate::WorksOn { .. } => {}
+            ProfileUpdate::Timing { key, .. } | ProfileUpdate::ByReplica { key, .. } => {
                 self.probes.iter_mut().filter(is_of_tool).for_each(|probe| probe.profile.forget(key))
             }
-            Lesson::Moved { keys, .. } => {
+            ProfileUpdate::Moved { keys, .. } => {
                 for key in keys {
                     let profile = &self.probes[probe].profile;
                     // A marker that goes missing is judged by its rate, since forgetting it would blind the probe.
                     if profile.role(key) == Some(Role::Echo) {
                         continue;
                     }
-                    let is_telling = profile.role(key).is_some();
-                    if let Some(path) = profile.path(key).filter(|path| is_telling && !path.starts_with("text:/")) {
+                    let is_distinguishing = profile.role(key).is_some();
+                    if let Some(path) =
+                        profile.path(key).filter(|path| is_distinguishing && !path.starts_with("text:/"))
+                    {
                         notes.push(format!(
                             "{path} of {} changed by itself during the run, so it was not relied on.",
                             tool.name
@@ -149,7 +166,7 @@ impl Oracle {
                     }
                     for probe in self.probes.iter_mut().filter(is_of_tool) {
                         probe.profile.forget(key);
-                        probe.drifts |= is_telling;
+                        probe.drifts |= is_distinguishing;
                     }
                 }
             }

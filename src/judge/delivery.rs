@@ -4,7 +4,7 @@ use std::time::Duration;
 
 use serde_json::Value;
 
-use super::{Judgement, Oracle, Proof, Sign, Symptom};
+use super::{Judgement, Oracle, Sign, Strength, Symptom};
 use crate::model::{
     Exchange, InconclusiveReason, Kind, Outcome, ReasonKind, Round, SessionNumber, UnsolicitedMessage, token_owner,
 };
@@ -231,7 +231,7 @@ impl Delivery<'_> {
         let what = if exchange.session == 0 { "could not open its session" } else { "was never answered" };
         let symptom = Symptom::certain(Kind::LostReply, sign, Some(index), format!("{what}: {}", outcome.describe()));
         // A gateway may stall or cut any request.
-        Ok(Some(Symptom { proof: Proof::Weak, ..symptom }))
+        Ok(Some(Symptom { strength: Strength::Weak, ..symptom }))
     }
 
     /// A server that takes calls in turn is slow, not faulty.

@@ -3,14 +3,13 @@
 use serde_json::Value;
 
 use crate::json;
-use crate::model::PLACEHOLDER;
+use crate::model::{CallTemplate, PLACEHOLDER};
 use crate::protocol::{structured, texts};
 use crate::quote::Quote;
-use crate::scenario::NamedCall;
 use crate::text::shorten;
 
 /// The first expectation that `result` misses: its field, and a phrase on how.
-pub fn miss(expected: &NamedCall, marker: &str, result: &Value) -> Option<(String, String)> {
+pub fn miss(expected: &CallTemplate, marker: &str, result: &Value) -> Option<(String, String)> {
     let structured = structured(result);
     for (pointer, value) in &expected.expect {
         let value = json::replace(value, PLACEHOLDER, marker);

@@ -3,7 +3,6 @@
 mod attribute;
 mod confirm;
 mod delivery;
-mod evidence;
 mod expectation;
 mod fields;
 mod probe;
@@ -12,15 +11,14 @@ pub mod races;
 #[cfg(test)]
 mod tests;
 
-pub use confirm::{Lesson, Repeat, Ruling, confirm};
-pub use evidence::{Contrast, Odds, Standing, TRIALS_AFTER_A_FLUKE};
+pub use confirm::{ProfileUpdate, Repeat, Ruling, confirm};
 pub use fields::{Field, Key, Labels, Reading};
 pub use probe::{Probe, Source, pointer_in};
 pub use profile::{Profile, Role, Sampled};
 use serde_json::Value;
 
 use crate::model::{
-    Exchange, InconclusiveReason, Kind, Markers, Outcome, Reach, ReasonKind, Round, asks_for_a_retry,
+    Exchange, InconclusiveReason, Kind, Markers, Outcome, Reach, ReasonKind, Round, Strength, asks_for_a_retry,
     sounds_like_a_refusal,
 };
 use crate::protocol::{Problem, Revision, response_text};
@@ -50,7 +48,7 @@ pub struct Judgement {
     /// How many calls got an answer that could be read, and whether two of those overlapped.
     pub served: usize,
     pub has_overlap: bool,
-    pub lessons: Vec<Lesson>,
+    pub updates: Vec<ProfileUpdate>,
     /// Why some calls prove nothing either way.
     pub reasons: Vec<InconclusiveReason>,
     pub notes: Vec<String>,
@@ -61,7 +59,7 @@ pub struct Judgement {
 pub struct Symptom {
     pub kind: Kind,
     pub sign: Sign,
-    pub proof: Proof,
+    pub strength: Strength,
     /// The call that was wronged, and the one whose answer or message it got: indexes into the round.
     pub victim: Option<usize>,
     pub owner: Option<usize>,
@@ -101,19 +99,18 @@ pub enum Sign {
     SessionGone,
 }
 
-#[derive(Clone, Copy, Debug, PartialEq)]
-pub enum Proof {
-    /// Nothing but a fault explains it.
-    Certain,
-    /// A match too long for chance. It stands once the call, made alone again, gives its old answer.
-    Strong,
-    /// It stands once it shows clearly more often than in calls made alone.
-    Weak,
-}
-
 impl Symptom {
     pub fn certain(kind: Kind, sign: Sign, victim: Option<usize>, detail: impl Into<String>) -> Self {
-        Self { kind, sign, proof: Proof::Certain, victim, owner: None, key: None, detail: detail.into() }
+        Self { kind, sign, strength: Strength::Certain, victim, owner: None, key: None, detail: detail.into() }
+    }
+
+    pub fn weak(kind: Kind, sign: Sign, victim: Option<usize>, detail: impl Into<String>) -> Self {
+        Self::certain(kind, sign, victim, detail).needing_controls()
+    }
+
+    /// For a check that blames a circumstance, which even a sure fault may have nothing to do with.
+    pub fn needing_controls(self) -> Self {
+        Self { strength: Strength::Weak, ..self }
     }
 
     pub fn from(self, owner: Option<usize>) -> Self {
@@ -122,14 +119,14 @@ impl Symptom {
 
     /// Of two never-seen calls with one answer, either could be its owner until one is confirmed.
     pub fn names_its_victim(&self, round: &Round) -> bool {
-        self.proof == Proof::Certain
+        self.strength == Strength::Certain
             || self.victim.is_some_and(|victim| round.exchanges[victim].call.request.pooled.is_some())
     }
 
     pub fn error(kind: Kind, round: &Round, index: usize) -> Self {
         let outcome = &round.exchanges[index].reply.outcome;
         let sign = if matches!(outcome, Outcome::Status(404, _)) { Sign::SessionGone } else { Sign::Error };
-        Self { proof: Proof::Weak, ..Self::certain(kind, sign, Some(index), format!("failed: {}", outcome.describe())) }
+        Self::weak(kind, sign, Some(index), format!("failed: {}", outcome.describe()))
     }
 }
 
@@ -138,8 +135,25 @@ impl Judgement {
         self.symptoms.is_empty() && self.errors.is_empty() && self.refused.is_empty() && self.judged > 0
     }
 
+    /// Its symptoms, and one for each error.
+    pub fn with_errors(&self, round: &Round) -> Vec<Symptom> {
+        let errors = self.errors.iter().map(|&index| Symptom::error(Kind::OverlapError, round, index));
+        self.symptoms.iter().cloned().chain(errors).collect()
+    }
+
+    /// The first sure fault, lost reply or error. Callers that walked away are not asked.
+    pub fn first_failure(&self, round: &Round) -> Option<Symptom> {
+        let is_cut_off = |one: &Exchange| matches!(one.reply.outcome, Outcome::TimedOut(_)) && !one.walked_away();
+        let lost = self.symptoms.iter().find(|symptom| symptom.kind == Kind::LostReply);
+        if let Some(symptom) = self.certain().next().or(lost) {
+            return Some(symptom.clone());
+        }
+        let failed = self.errors.first().copied().or_else(|| round.exchanges.iter().position(is_cut_off))?;
+        Some(Symptom::error(Kind::OverlapError, round, failed))
+    }
+
     pub fn certain(&self) -> impl Iterator<Item = &Symptom> {
-        self.symptoms.iter().filter(|symptom| symptom.proof == Proof::Certain)
+        self.symptoms.iter().filter(|symptom| symptom.strength == Strength::Certain)
     }
 }
 
@@ -251,7 +265,7 @@ impl Oracle {
                 |entry: &profile::Entry| fields::value_at(&entry.fields, key).is_some_and(|field| reading.has(field));
             let holders = readings.iter().flatten().filter(|other| other.value(key) == reading.value(key));
             if profile.role(key).is_none() || !(profile.pool.iter().any(is_a_peers) || holders.count() > 1) {
-                judgement.lessons.push(Lesson::Timing { probe: request.probe, key });
+                judgement.updates.push(ProfileUpdate::Timing { probe: request.probe, key });
             }
         }
     }
@@ -264,7 +278,7 @@ impl Oracle {
     fn is_polite_refusal(&self, exchange: &Exchange, symptom: &Symptom) -> bool {
         let mut lone_answers = self.probes.iter().flat_map(|probe| &probe.profile.pool);
         let refuses = |said: &str| sounds_like_a_refusal(said) || asks_for_a_retry(said);
-        (symptom.proof != Proof::Certain || symptom.kind == Kind::WrongResult)
+        (symptom.strength != Strength::Certain || symptom.kind == Kind::WrongResult)
             && refuses(&exchange.reply.outcome.said())
             && !lone_answers.any(|entry| refuses(&response_text(&entry.response)))
     }

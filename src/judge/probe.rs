@@ -8,16 +8,15 @@ use serde_json::Value;
 
 use super::profile::Profile;
 use crate::json;
-use crate::model::{Marker, Markers, Operation, PLACEHOLDER, Reach, Request};
+use crate::model::{CallTemplate, Marker, Markers, Operation, PLACEHOLDER, Reach, Request};
 use crate::protocol::{Generator, Schema};
-use crate::scenario::NamedCall;
 
 #[derive(Clone)]
 pub struct Probe {
     pub operation: Arc<Operation>,
     pub source: Source,
     /// What the user said of it, if they named it.
-    pub named: Option<Arc<NamedCall>>,
+    pub named: Option<Arc<CallTemplate>>,
     pub output: Option<Arc<Schema>>,
     pub profile: Profile,
     /// The usual duration of a call made alone.
@@ -112,7 +111,7 @@ impl Probe {
     }
 
     /// What the user expects of its results, if anything.
-    pub fn expectations(&self) -> Option<&NamedCall> {
+    pub fn expectations(&self) -> Option<&CallTemplate> {
         self.named.as_deref().filter(|named| !named.expect.is_empty() || !named.expect_text.is_empty())
     }
 

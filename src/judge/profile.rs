@@ -164,8 +164,8 @@ impl Profile {
 
     /// Whether some field shows that the answer is, in part, this call's own.
     pub fn is_partly_own(&self, request: &Request, reading: &Reading) -> bool {
-        let is_telling = |field: &&Field| matches!(self.role(field.key), Some(Role::Echo | Role::Unique));
-        self.reference(request).iter().filter(is_telling).any(|field| reading.has(field))
+        let is_distinguishing = |field: &&Field| matches!(self.role(field.key), Some(Role::Echo | Role::Unique));
+        self.reference(request).iter().filter(is_distinguishing).any(|field| reading.has(field))
     }
 
     pub fn shows_others_at(&self, key: Key) -> bool {

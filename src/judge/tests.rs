@@ -34,6 +34,7 @@ fn answer(tools: &[Tool], probe: usize, n: usize, served: usize) -> Value {
 fn calibrated(tools: &[Tool]) -> Oracle {
     let probe = |index: usize| {
         let operation = Arc::new(Operation {
+            types: Default::default(),
             only_as_task: false,
             method: Method::CallTool,
             name: format!("tool{index}"),
@@ -133,8 +134,8 @@ fn nobodys_answer_is_weak_evidence_and_a_broken_schema_is_certain() {
         |content| oracle.judge(&pair(&oracle, Outcome::Answered(response(0, content))), None).symptoms.remove(0);
     let (wrong, invalid) = (judged(json!({"lon": 1.5, "served": 1})), judged(json!({"served": 1})));
     assert_eq!(
-        [(wrong.kind, wrong.proof), (invalid.kind, invalid.proof)],
-        [(Kind::WrongResult, Proof::Weak), (Kind::SchemaViolation, Proof::Certain)]
+        [(wrong.kind, wrong.strength), (invalid.kind, invalid.strength)],
+        [(Kind::WrongResult, Strength::Weak), (Kind::SchemaViolation, Strength::Certain)]
     );
 }
 
@@ -147,18 +148,18 @@ fn judged_after(tool: Tool, change: impl Fn(&mut Value, &Value)) -> Judgement {
     oracle.judge(&Round { exchanges: exchanges.into(), ..Round::default() }, None)
 }
 
-fn symptom_after(tool: Tool, change: impl Fn(&mut Value, &Value)) -> Option<(Kind, Proof)> {
-    judged_after(tool, change).symptoms.first().map(|symptom| (symptom.kind, symptom.proof))
+fn symptom_after(tool: Tool, change: impl Fn(&mut Value, &Value)) -> Option<(Kind, Strength)> {
+    judged_after(tool, change).symptoms.first().map(|symptom| (symptom.kind, symptom.strength))
 }
 
 #[test]
 fn a_peers_item_in_a_list_is_a_crossing() {
     let hits: Tool = |n, _, _| json!({"hits": (0..20).map(|rank| format!("hit-{n}-{rank}")).collect::<Vec<_>>()});
     let crossed = symptom_after(hits, |own, peers| own["hits"][19] = peers["hits"][19].clone());
-    assert_eq!(crossed, Some((Kind::CrossedReply, Proof::Strong)));
+    assert_eq!(crossed, Some((Kind::CrossedReply, Strength::Strong)));
     assert_eq!(
         symptom_after(hits, |own, _| own["hits"][19] = json!("nobody's")),
-        Some((Kind::WrongResult, Proof::Weak))
+        Some((Kind::WrongResult, Strength::Weak))
     );
 }
 
@@ -168,7 +169,7 @@ fn a_constant_may_follow_the_load_but_not_be_emptied_or_doubled() {
     for rows in [json!([]), json!(["a"]), json!(null), json!(["a", "b", "a", "b"])] {
         assert_eq!(
             symptom_after(search, |own, _| own["rows"] = rows.clone()),
-            Some((Kind::WrongResult, Proof::Weak)),
+            Some((Kind::WrongResult, Strength::Weak)),
             "{rows}"
         );
     }
@@ -179,17 +180,20 @@ fn a_constant_may_follow_the_load_but_not_be_emptied_or_doubled() {
 fn a_name_excuses_a_timing_that_changes_but_never_a_peers() {
     let ping: Tool = |n, marker, _| json!({"host": marker, "latencyMs": 1_000_000 + n * 977});
     let crossed = symptom_after(ping, |own, peers| own["latencyMs"] = peers["latencyMs"].clone());
-    assert_eq!(crossed, Some((Kind::CrossedReply, Proof::Strong)));
+    assert_eq!(crossed, Some((Kind::CrossedReply, Strength::Strong)));
     let slower = judged_after(ping, |own, _| own["latencyMs"] = json!(5));
-    assert!(slower.symptoms.is_empty() && matches!(slower.lessons[..], [Lesson::Timing { .. }, ..]));
+    assert!(slower.symptoms.is_empty() && matches!(slower.updates[..], [ProfileUpdate::Timing { .. }, ..]));
 }
 
 #[test]
 fn a_peers_marker_beside_a_calls_own_may_be_a_quotation() {
     let with =
         |text: fn(&Value, &Value) -> String| symptom_after(ECHO, |own, peers| own["said"] = text(own, peers).into());
-    assert_eq!(with(|own, peers| format!("{}. Others asked: {}", own["said"], peers["said"])).unwrap().1, Proof::Weak);
-    assert_eq!(with(|_, peers| peers["said"].to_string()), Some((Kind::CrossedReply, Proof::Certain)));
+    assert_eq!(
+        with(|own, peers| format!("{}. Others asked: {}", own["said"], peers["said"])).unwrap().1,
+        Strength::Weak
+    );
+    assert_eq!(with(|_, peers| peers["said"].to_string()), Some((Kind::CrossedReply, Strength::Certain)));
 }
 
 #[test]
@@ -258,8 +262,8 @@ fn ruling(oracle: &Oracle, alone: [usize; 2]) -> Ruling {
 fn a_match_stands_only_if_the_call_gets_its_old_answer_alone() {
     let mut oracle = calibrated(&[POSITION]);
     assert_eq!(ruling(&oracle, [0, 0]).symptom.unwrap().kind, Kind::CrossedReply);
-    let Ruling { symptom, lesson } = ruling(&oracle, [1, 1]);
+    let Ruling { symptom, update } = ruling(&oracle, [1, 1]);
     assert!(symptom.is_none());
-    assert!(oracle.learn(lesson.unwrap())[0].starts_with("/lon of tool0 changed by itself"));
+    assert!(oracle.learn(update.unwrap())[0].starts_with("/lon of tool0 changed by itself"));
     assert!(!oracle.probes[0].profile.tells_calls_apart());
 }

@@ -20,12 +20,12 @@ pub struct Event<'a> {
     #[serde(skip_serializing_if = "Option::is_none")]
     pub session: Option<SessionNumber>,
     #[serde(flatten)]
-    pub what: Happening<'a>,
+    pub what: EventKind<'a>,
 }
 
 #[derive(Debug, Serialize)]
 #[serde(tag = "event", rename_all = "kebab-case")]
-pub enum Happening<'a> {
+pub enum EventKind<'a> {
     SessionOpened {
         identity: usize,
         replica: usize,

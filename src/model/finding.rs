@@ -6,7 +6,7 @@ use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
 
-use super::{Reproduction, Time};
+use super::{Proof, Reproduction, Tally, Time};
 use crate::model::{Ids, Kind, Release, Sessions, Severity};
 use crate::protocol::{Method, Revision};
 
@@ -59,6 +59,17 @@ pub struct Finding {
     /// When that round ran, until `output` and `found_after_seconds` have been filled in.
     #[serde(skip)]
     pub(crate) span: Option<[Time; 2]>,
+    #[serde(skip, default = "Proof::saved")]
+    proof: Proof,
+}
+
+/// What was seen, told for a reader. With a proof it becomes a finding.
+#[derive(Clone)]
+pub(crate) struct Observation {
+    pub kind: Kind,
+    pub summary: String,
+    pub evidence: Option<Evidence>,
+    pub span: [Time; 2],
 }
 
 /// One failing round.
@@ -155,14 +166,14 @@ impl Finding {
         self.cause.as_deref()
     }
 
-    pub(crate) fn new(check: &str, kind: Kind, summary: impl Into<String>) -> Self {
+    pub(crate) fn new(check: &str, Observation { kind, summary, evidence, span }: Observation, proof: Proof) -> Self {
         Self {
             kind,
             severity: kind.severity(),
             cause: None,
             accepted: false,
             check: check.to_owned(),
-            summary: summary.into(),
+            summary,
             tools: BTreeSet::new(),
             race: None,
             lasting: false,
@@ -171,12 +182,27 @@ impl Finding {
             rate: None,
             interval: None,
             found_after_seconds: 0.0,
-            evidence: None,
+            evidence,
             diagnosis: None,
             reproduction: None,
             output: Vec::new(),
-            span: Some(Default::default()),
+            span: Some(span),
+            proof,
         }
+    }
+
+    #[cfg(test)]
+    pub(crate) fn example(check: &str, kind: Kind, rate: Tally) -> Self {
+        Self::new(check, Observation::new(kind, String::new()), Proof::saved()).with_rate(rate)
+    }
+
+    pub(crate) fn with_rate(self, Tally { hits, trials }: Tally) -> Self {
+        Self { failed_rounds: hits, rounds: trials, ..self }
+    }
+
+    /// What is proven once need not be proven again in each round.
+    pub(crate) fn proof(&self) -> Proof {
+        self.proof
     }
 
     /// Whether both stand for one thing, in two eras or two runs.
@@ -186,5 +212,18 @@ impl Finding {
 
     pub(crate) fn is_fault(&self) -> bool {
         self.severity == Severity::Fault
+    }
+}
+
+impl Observation {
+    /// Of something that no single round shows.
+    pub fn new(kind: Kind, summary: String) -> Self {
+        Self { kind, summary, evidence: None, span: Default::default() }
+    }
+}
+
+impl Experiment {
+    pub fn new(setting: impl Into<String>, Tally { hits, trials }: Tally) -> Self {
+        Self { setting: setting.into(), failed_rounds: hits, rounds: trials }
     }
 }

@@ -1,14 +1,13 @@
 //! What happened on the wire in one round. Where a message arrived is kept apart from the id that it claims.
 
 use std::borrow::Cow;
-use std::collections::BTreeMap;
 use std::time::Duration;
 
 use bytes::Bytes;
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
 
-use super::{Call, CallerBehaviour, Purpose, Slot};
+use super::{Arrival, Call, CallerBehaviour, Purpose, Slot};
 use crate::json::member;
 use crate::limits;
 use crate::protocol::{Id, TooDeep, describe_response, parse, texts};
@@ -34,8 +33,8 @@ pub struct Round {
     pub unsolicited: Vec<UnsolicitedMessage>,
     /// Sessions that the plan closed and the server did not agree to end.
     pub left_open: usize,
-    /// What the calls' captures took from their answers.
-    pub captured: BTreeMap<String, Value>,
+    /// What reached a server that we play, in order.
+    pub arrivals: Vec<Arrival>,
 }
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
@@ -83,10 +82,10 @@ pub enum Outcome {
     Status(u16, String),
     /// 429, 503 or the like, with the wait that the server asked for.
     Refused(Option<Duration>),
-    /// An error that refuses the call as too many, in these words.
-    Shed(String),
-    /// An error that says, in these words, that another call is in the way.
-    Conflict(String),
+    /// An error that `Refusals` takes to turn the call away as too many.
+    Shed(Box<Outcome>),
+    /// One that it takes to say that another call is in the way.
+    Conflict(Box<Outcome>),
     /// The stream ended properly, without an answer.
     Empty,
     TimedOut(Duration),
@@ -100,8 +99,12 @@ pub enum Outcome {
     WebPage,
     /// It needed a value that an earlier step did not capture.
     NotSent(String),
-    /// A setup call failed on its session: the tool, and how.
-    SetupFailed(String, String),
+    /// A setup call failed on its session, or its answer lacked what it was to capture.
+    SetupFailed {
+        tool: String,
+        outcome: Box<Outcome>,
+        capture: Option<String>,
+    },
     /// The server sent more than the harness takes.
     OverLimit(String),
     /// The harness itself ran out of something. Never the server's fault.
@@ -255,8 +258,11 @@ impl Outcome {
             Self::Empty => "its stream ended without an answer".to_owned(),
             Self::TimedOut(waited) => format!("no answer within {}", duration(*waited)),
             Self::Broken(problem) | Self::Stale(problem) => format!("the connection broke: {problem}"),
-            Self::Shed(said) | Self::Conflict(said) => Quote::Prose.of(said),
-            Self::SetupFailed(tool, how) => format!("the setup call {tool} failed: {how}"),
+            Self::Shed(error) | Self::Conflict(error) => error.describe(),
+            Self::SetupFailed { tool, outcome, capture } => {
+                let lack = capture.as_ref().map(|name| format!("the capture `{name}` found nothing in "));
+                format!("the setup call {tool} failed: {}{}", lack.unwrap_or_default(), outcome.describe())
+            }
             Self::WebPage => "a web page".to_owned(),
             Self::NotSent(name) => format!("not sent, since nothing was captured for {{{{{name}}}}}"),
             Self::Gone(_, problem) | Self::OverLimit(problem) | Self::Overloaded(problem) => problem.clone(),
@@ -304,6 +310,11 @@ impl Exchange {
 impl Round {
     pub fn all_answered(&self) -> bool {
         self.exchanges.iter().all(|exchange| exchange.reply.outcome.answer().is_some())
+    }
+
+    /// The requests that a call made of a server that we play.
+    pub fn arrivals_of<'a>(&'a self, call: &'a Call) -> impl Iterator<Item = &'a Arrival> {
+        self.arrivals.iter().filter(|arrival| arrival.marker == Some(call.request.marker))
     }
 
     /// Frees answers that have been judged. The next round then reuses their memory while it is still in the cache.

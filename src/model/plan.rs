@@ -4,12 +4,10 @@ use std::collections::BTreeMap;
 use std::sync::Arc;
 use std::time::Duration;
 
-use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
 
-use super::Marker;
-use crate::model::Release;
+use super::{Captures, Marker, MockStep, Release, Variables};
 use crate::protocol::{Id, Method};
 
 /// Where the engine keeps a session between plans.
@@ -21,6 +19,10 @@ pub struct Plan {
     /// The total deadline of each call, if it is not the scenario's.
     pub timeout: Option<Duration>,
     pub steps: Vec<Step>,
+    /// What a server that we play does meanwhile with the requests that reach it.
+    pub mock: Vec<MockStep>,
+    /// What earlier plans captured.
+    pub variables: Variables,
 }
 
 /// Why calls are made.
@@ -40,24 +42,12 @@ pub enum Purpose {
     Diagnosis,
 }
 
-/// A value to take from a call's answer. Later steps of the plan get it wherever their arguments hold `{{name}}`.
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
-#[serde(untagged)]
-pub enum Capture {
-    /// A JSON Pointer into the structured content, or into JSON in the first text block.
-    Pointer(String),
-    /// The first group of its first match in the answer's text.
-    Regex { regex: String },
-}
-
-pub type Captures = BTreeMap<String, Capture>;
-
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub enum Step {
     /// Opens these sessions at the same time. One that is already open stays as it is.
     Open(Vec<Opening>),
     /// The same, but each only once the one before is open.
-    OpenInTurn(Vec<Opening>),
+    OpenSerially(Vec<Opening>),
     /// Gives the session in `from` a second slot, to be used with other credentials or through another replica.
     Borrow {
         from: Slot,
@@ -90,6 +80,7 @@ pub enum Step {
         slot: Slot,
         uris: Vec<String>,
     },
+    Pause(Duration),
     /// Drops these sessions' connections without a word, as real clients leave. They can still be closed later.
     Abandon(Vec<Slot>),
     Close(Vec<Slot>),
@@ -156,6 +147,8 @@ pub struct Operation {
     pub name: String,
     /// Arguments that the modern era repeats in headers: each header's suffix, and a JSON Pointer.
     pub mirrored: BTreeMap<String, String>,
+    /// The JSON type of each parameter that has just one.
+    pub types: BTreeMap<String, String>,
     /// A tool that refuses plain calls.
     #[serde(default)]
     pub only_as_task: bool,
@@ -163,7 +156,13 @@ pub struct Operation {
 
 impl Plan {
     pub fn new(purpose: Purpose, steps: impl IntoIterator<Item = Step>) -> Self {
-        Self { purpose, timeout: None, steps: steps.into_iter().collect() }
+        Self {
+            purpose,
+            timeout: None,
+            steps: steps.into_iter().collect(),
+            mock: Vec::new(),
+            variables: Variables::default(),
+        }
     }
 
     pub fn within(self, timeout: Duration) -> Self {
@@ -175,6 +174,11 @@ impl Purpose {
     /// A trial if what is suspected is there, and otherwise its control.
     pub fn trial_if(is_suspect: bool) -> Self {
         if is_suspect { Self::Trial } else { Self::Control }
+    }
+
+    /// For a check that suspects overlap itself.
+    pub fn release(self) -> Release {
+        if self == Self::Control { Release::Serial } else { Release::Barrier }
     }
 }
 
@@ -199,7 +203,7 @@ impl Call {
 
 impl Operation {
     pub fn new(method: Method, name: &str) -> Self {
-        Self { method, name: name.to_owned(), mirrored: BTreeMap::new(), only_as_task: false }
+        Self { method, name: name.to_owned(), mirrored: BTreeMap::new(), types: BTreeMap::new(), only_as_task: false }
     }
 
     /// A tool's name, or what else it is and its name.
@@ -217,10 +221,13 @@ impl Operation {
 }
 
 impl Request {
-    /// A request for the tool list that no probe made, and so no oracle may judge.
+    /// A request that no probe made, and so no oracle may judge.
+    pub fn new(operation: Arc<Operation>, arguments: Value, marker: Marker) -> Self {
+        Self { operation, arguments, marker, identity: 0, probe: usize::MAX, pooled: None }
+    }
+
     pub fn list_tools() -> Arc<Self> {
-        let (operation, arguments) = (Operation::list_tools(), serde_json::json!({}));
-        Arc::new(Self { operation, arguments, marker: Marker::new(0, 0), identity: 0, probe: usize::MAX, pooled: None })
+        Arc::new(Self::new(Operation::list_tools(), serde_json::json!({}), Marker::new(0, 0)))
     }
 
     /// Whether both would get the same answer from a sound server.

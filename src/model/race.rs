@@ -1,39 +1,11 @@
-//! A write race: calls to make together, and reads that show what they did.
+//! What races came to, and what they did to the server's data.
 
 use std::collections::{BTreeMap, BTreeSet};
-use std::sync::LazyLock;
 
-use regex::Regex;
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
-use serde_json::Value;
 
-use super::{Captures, Status};
-use crate::error::Place;
-
-/// One value throughout a trial, and a new one in the next.
-pub const TRIAL: &str = "{{trial}}";
-
-#[derive(Clone, Debug, Default, Serialize, Deserialize, JsonSchema)]
-pub struct Race {
-    pub name: String,
-    pub setup: Vec<RaceStep>,
-    /// Each caller's calls, in order.
-    pub together: Vec<Vec<RaceStep>>,
-    pub observe: Vec<RaceStep>,
-    pub cleanup: Vec<RaceStep>,
-}
-
-#[derive(Clone, Debug, Serialize, Deserialize, JsonSchema)]
-pub struct RaceStep {
-    pub tool: String,
-    pub arguments: Value,
-    #[serde(default, skip_serializing_if = "Captures::is_empty")]
-    pub capture: Captures,
-    /// Where a scenario has its tool, its arguments and its captures.
-    #[serde(skip)]
-    pub places: [Option<Place>; 3],
-}
+use super::Status;
 
 /// How one race ended.
 #[derive(Clone, Debug, Serialize, Deserialize, JsonSchema)]
@@ -108,30 +80,4 @@ impl std::fmt::Display for Change {
             self.tool, self.read
         )
     }
-}
-
-impl Race {
-    pub fn steps(&self) -> impl Iterator<Item = &RaceStep> {
-        self.setup.iter().chain(self.together.iter().flatten()).chain(&self.observe).chain(&self.cleanup)
-    }
-
-    pub fn steps_mut(&mut self) -> impl Iterator<Item = &mut RaceStep> {
-        self.setup
-            .iter_mut()
-            .chain(self.together.iter_mut().flatten())
-            .chain(&mut self.observe)
-            .chain(&mut self.cleanup)
-    }
-}
-
-impl RaceStep {
-    pub fn new(tool: impl Into<String>, arguments: Value) -> Self {
-        Self { tool: tool.into(), arguments, capture: Captures::new(), places: Default::default() }
-    }
-}
-
-/// The names of the `{{placeholders}}` in arguments.
-pub fn placeholders(arguments: &Value) -> Vec<String> {
-    static PLACEHOLDER: LazyLock<Regex> = LazyLock::new(|| Regex::new(r"\{\{(\w+)\}\}").unwrap());
-    PLACEHOLDER.captures_iter(&arguments.to_string()).map(|found| found[1].to_owned()).collect()
 }

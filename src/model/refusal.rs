@@ -43,8 +43,14 @@ pub struct Refusals {
 }
 
 impl Refusals {
-    /// Turns an error that sheds load into a refusal or a conflict.
+    /// Marks an error that sheds load as a refusal or a conflict.
     pub fn recognise(&self, outcome: &mut Outcome) {
+        if let Outcome::SetupFailed { outcome: of_setup, .. } = outcome {
+            self.recognise(of_setup);
+            if of_setup.refusal().is_some() {
+                *outcome = Outcome::clone(of_setup);
+            }
+        }
         if !outcome.is_error() {
             return;
         }
@@ -54,12 +60,12 @@ impl Refusals {
         let is_named =
             self.pattern.as_ref().is_some_and(|pattern| outcome.error_texts().any(|text| pattern.is_match(&text)));
         if let Some((_, true)) = learnt {
-            *outcome = Outcome::Conflict(said);
+            *outcome = Outcome::Conflict(Box::new(outcome.clone()));
         } else if sounds_like_a_refusal(&said) || learnt.is_some() {
-            *outcome = Outcome::Shed(said);
+            *outcome = Outcome::Shed(Box::new(outcome.clone()));
         } else if is_named {
             // Only the pace at which it goes away can tell which of the two the user means.
-            *outcome = Outcome::Conflict(said);
+            *outcome = Outcome::Conflict(Box::new(outcome.clone()));
         }
     }
 

@@ -6,7 +6,7 @@ use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
 
-use super::plan::Captures;
+use super::CallTemplate;
 use crate::model::{Ids, Release, Sessions};
 use crate::protocol::{Method, Revision};
 
@@ -24,7 +24,7 @@ pub(crate) struct Reproduction {
     pub read_back: Option<ReproductionCall>,
     /// The race to run, for `writes`.
     #[serde(default, skip_serializing_if = "Option::is_none")]
-    pub race: Option<super::Race>,
+    pub race: Option<super::Workflow>,
     /// The calls to make on each new session first.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub setup: Vec<SetupStep>,
@@ -77,8 +77,6 @@ pub(crate) struct WireLine {
 pub(crate) struct SetupStep {
     /// Null for every identity.
     pub identity: Option<String>,
-    pub tool: String,
-    pub arguments: Value,
-    #[serde(default)]
-    pub capture: Captures,
+    #[serde(flatten)]
+    pub call: CallTemplate,
 }

@@ -49,7 +49,8 @@ pub fn render(report: &Report, folder: Option<&Path>) -> Result<String, String> 
 }
 
 fn setup(steps: &[SetupStep], identity: Option<&String>) -> Option<String> {
-    let step = |step: &SetupStep| crate::scenario::writer::step(&step.tool, &step.arguments, &step.capture);
+    let step =
+        |step: &SetupStep| crate::scenario::writer::step(&step.call.name, &step.call.arguments, &step.call.captures);
     let steps: Vec<String> = steps.iter().filter(|step| step.identity.as_ref() == identity).map(step).collect();
     (!steps.is_empty()).then(|| format!("setup = {}", array(steps)))
 }

@@ -125,7 +125,7 @@ mod tests {
 
     #[test]
     fn eras_share_a_line_and_a_finding_and_an_unfinished_check_keeps_what_it_found() {
-        let found = |failed_rounds| Finding { failed_rounds, rounds: 4, ..Finding::new("ids", Kind::CrossedReply, "") };
+        let found = |hits| Finding::example("ids", Kind::CrossedReply, crate::model::Tally { hits, trials: 4 });
         let first = CheckOutcome { findings: vec![found(3)], ..completed("ids") };
         let unfinished = CheckOutcome { findings: vec![found(1)], ..CheckOutcome::new("ids") };
         let report = Report::new(Subject::default()).with_outcomes(&[first, completed("ids"), unfinished]);

@@ -153,7 +153,7 @@ impl Reproduction {
             self.race
                 .iter_mut()
                 .flat_map(|race| race.steps_mut())
-                .map(|step| (step.tool.as_str(), &mut step.arguments)),
+                .map(|step| (step.name.as_str(), &mut step.arguments)),
         )
     }
 

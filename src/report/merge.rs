@@ -180,7 +180,8 @@ mod tests {
         *layout.schedule(ids, Release::Barrier) = layout.crossing;
         report.layouts.push(layout);
         report.checks.push(CheckRun { name: "crossing".into(), status: Status::Passed, rounds, detail: String::new() });
-        let finding = Finding { failed_rounds: crossed, rounds, ..Finding::new("crossing", Kind::CrossedReply, "") };
+        let finding =
+            Finding::example("crossing", Kind::CrossedReply, crate::model::Tally { hits: crossed, trials: rounds });
         report.findings.extend((crossed > 0).then_some(finding));
         report.seed = seed;
         report.conclude();

@@ -4,7 +4,7 @@ use serde_json::Value;
 
 use super::Report;
 use crate::json;
-use crate::model::{Race, RaceStep};
+use crate::model::{CallTemplate, Workflow};
 use crate::secrets::Secrets;
 
 const FIXED_NAMES: [&str; 18] = [
@@ -47,15 +47,15 @@ impl Report {
                 shown.arguments = hide(&whole.arguments);
             }
             for (shown, whole) in
-                shown.race.iter_mut().flat_map(Race::steps_mut).zip(whole.race.iter().flat_map(Race::steps))
+                shown.race.iter_mut().flat_map(Workflow::steps_mut).zip(whole.race.iter().flat_map(Workflow::steps))
             {
-                *shown = RaceStep { arguments: hide(&whole.arguments), ..whole.clone() };
+                *shown = CallTemplate { arguments: hide(&whole.arguments), ..whole.clone() };
             }
             shown
                 .setup
                 .iter_mut()
                 .zip(&whole.setup)
-                .for_each(|(shown, whole)| shown.arguments = hide(&whole.arguments));
+                .for_each(|(shown, whole)| shown.call.arguments = hide(&whole.call.arguments));
         }
         redacted
     }

@@ -126,7 +126,7 @@ mod tests {
         *layout.schedule(Ids::Equal, Release::Barrier) = layout.crossing;
         report.layouts.push(layout);
         report.checks.push(CheckRun { name: "crossing".into(), status: Status::Passed, rounds, detail: String::new() });
-        report.findings = kinds.iter().map(|&kind| Finding::new("crossing", kind, "")).collect();
+        report.findings = kinds.iter().map(|&kind| Finding::example("crossing", kind, Default::default())).collect();
         report.gates = gates;
         report.conclude();
         report

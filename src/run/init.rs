@@ -6,7 +6,7 @@ use serde_json::Value;
 
 use super::{Run, Surroundings, until};
 use crate::checks::{Stop, calibrate};
-use crate::discover::{Class, Lab};
+use crate::discover::{Class, ServerUnderTest};
 use crate::json;
 use crate::judge::Source;
 use crate::model::{Allow, InconclusiveReason, Marker, PLACEHOLDER, Reach, has_placeholder};
@@ -25,11 +25,11 @@ format = 1
 # check = ["crossing", "payload", "ids"]
 "#;
 
-/// The scenario's text, and how many of its calls are switched on. `server` is its `[server]` table.
-pub async fn init(scenario: &Scenario, server: &str, surroundings: &Surroundings) -> Result<(String, usize), Stop> {
+/// The scenario's text, and how many of its calls are switched on. `target` is its `[server]` table.
+pub async fn init(scenario: &Scenario, target: &str, surroundings: &Surroundings) -> Result<(String, usize), Stop> {
     let scenario = &*scenario.with_logins()?;
     let mut run = Run::new(scenario, surroundings)?;
-    let written = until(interrupted(), Box::pin(write(&mut run, server))).await;
+    let written = until(interrupted(), Box::pin(write(&mut run, target))).await;
     run.clean_up().await;
     let hide = |text: &String| run.shown(text);
     match written {
@@ -46,22 +46,21 @@ pub async fn init(scenario: &Scenario, server: &str, surroundings: &Surroundings
     }
 }
 
-async fn write(run: &mut Run<'_>, server: &str) -> Result<(String, usize), Stop> {
+async fn write(run: &mut Run<'_>, target: &str) -> Result<(String, usize), Stop> {
     let era = run.reach().await?.remove(0);
-    let (mut lab, mut candidates) = run.context.survey(era, true).await?;
+    let (mut server, mut candidates) = run.context.survey(era, true).await?;
     if let Some(reason) = run.context.unapproved.take() {
         return Err(reason.into());
     }
     candidates.retain(|candidate| candidate.method == Method::CallTool);
     // Tools that cannot be used are written as comments, with the reason.
     let recorder = std::sync::Arc::clone(&run.context.recorder);
-    let calibrated = recorder.ledger.within(0.0, calibrate(&mut run.context, &mut lab, &candidates)).await;
+    let calibrated = recorder.ledger.within(0.0, calibrate(&mut run.context, &mut server, &candidates)).await;
     drop(calibrated.ok_or_else(|| run.context.out_of_calls())?);
     let scenario = run.context.scenario;
 
     let step = |tool: &str, arguments: &Value| writer::step(tool, arguments, &Default::default());
-    let given: Vec<String> =
-        scenario.setup.iter().map(|call| step(&call.name, call.arguments.as_ref().unwrap_or(&Value::Null))).collect();
+    let given: Vec<String> = scenario.setup.iter().map(|call| step(&call.name, &call.arguments)).collect();
     let setup = match run.context.explorations.values().find_map(|explored| explored.first.as_ref()) {
         _ if !given.is_empty() => format!("\nsetup = {}\n", writer::array(given)),
         Some((tool, arguments)) => format!(
@@ -70,15 +69,15 @@ async fn write(run: &mut Run<'_>, server: &str) -> Result<(String, usize), Stop>
         ),
         None => String::new(),
     };
-    let access = access(scenario, &lab);
-    let (mut text, mut used) = (format!("{HEAD}{access}{setup}\n{server}\n"), 0);
-    for tool in &lab.catalog.tools {
+    let access = access(scenario, &server);
+    let (mut text, mut used) = (format!("{HEAD}{access}{setup}\n{target}\n"), 0);
+    for tool in &server.catalog.tools {
         let Some(name) = tool["name"].as_str() else { continue };
-        let probe = lab.probes().iter().find(|probe| probe.operation.name == name && probe.reach == Reach::Real);
-        let word = lab.oracle.markers.text(Marker::new(0, 0));
+        let probe = server.probes().iter().find(|probe| probe.operation.name == name && probe.reach == Reach::Real);
+        let word = server.oracle().markers.text(Marker::new(0, 0));
         let example = match probe {
-            Some(probe) => probe.source.arguments(&word, &mut lab.rng.clone()),
-            None => Generator::new(&tool["inputSchema"], Style::Required).generate(&mut lab.rng.clone(), &word),
+            Some(probe) => probe.source.arguments(&word, &mut server.rng.clone()),
+            None => Generator::new(&tool["inputSchema"], Style::Required).generate(&mut server.rng.clone(), &word),
         };
         let example = json::replace(&example, &word, PLACEHOLDER);
         let is_fixed = probe.is_some_and(|probe| matches!(probe.source, Source::Template(_) | Source::OneOf(_)));
@@ -128,13 +127,13 @@ async fn write(run: &mut Run<'_>, server: &str) -> Result<(String, usize), Stop>
 }
 
 /// The approved tools by name, so that one which the server gains later is not called unseen.
-fn access(scenario: &Scenario, lab: &Lab) -> String {
+fn access(scenario: &Scenario, server: &ServerUnderTest) -> String {
     let Some(allow) = scenario.allow else { return String::new() };
     let is_approved = |(name, tool): &(&str, &Value)| {
-        lab.consent.permits(name) && Class::of(tool) != Class::MarkedReadOnly && Approval::can_list(name)
+        server.consent.permits(name) && Class::of(tool) != Class::MarkedReadOnly && Approval::can_list(name)
     };
     let list = |names: Vec<&str>| writer::array(names.into_iter().map(writer::string).collect::<Vec<_>>());
-    let approved = list(lab.catalog.named_tools().filter(is_approved).map(|(name, _)| name).collect());
+    let approved = list(server.catalog.named_tools().filter(is_approved).map(|(name, _)| name).collect());
     // `all` would approve tools that are not listed.
     let allow = if allow == Allow::All { Allow::Writes } else { allow };
     let mut text = format!("\nallow = \"{allow}\"\napprove = {approved}\n");

@@ -104,8 +104,8 @@ pub(crate) async fn execute(
 pub(crate) async fn proposals(scenario: &Scenario, surroundings: &Surroundings) -> Result<Vec<Proposal>> {
     let listed = look(scenario, surroundings, async |run| {
         let era = run.reach().await?.remove(0);
-        let (lab, _) = run.context.survey(era, false).await?;
-        Ok(Consent::of(run.context.scenario, &lab.catalog)?.proposals(&lab.catalog))
+        let (server, _) = run.context.survey(era, false).await?;
+        Ok(Consent::of(run.context.scenario, &server.catalog)?.proposals(&server.catalog))
     });
     Ok(listed.await?.unwrap_or_default())
 }
@@ -173,9 +173,9 @@ impl<'a> Run<'a> {
         raise_descriptor_limit(4 * scenario.batch as u64 + 256);
         let mut eras = self.reach().await?;
         if mode == Mode::DryRun {
-            let (mut lab, candidates) = self.context.survey(eras.remove(0), false).await?;
-            self.context.current.tools = candidates.iter().map(|candidate| candidate.preview(&mut lab)).collect();
-            Box::pin(crate::checks::preview_races(&mut self.context, &mut lab)).await;
+            let (mut server, candidates) = self.context.survey(eras.remove(0), false).await?;
+            self.context.current.tools = candidates.iter().map(|candidate| candidate.preview(&mut server)).collect();
+            Box::pin(crate::checks::preview_races(&mut self.context, &mut server)).await;
             let Some(unapproved) = self.context.unapproved.take() else { return Err(dry_run()) };
             return Err(InconclusiveReason { kind: ReasonKind::DryRun, what: DRY_RUN.into(), ..unapproved }.into());
         }

@@ -7,10 +7,10 @@ use serde_json::{Value, json};
 use super::{Surroundings, look};
 use crate::discover::Calibration;
 use crate::error::{Error, Result};
-use crate::model::Reproduction;
+use crate::model::{CallTemplate, Reproduction};
 use crate::protocol::Method;
 use crate::report::is_masked;
-use crate::scenario::{NamedCall, Scenario};
+use crate::scenario::Scenario;
 use crate::secrets::ServerData;
 
 /// Calls that had equal values get equal ones again, and others different ones. Returns what was seen on the way.
@@ -19,19 +19,20 @@ pub async fn refind(
     reproduction: &mut Reproduction,
     surroundings: &Surroundings,
 ) -> Result<ServerData> {
-    let mut calls: Vec<NamedCall> = reproduction.found_with.iter().map(|tool| NamedCall::tool(tool, None)).collect();
+    let mut calls: Vec<CallTemplate> =
+        reproduction.found_with.iter().map(|tool| CallTemplate::tool(tool, Value::Null)).collect();
     calls.extend(scenario.calls.iter().filter(|call| call.method == Method::ReadResource).cloned());
     let search = Scenario { calls, read_back: None, races: Vec::new(), replay: None, allow: None, ..scenario.clone() };
     let found = look(&search, surroundings, async |run| {
         let era = run.reach().await?.remove(0);
-        let (mut lab, mut candidates) = run.context.survey(era, true).await?;
+        let (mut server, mut candidates) = run.context.survey(era, true).await?;
         candidates.retain(|candidate| candidate.named);
         let context = &mut run.context;
         let calibration = Calibration::new(context.scenario, context.progress, &mut context.current, 1);
         let exploring =
-            calibration.explore(&mut lab, &candidates, context.recorder.secrets(), &mut context.explorations);
+            calibration.explore(&mut server, &candidates, context.recorder.secrets(), &mut context.explorations);
         context.recorder.ledger.within(0.0, exploring).await;
-        let uris = lab.catalog.resources.iter().map(|resource| json!({"uri": resource["uri"]})).collect();
+        let uris = server.catalog.resources.iter().map(|resource| json!({"uri": resource["uri"]})).collect();
         let hits = context.explorations.iter().map(|(tool, explored)| (Some(tool.clone()), explored.hits.clone()));
         Ok((hits.chain([(None, uris)]).collect::<BTreeMap<_, Vec<Value>>>(), context.recorder.data().clone()))
     });

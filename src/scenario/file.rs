@@ -10,10 +10,11 @@ use super::format::{self, Case, File};
 use super::reader::{Reader, written};
 use super::values::parse_pointer;
 use super::{
-    Baseline, Checks, Command, Header, NamedCall, OAuth, RequiredTools, Scenario, Target, Variables, from_config,
-    parse_duration, parse_rate, parse_transport, parse_url, read_header_file, read_text,
+    Baseline, Checks, Command, Header, OAuth, RequiredTools, Scenario, Target, Variables, from_config, parse_duration,
+    parse_rate, parse_transport, parse_url, read_header_file, read_text,
 };
 use crate::error::{Error, Result};
+use crate::model::CallTemplate;
 use crate::protocol::{Method, TransportKind};
 
 /// A server named on the command line, which takes the place of the file's.
@@ -131,9 +132,10 @@ impl Reader<'_> {
         scenario.ignore = self.maybe(&file.ignore, Self::fields)?.unwrap_or_default();
         let name_place = file.tool.as_ref().map(|tools| self.place(tools.span()));
         let tools = self.maybe(&file.tool, Self::list)?.unwrap_or_default();
-        scenario.calls.extend(
-            tools.into_iter().map(|tool| NamedCall { name_place: name_place.clone(), ..NamedCall::tool(tool, None) }),
-        );
+        scenario.calls.extend(tools.into_iter().map(|tool| CallTemplate {
+            name_place: name_place.clone(),
+            ..CallTemplate::tool(tool, serde_json::Value::Null)
+        }));
         for call in &file.call {
             scenario.calls.extend(self.at(call, Self::calls)?);
         }
@@ -228,7 +230,7 @@ impl Reader<'_> {
         headers.iter().map(header).collect()
     }
 
-    fn calls(&mut self, call: &format::Call) -> Result<Vec<NamedCall>> {
+    fn calls(&mut self, call: &format::Call) -> Result<Vec<CallTemplate>> {
         let (method, name) = match (&call.tool, &call.prompt, &call.resource) {
             (Some(name), None, None) => (Method::CallTool, name),
             (None, Some(name), None) => (Method::GetPrompt, name),
@@ -244,8 +246,11 @@ impl Reader<'_> {
             expect_text: call.expect_text.clone(),
         };
         let uri = (method == Method::ReadResource).then(|| json!({"uri": name.get_ref()}));
-        let mut first =
-            NamedCall { method, name_place: Some(self.place(name.span())), ..NamedCall::tool(name.get_ref(), uri) };
+        let mut first = CallTemplate {
+            method,
+            name_place: Some(self.place(name.span())),
+            ..CallTemplate::tool(name.get_ref(), uri.unwrap_or_default())
+        };
         first.ignore = self.maybe(&call.ignore, Self::fields)?.unwrap_or_default();
         let first = self.with_case(first, &common)?;
         if call.cases.is_empty() {
@@ -254,11 +259,11 @@ impl Reader<'_> {
         call.cases.iter().map(|case| self.with_case(first.clone(), case)).collect()
     }
 
-    fn with_case(&mut self, mut call: NamedCall, case: &Case) -> Result<NamedCall> {
+    fn with_case(&mut self, mut call: CallTemplate, case: &Case) -> Result<CallTemplate> {
         if let Some(arguments) = &case.arguments {
-            let mut all = call.arguments.and_then(|earlier| earlier.as_object().cloned()).unwrap_or_default();
+            let mut all = call.arguments.as_object().cloned().unwrap_or_default();
             all.extend(self.at(arguments, Self::object)?);
-            (call.arguments, call.arguments_place) = (Some(all.into()), Some(self.place(arguments.span())));
+            (call.arguments, call.arguments_place) = (all.into(), Some(self.place(arguments.span())));
         }
         let expectations = |reader: &mut Self, value: &Value| -> Result<Vec<_>> {
             reader.object(value)?.into_iter().map(|(path, value)| Ok((parse_pointer(&path)?, value))).collect()

@@ -18,7 +18,6 @@ mod values;
 mod variables;
 pub(crate) mod writer;
 
-use std::collections::BTreeMap;
 use std::path::PathBuf;
 use std::time::Duration;
 
@@ -38,9 +37,9 @@ pub(crate) use target::{Command, Header, OAuth, parse_url};
 pub(crate) use values::{parse_call, parse_duration, parse_field, parse_rate, parse_refusal, parse_transport};
 pub(crate) use variables::Variables;
 
-use crate::error::{Error, Place, Result};
-use crate::model::{Allow, Captures, Check, Race, Reproduction, Sessions};
-use crate::protocol::{Method, Revision};
+use crate::error::{Error, Result};
+use crate::model::{Allow, CallTemplate, Check, Reproduction, Sessions, Workflow};
+use crate::protocol::Revision;
 use crate::secrets::ServerData;
 
 /// Three base-36 digits of a marker number the calls of a round.
@@ -60,19 +59,19 @@ pub struct Scenario {
     pub(crate) batch: usize,
     /// Empty for the transport's default.
     pub(crate) sessions: Vec<Sessions>,
-    pub(crate) calls: Vec<NamedCall>,
+    pub(crate) calls: Vec<CallTemplate>,
     pub(crate) allow: Option<Allow>,
     /// None until the user has answered.
     pub(crate) approval: Option<Approval>,
     pub(crate) skipped_tools: Vec<String>,
     /// Runs on each new session before it is used.
-    pub(crate) setup: Vec<NamedCall>,
+    pub(crate) setup: Vec<CallTemplate>,
     /// Fields of any answer that must not be relied on.
     pub(crate) ignore: Vec<String>,
     /// Errors that are deliberate load shedding.
     pub(crate) refusal: Option<regex::Regex>,
-    pub(crate) read_back: Option<NamedCall>,
-    pub(crate) races: Vec<Race>,
+    pub(crate) read_back: Option<CallTemplate>,
+    pub(crate) races: Vec<Workflow>,
     /// Some things cannot be deleted again, so races make only this many calls of writing tools.
     pub(crate) max_writes: u64,
     /// The cap on calls that may leave the machine, if the user gave one.
@@ -109,22 +108,6 @@ pub(crate) enum Checks {
     Named(Vec<Check>),
 }
 
-/// A call that the user asked for, which may be made whatever the tool's annotations say.
-#[derive(Clone, Debug)]
-pub(crate) struct NamedCall {
-    pub method: Method,
-    pub name: String,
-    /// None to generate them.
-    pub arguments: Option<Value>,
-    pub expect: BTreeMap<String, Value>,
-    pub expect_text: Vec<String>,
-    pub ignore: Vec<String>,
-    /// In a setup step, values to take from its answer.
-    pub captures: Captures,
-    pub name_place: Option<Place>,
-    pub arguments_place: Option<Place>,
-}
-
 /// One caller's credentials.
 #[derive(Clone, Default)]
 pub(crate) struct Identity {
@@ -133,7 +116,7 @@ pub(crate) struct Identity {
     /// Whether it sends the token of the saved login of this name.
     pub login: bool,
     /// Runs after the scenario's.
-    pub setup: Vec<NamedCall>,
+    pub setup: Vec<CallTemplate>,
 }
 
 impl Identity {
@@ -143,22 +126,6 @@ impl Identity {
 
     pub fn has_credentials(&self) -> bool {
         self.login || !self.headers.is_empty()
-    }
-}
-
-impl NamedCall {
-    pub fn tool(name: impl Into<String>, arguments: Option<Value>) -> Self {
-        Self {
-            method: Method::CallTool,
-            name: name.into(),
-            arguments,
-            expect: BTreeMap::new(),
-            expect_text: Vec::new(),
-            ignore: Vec::new(),
-            captures: Captures::new(),
-            name_place: None,
-            arguments_place: None,
-        }
     }
 }
 
@@ -254,13 +221,13 @@ impl Scenario {
 
     /// Calls this tool, whatever its annotations, with generated arguments. Once one is named, no other is called.
     pub fn tool(mut self, name: impl Into<String>) -> Self {
-        self.calls.push(NamedCall::tool(name, None));
+        self.calls.push(CallTemplate::tool(name, Value::Null));
         self
     }
 
     /// Calls this tool with these arguments; `{{marker}}` in a string becomes a value unique to the call.
     pub fn call(mut self, tool: impl Into<String>, arguments: Value) -> Self {
-        self.calls.push(NamedCall::tool(tool, Some(arguments)));
+        self.calls.push(CallTemplate::tool(tool, arguments));
         self
     }
 
@@ -309,7 +276,7 @@ impl Scenario {
 
     /// Makes this call on each new session before it is used.
     pub fn setup(mut self, tool: impl Into<String>, arguments: Value) -> Self {
-        self.setup.push(NamedCall::tool(tool, Some(arguments)));
+        self.setup.push(CallTemplate::tool(tool, arguments));
         self
     }
 
@@ -321,7 +288,7 @@ impl Scenario {
 
     /// Sets the call that must show each round's acknowledged writes, and so turns on `lost-update`.
     pub fn read_back(mut self, tool: impl Into<String>, arguments: Value) -> Self {
-        self.read_back = Some(NamedCall::tool(tool, Some(arguments)));
+        self.read_back = Some(CallTemplate::tool(tool, arguments));
         self
     }
 
@@ -371,7 +338,7 @@ impl Scenario {
         }
     }
 
-    pub(crate) fn setup_of(&self, identity: usize) -> impl Iterator<Item = &NamedCall> {
+    pub(crate) fn setup_of(&self, identity: usize) -> impl Iterator<Item = &CallTemplate> {
         self.setup.iter().chain(self.identities.get(identity).into_iter().flat_map(|identity| &identity.setup))
     }
 
@@ -395,8 +362,8 @@ impl Scenario {
 
     fn given_arguments(&self) -> impl Iterator<Item = &Value> {
         let setups = self.identities.iter().flat_map(|identity| &identity.setup).chain(&self.setup);
-        let calls = self.calls.iter().chain(&self.read_back).chain(setups).filter_map(|call| call.arguments.as_ref());
-        calls.chain(self.races.iter().flat_map(Race::steps).map(|step| &step.arguments))
+        let calls = self.calls.iter().chain(&self.read_back).chain(setups).map(|call| &call.arguments);
+        calls.chain(self.races.iter().flat_map(Workflow::steps).map(|step| &step.arguments))
     }
 
     /// What is known before the run: the user's own words are not the server's data.

@@ -1,12 +1,12 @@
 //! Reads a scenario's `[[race]]` tables.
 
+use serde_json::Value;
 use toml::Spanned;
 
-use super::NamedCall;
 use super::format::{self, Caller, Step};
 use super::reader::Reader;
 use crate::error::{Error, Result};
-use crate::model::{Captures, Race, RaceStep};
+use crate::model::{CallTemplate, Captures, Workflow};
 
 /// Each serial order is run, and five callers have 120. Repeats of one call stop at three, which show what more would.
 const MOST_CALLERS: usize = 4;
@@ -14,15 +14,19 @@ const MOST_WITH_REPEATS: usize = 3;
 
 impl Reader<'_> {
     /// `known` holds the scenario's earlier races, and the steps that run on each session.
-    pub(super) fn race(&mut self, race: &Spanned<format::Race>, known: (&[Race], &[NamedCall])) -> Result<Race> {
+    pub(super) fn race(
+        &mut self,
+        race: &Spanned<format::Race>,
+        known: (&[Workflow], &[CallTemplate]),
+    ) -> Result<Workflow> {
         let (place, race, (races, of_sessions)) = (self.place(race.span()), race.get_ref(), known);
         let name = race.name.clone().unwrap_or_else(|| format!("race {}", races.len() + 1));
         if races.iter().any(|earlier| earlier.name == name) {
             return Err(Error::new(format!("two races are named `{name}`")).help("give each its own name").at(place));
         }
-        let trial = NamedCall {
+        let trial = CallTemplate {
             captures: Captures::from([("trial".into(), crate::model::Capture::Pointer(String::new()))]),
-            ..NamedCall::tool("", None)
+            ..CallTemplate::tool("", Value::Null)
         };
         let mut earlier = [of_sessions, &[trial]].concat();
         let setup = self.race_steps(&race.setup, &mut earlier)?;
@@ -40,7 +44,7 @@ impl Reader<'_> {
                 .help(help)
                 .at(place));
         }
-        Ok(Race {
+        Ok(Workflow {
             name,
             setup,
             together,
@@ -50,19 +54,10 @@ impl Reader<'_> {
     }
 
     /// Reads steps that come after `earlier`, and adds them to it.
-    fn race_steps(&mut self, steps: &[Step], earlier: &mut Vec<NamedCall>) -> Result<Vec<RaceStep>> {
+    fn race_steps(&mut self, steps: &[Step], earlier: &mut Vec<CallTemplate>) -> Result<Vec<CallTemplate>> {
         let calls = self.steps(steps, earlier)?;
         earlier.extend(calls.iter().cloned());
-        let step = |(call, step): (NamedCall, &Step)| RaceStep {
-            places: [
-                call.name_place,
-                call.arguments_place,
-                step.capture.values().next().map(|capture| self.place(capture.span())),
-            ],
-            capture: call.captures,
-            ..RaceStep::new(call.name, call.arguments.unwrap_or_default())
-        };
-        Ok(calls.into_iter().zip(steps).map(step).collect())
+        Ok(calls)
     }
 }
 

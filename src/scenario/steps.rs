@@ -3,17 +3,16 @@
 use regex::Regex;
 use toml::Value;
 
-use super::NamedCall;
 use super::format::Step;
 use super::reader::Reader;
 use super::values::parse_pointer;
 use crate::error::{Error, Result};
-use crate::model::Capture;
+use crate::model::{CallTemplate, Capture};
 
 impl Reader<'_> {
     /// `earlier` holds the steps that run before these.
-    pub(super) fn steps(&mut self, steps: &[Step], earlier: &[NamedCall]) -> Result<Vec<NamedCall>> {
-        let mut calls: Vec<NamedCall> = Vec::new();
+    pub(super) fn steps(&mut self, steps: &[Step], earlier: &[CallTemplate]) -> Result<Vec<CallTemplate>> {
+        let mut calls: Vec<CallTemplate> = Vec::new();
         for step in steps {
             let mut call = self.tool_call(&step.tool, &step.arguments)?;
             let known = || earlier.iter().chain(&calls).flat_map(|call| call.captures.keys().map(String::as_str));
@@ -25,6 +24,7 @@ impl Reader<'_> {
             for (name, capture) in &step.capture {
                 call.captures.insert(name.clone(), self.at(capture, |_, capture| parse_capture(name, capture))?);
             }
+            call.captures_place = step.capture.values().next().map(|capture| self.place(capture.span()));
             calls.push(call);
         }
         Ok(calls)
@@ -34,19 +34,12 @@ impl Reader<'_> {
         &mut self,
         tool: &toml::Spanned<String>,
         arguments: &Option<toml::Spanned<Value>>,
-    ) -> Result<NamedCall> {
-        Ok(NamedCall {
+    ) -> Result<CallTemplate> {
+        Ok(CallTemplate {
             name_place: Some(self.place(tool.span())),
             arguments_place: arguments.as_ref().map(|arguments| self.place(arguments.span())),
-            ..NamedCall::tool(tool.get_ref(), Some(self.maybe(arguments, Self::object)?.unwrap_or_default().into()))
+            ..CallTemplate::tool(tool.get_ref(), self.maybe(arguments, Self::object)?.unwrap_or_default().into())
         })
-    }
-}
-
-impl NamedCall {
-    /// The names of the `{{variables}}` in its arguments, apart from the marker.
-    pub fn variables(&self) -> Vec<String> {
-        self.arguments.iter().flat_map(crate::model::placeholders).filter(|name| name != "marker").collect()
     }
 }
 

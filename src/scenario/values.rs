@@ -4,8 +4,8 @@ use std::time::Duration;
 
 use serde_json::Value;
 
-use super::NamedCall;
 use crate::error::{Error, Result};
+use crate::model::CallTemplate;
 use crate::protocol::TransportKind;
 
 /// `10s`, `500ms`, `2m`, or a bare number of seconds.
@@ -42,11 +42,11 @@ pub fn parse_refusal(pattern: &str) -> Result<regex::Regex> {
 }
 
 /// `NAME=JSON`.
-pub fn parse_call(text: &str) -> Result<NamedCall> {
+pub fn parse_call(text: &str) -> Result<CallTemplate> {
     let example = r#"write it as 'NAME={"key":"value"}', in single quotes so that the shell keeps the double ones"#;
     let (name, json) = text.split_once('=').ok_or_else(|| Error::new("a call has no `=`").help(example))?;
     match serde_json::from_str(json) {
-        Ok(arguments @ Value::Object(_)) => Ok(NamedCall::tool(name.trim(), Some(arguments))),
+        Ok(arguments @ Value::Object(_)) => Ok(CallTemplate::tool(name.trim(), arguments)),
         Ok(_) => Err(Error::new(format!("the arguments for `{name}` are not a JSON object")).help(example)),
         Err(problem) => Err(Error::new(format!("the arguments for `{name}` are not JSON: {problem}")).help(example)),
     }

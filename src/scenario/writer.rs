@@ -7,7 +7,7 @@ use serde_json::Value;
 use toml_writer::{ToTomlKey, ToTomlValue, TomlKeyBuilder, TomlStringBuilder, TomlWrite, WriteTomlKey, WriteTomlValue};
 
 use crate::json;
-use crate::model::{Captures, Race, RaceStep};
+use crate::model::{CallTemplate, Captures, Workflow};
 
 struct Inline<'a>(&'a Value);
 
@@ -57,9 +57,9 @@ pub fn step(tool: &str, arguments: &Value, captures: &Captures) -> String {
 }
 
 /// A `[[race]]` table.
-pub fn race(race: &Race) -> String {
-    let one = |one: &RaceStep| step(&one.tool, &one.arguments, &one.capture);
-    let caller = |steps: &Vec<RaceStep>| match steps.as_slice() {
+pub fn race(race: &Workflow) -> String {
+    let one = |one: &CallTemplate| step(&one.name, &one.arguments, &one.captures);
+    let caller = |steps: &Vec<CallTemplate>| match steps.as_slice() {
         [only] => one(only),
         _ => format!("{{ steps = {} }}", array(steps.iter().map(one))),
     };
@@ -68,7 +68,7 @@ pub fn race(race: &Race) -> String {
         [only] => format!("\n{name} = [{only}]"),
         _ => format!("\n{name} = [\n  {},\n]", items.join(",\n  ")),
     };
-    let steps = |name, steps: &[RaceStep]| list(name, steps.iter().map(one).collect());
+    let steps = |name, steps: &[CallTemplate]| list(name, steps.iter().map(one).collect());
     let together = list("together", race.together.iter().map(caller).collect());
     let (setup, observe, cleanup) =
         (steps("setup", &race.setup), steps("observe", &race.observe), steps("cleanup", &race.cleanup));

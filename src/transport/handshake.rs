@@ -10,7 +10,7 @@ use super::session::{Link, WireSession};
 use super::stdio::{self, Pipe};
 use super::wire::STARTUP;
 use super::{Endpoint, Opened, Outgoing, Session, message, retry_refused, wait_after};
-use crate::model::{Happening, Opening, Outcome, Purpose};
+use crate::model::{EventKind, Opening, Outcome, Purpose};
 use crate::protocol::{Id, Revision, TransportKind};
 
 impl WireSession {
@@ -57,7 +57,7 @@ impl WireSession {
         if endpoint.revision.is_modern() {
             session.agreed.get_or_init(|| endpoint.revision);
         }
-        session.trace(|| Happening::SessionOpened { identity: opening.identity, replica: opening.replica });
+        session.trace(|| EventKind::SessionOpened { identity: opening.identity, replica: opening.replica });
         endpoint.wire.open.lock().unwrap().insert(session.number, Arc::clone(&session));
         Ok(session)
     }

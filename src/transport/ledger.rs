@@ -95,6 +95,12 @@ impl Ledger {
         self.state.lock().unwrap().left_until(share)
     }
 
+    /// Whether the work that is under way may make this many more calls, of any tool.
+    pub fn has_room_for(&self, calls: usize) -> bool {
+        let state = self.state.lock().unwrap();
+        state.left_until(1.0 - state.kept).is_none_or(|left| left >= calls as u64)
+    }
+
     pub fn cap(&self) -> Option<u64> {
         self.state.lock().unwrap().terms.cap
     }

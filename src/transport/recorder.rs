@@ -12,7 +12,7 @@ use tokio::time::Instant;
 use super::printed::RecentOutput;
 use super::received::Received;
 use crate::error::{Error, Result};
-use crate::model::{Event, Exchange, Happening, Purpose, SessionNumber, Stream, Time};
+use crate::model::{Event, EventKind, Exchange, Purpose, SessionNumber, Stream, Time};
 use crate::scenario::Scenario;
 use crate::secrets::{HIDDEN, Secrets, ServerData, redact_labelled, redact_labelled_json};
 use crate::text::{is_one_of, milliseconds};
@@ -128,7 +128,7 @@ impl Recorder {
 
     /// Writes an event to the trace. Without one, `what` is never called.
     #[inline]
-    pub fn trace<'a>(&self, session: Option<SessionNumber>, what: impl FnOnce() -> Happening<'a>) {
+    pub fn trace<'a>(&self, session: Option<SessionNumber>, what: impl FnOnce() -> EventKind<'a>) {
         if let Some(trace) = &self.files.trace {
             self.write_event(trace, session, what());
         }
@@ -138,14 +138,14 @@ impl Recorder {
     #[inline]
     pub fn trace_frame(&self, session: SessionNumber, stream: &Stream, sent: bool, frame: &[u8]) {
         self.trace(Some(session), || match crate::protocol::parse(&String::from_utf8_lossy(frame)) {
-            Ok(message) if sent => Happening::Sent { stream, message },
-            Ok(message) => Happening::Received { stream, message },
-            Err(_) => Happening::Garbled { stream, text: String::from_utf8_lossy(frame) },
+            Ok(message) if sent => EventKind::Sent { stream, message },
+            Ok(message) => EventKind::Received { stream, message },
+            Err(_) => EventKind::Garbled { stream, text: String::from_utf8_lossy(frame) },
         });
     }
 
     #[cold]
-    fn write_event(&self, trace: &LogFile, session: Option<SessionNumber>, what: Happening<'_>) {
+    fn write_event(&self, trace: &LogFile, session: Option<SessionNumber>, what: EventKind<'_>) {
         let Scope { check, purpose, round } = *self.scope.lock().unwrap();
         let event = Event { at_ms: milliseconds(self.now()), check, purpose, round, session, what };
         let mut event = serde_json::to_value(event).expect("an event holds only JSON data");
@@ -171,7 +171,7 @@ impl Recorder {
     /// Takes whole lines that a started command printed.
     pub fn printed(&self, pid: u32, lines: &[u8]) {
         let text = String::from_utf8_lossy(lines);
-        text.lines().for_each(|text| self.trace(None, || Happening::Printed { pid, text }));
+        text.lines().for_each(|text| self.trace(None, || EventKind::Printed { pid, text }));
         if let Some(log) = &self.files.server_log {
             let redacted = redact_labelled(&self.secrets.redact(&text), false);
             let line = |line: &str| line.split('\t').map(crate::text::printable).collect::<Vec<_>>().join("\t");

@@ -14,7 +14,7 @@ use super::http::{self, Cookies, Http, HttpRequest, Response};
 use super::inbox::Inbox;
 use super::stdio::Pipe;
 use super::{Endpoint, Outgoing, Prepared, Session, input, retry_refused};
-use crate::model::{Call, Happening, Marker, Opening, Outcome, SessionNumber, Slot, Stream, Time, UnsolicitedMessage};
+use crate::model::{Call, EventKind, Marker, Opening, Outcome, SessionNumber, Slot, Stream, Time, UnsolicitedMessage};
 use crate::protocol::{Id, Revision, TransportKind};
 use crate::secrets::REDACTED;
 use crate::transport::Process;
@@ -97,7 +97,7 @@ impl WireSession {
         let ended = self.id.get().is_none() || time::timeout(TIME_TO_CLOSE, self.delete()).await == Ok(true);
         self.ended_by_server.store(ended, Ordering::Relaxed);
         self.stop_reading();
-        self.trace(|| Happening::SessionClosed);
+        self.trace(|| EventKind::SessionClosed);
         self.endpoint.wire.open.lock().unwrap().remove(&self.number);
     }
 
@@ -123,7 +123,7 @@ impl WireSession {
         self.endpoint.wire.recorder.now()
     }
 
-    pub(super) fn trace<'a>(&self, what: impl FnOnce() -> Happening<'a>) {
+    pub(super) fn trace<'a>(&self, what: impl FnOnce() -> EventKind<'a>) {
         self.endpoint.wire.recorder.trace(Some(self.number), what);
     }
 
@@ -140,7 +140,7 @@ impl WireSession {
         self.trace(|| {
             let headers = request.headers.lines().filter_map(|line| line.split_once(": "));
             let headers = headers.map(|(name, value)| (name, if is_ours(name) { value } else { REDACTED })).collect();
-            Happening::HttpRequest { stream, method: request.method, url: request.url.as_str(), headers }
+            EventKind::HttpRequest { stream, method: request.method, url: request.url.as_str(), headers }
         });
     }
 
@@ -151,7 +151,7 @@ impl WireSession {
         response.head.wants_new_token =
             self.endpoint.wire.credentials.answered(self.opening.identity, token, response.head.status);
         response.head.details().cookies.iter().for_each(|cookie| self.cookies.set(cookie));
-        self.trace(|| Happening::HttpResponse { stream, status: response.head.status });
+        self.trace(|| EventKind::HttpResponse { stream, status: response.head.status });
         Ok(response)
     }
 

@@ -2,15 +2,15 @@
 
 use tokio::time::Instant;
 
-pub use super::is_chosen;
 use super::judge::Wave;
-use super::trial::{Conduct, Trial};
-use super::{CALLS_FOR_EACH_START, Driver};
+use super::launch::{MockBehaviour, Trial};
+use super::{CALLS_FOR_EACH_START, Driver, Entry};
 use crate::checks::Context;
 use crate::checks::conclusion::{Checked, Conclusion};
 use crate::model::{Ids, InconclusiveReason, Kind, Layout, Release, count_crossing, rounds_to_catch};
 
-pub const NAME: &str = "crossing";
+pub const ENTRY: Entry =
+    Entry { name: "crossing", is_chosen: super::is_chosen, run: |context, driver| Box::pin(check(context, driver)) };
 const DEFAULT_ROUNDS: u64 = 12;
 
 /// Only waves whose replies are let go in reversed and shuffled order count in the crossing rate.
@@ -30,7 +30,9 @@ pub async fn check(context: &mut Context<'_>, driver: &mut Driver) -> Checked {
         let most = if scenario.duration.is_some() { DEFAULT_ROUNDS } else { u64::MAX };
         let rounds = ((wanted - done).min(most) as usize).min(CALLS_FOR_EACH_START / scenario.batch);
         let sizes = [vec![1], vec![scenario.batch; rounds]].concat();
-        let Some(trial) = driver.start(context, "replies out of order", sizes, Conduct::Shuffle).await else { break };
+        let Some(trial) = driver.start(context, "replies out of order", sizes, MockBehaviour::Shuffle).await else {
+            break;
+        };
         unsettled = add_trial(context, driver, &trial, rounds, &mut waves_seen);
         done = context.current.layouts[0].crossing.rounds;
         context.stamp_findings().await;
@@ -87,7 +89,7 @@ pub(super) fn add_findings(context: &mut Context<'_>, driver: &Driver, waves: &[
     for wave in waves {
         *waves_seen += u64::from(wave.is_concurrent());
         for symptom in Kind::ALL.iter().filter(|&&kind| !is_explained(kind)).filter_map(|&kind| wave.symptom(kind)) {
-            let finding = driver.finding(context, wave, *waves_seen, symptom);
+            let Some(finding) = driver.finding(context, wave, *waves_seen, symptom) else { continue };
             context.current.add_finding(finding);
             context.current.finding_mut(symptom.kind).into_iter().for_each(|finding| finding.failed_rounds += 1);
         }

@@ -1,13 +1,13 @@
 //! `early-close`: when one call of a wave is answered, its caller does not close the session under the rest.
 
-use super::Driver;
-pub use super::is_chosen;
 use super::judge::Wave;
+use super::{Driver, Entry};
 use crate::checks::Context;
 use crate::checks::conclusion::{Checked, Conclusion};
-use crate::model::{Finding, Kind, ReasonKind};
+use crate::model::{Kind, ReasonKind, Tally};
 
-pub const NAME: &str = "early-close";
+pub const ENTRY: Entry =
+    Entry { name: "early-close", is_chosen: super::is_chosen, run: |context, driver| Box::pin(check(context, driver)) };
 
 /// It needs no start of its own: the waves of `start` pause after their first reply.
 pub async fn check(context: &mut Context<'_>, driver: &mut Driver) -> Checked {
@@ -20,10 +20,7 @@ pub async fn check(context: &mut Context<'_>, driver: &mut Driver) -> Checked {
     }
     let failed: Vec<_> =
         waves.iter().zip(1..).filter_map(|(wave, nth)| Some((wave, nth, wave.symptom(Kind::EarlyClose)?))).collect();
-    let finding = failed.first().map(|&(wave, nth, symptom)| Finding {
-        failed_rounds: failed.len() as u64,
-        rounds,
-        ..driver.finding(context, wave, nth, symptom)
-    });
+    let finding = failed.first().and_then(|&(wave, nth, symptom)| driver.finding(context, wave, nth, symptom));
+    let finding = finding.map(|finding| finding.with_rate(Tally { hits: failed.len() as u64, trials: rounds }));
     Ok(Conclusion::new(rounds, format!("one reply, then a pause, in {}", driver.used), finding))
 }

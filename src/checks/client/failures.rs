@@ -1,41 +1,35 @@
 //! `failures`: when one call of a wave fails, the others that are running still get their answers.
 
-use super::Driver;
-use super::trial::{Conduct, Failure, Trial};
+use super::launch::{MockBehaviour, Trial};
+use super::{Driver, Entry};
 use crate::checks::Context;
 use crate::checks::conclusion::{Checked, Conclusion, Unable};
 use crate::judge::{Sign, Symptom};
-use crate::model::{Check, Finding, Kind};
-use crate::scenario::Scenario;
+use crate::model::{Arrival, Check, Finding, Kind, Tally};
 
-pub const NAME: &str = "failures";
-const FAILURES: [(Failure, &str); 3] = [
-    (Failure::ServerError, "got a 500"),
-    (Failure::DroppedSocket, "lost its connection"),
-    (Failure::ExpiredSession, "got a 404"),
-];
-
-pub fn is_chosen(scenario: &Scenario) -> bool {
-    scenario.checks.include(Check::Failures, false)
-}
+pub const ENTRY: Entry = Entry {
+    name: "failures",
+    is_chosen: |scenario| scenario.checks.include(Check::Failures, false),
+    run: |context, driver| Box::pin(check(context, driver)),
+};
+const FAILURES: [(Option<u16>, &str); 3] =
+    [(Some(500), "got a 500"), (None, "lost its connection"), (Some(404), "got a 404")];
 
 pub async fn check(context: &mut Context<'_>, driver: &mut Driver) -> Checked {
     let (batch, mut findings, mut harmful) = (context.scenario.batch, Vec::new(), Vec::new());
     for (failure, what) in FAILURES {
         // The middle wave is the control.
         let trial =
-            driver.start_apart(context, "one call fails", vec![1, batch, batch], Conduct::Fail(failure)).await?;
+            driver.start_apart(context, "one call fails", vec![1, batch, batch], MockBehaviour::Fail(failure)).await?;
         if let Some(finding) = judge(context, driver, &trial)? {
             findings.push(finding);
             harmful.push(what);
         }
     }
-    let (failed_rounds, rounds) = (harmful.len() as u64, FAILURES.len() as u64);
-    let told = |first: Finding| Finding {
-        summary: format!("When another call {}, {}", harmful.join(" or "), first.summary),
-        failed_rounds,
-        rounds,
-        ..first
+    let rounds = FAILURES.len() as u64;
+    let told = |mut first: Finding| {
+        first.summary = format!("When another call {}, {}", harmful.join(" or "), first.summary);
+        first.with_rate(Tally { hits: harmful.len() as u64, trials: rounds })
     };
     Ok(Conclusion::new(
         rounds,
@@ -46,7 +40,8 @@ pub async fn check(context: &mut Context<'_>, driver: &mut Driver) -> Checked {
 
 pub(super) fn judge(context: &Context<'_>, driver: &Driver, trial: &Trial) -> Result<Option<Finding>, Unable> {
     let waves = trial.waves(driver.markers);
-    let ([_, control, hit], Some(victim)) = (waves.as_slice(), &trial.seen.victim) else {
+    let was_hit = trial.rounds.iter().flat_map(|round| &round.arrivals).any(Arrival::was_made_to_fail);
+    let ([_, control, hit], true) = (waves.as_slice(), was_hit) else {
         return Err(Driver::unable(
             context,
             trial.reason("the client did not make all its calls", "check that it runs every wave in MCP_CALLS"),
@@ -58,10 +53,7 @@ pub(super) fn judge(context: &Context<'_>, driver: &Driver, trial: &Trial) -> Re
             trial.reason("its calls fail even when none is made to", "fix what the other checks find first"),
         ));
     }
-    let is_hurt = |exchange: &crate::model::Exchange| {
-        exchange.call.request.arguments["token"] != victim.as_str() && exchange.success().is_none()
-    };
-    Ok(hit.round.exchanges.iter().position(is_hurt).map(|index| {
+    Ok(hit.bystander_that_failed().and_then(|index| {
         let detail = format!("failed too: {}", hit.round.exchanges[index].reply.outcome.describe());
         driver.finding(context, hit, 2, &Symptom::certain(Kind::CollateralFailure, Sign::Error, Some(index), detail))
     }))

@@ -14,16 +14,18 @@ use serde_json::Value;
 use tokio::net::TcpListener;
 use tokio::sync::mpsc;
 
+use super::launch::MockBehaviour;
 use super::oauth;
 use super::server::{MockServer, SESSIONLESS, error, is_modern};
-use super::trial::{Conduct, Failure};
+use crate::model::Fate;
 
 /// A session ends slowly where calls are answered at once, so that callers arrive meanwhile.
 const LEAVING: std::time::Duration = std::time::Duration::from_millis(100);
 
 pub async fn serve(server: Arc<MockServer>, listener: TcpListener) {
     let router = Router::new().route("/mcp", routing::post(post).delete(delete));
-    let router = if server.conduct == Conduct::Expire { oauth::add_routes(router) } else { router }.with_state(server);
+    let router =
+        if server.behaviour == MockBehaviour::Expire { oauth::add_routes(router) } else { router }.with_state(server);
     // It ends only by being dropped.
     let _ = axum::serve(listener.tap_io(|stream| drop(stream.set_nodelay(true))), router).await;
 }
@@ -60,11 +62,14 @@ async fn post(State(server): State<Arc<MockServer>>, headers: HeaderMap, Json(me
         Ok(session) => session,
         Err(status) => return (status, Json(error(&Value::Null, -32000, "no such session"))).into_response(),
     };
-    if let Some(failed) = planned_failure(&server, session, &message) {
-        return failed;
-    }
     let (replies, mut received) = mpsc::unbounded_channel();
-    server.receive(session, &message, &replies);
+    match server.receive(session, &message, &replies) {
+        Some(Fate::Failed(status)) => return failure(&server, session, status),
+        Some(Fate::Dropped) => {
+            return Sse::new(stream::iter([Err::<Event, _>(std::io::Error::other("dropped"))])).into_response();
+        }
+        _ => {}
+    }
     drop(replies);
     if is_notice {
         return StatusCode::ACCEPTED.into_response();
@@ -100,28 +105,19 @@ fn mirrors(headers: &HeaderMap, message: &Value) -> bool {
             && (message["method"] != "tools/call" || repeats("mcp-name", &message["params"]["name"])))
 }
 
-/// Fails the last call of all, once.
-fn planned_failure(server: &MockServer, session: usize, message: &Value) -> Option<Response> {
-    let (Conduct::Fail(failure), mut seen) = (server.conduct, server.seen()) else { return None };
-    let is_last = seen.calls.len() + 1 == server.waves.iter().sum::<usize>();
-    let token = message["params"]["arguments"]["token"].as_str().filter(|_| is_last && seen.victim.is_none())?;
-    seen.victim = Some(token.to_owned());
-    Some(match failure {
-        Failure::ServerError => (StatusCode::INTERNAL_SERVER_ERROR, "the server failed").into_response(),
-        Failure::DroppedSocket => {
-            Sse::new(stream::iter([Err::<Event, _>(std::io::Error::other("dropped"))])).into_response()
-        }
-        Failure::ExpiredSession => {
-            // Calls that are running are still answered.
-            seen.sessions[session].closed = session != SESSIONLESS;
-            (StatusCode::NOT_FOUND, Json(error(&Value::Null, -32000, "no such session"))).into_response()
-        }
-    })
+fn failure(server: &MockServer, session: usize, status: u16) -> Response {
+    let status = StatusCode::from_u16(status).unwrap_or_default();
+    if status != StatusCode::NOT_FOUND {
+        return (status, "the server failed").into_response();
+    }
+    // Calls that are running are still answered.
+    server.seen().sessions[session].closed = session != SESSIONLESS;
+    (status, Json(error(&Value::Null, -32000, "no such session"))).into_response()
 }
 
 async fn delete(State(server): State<Arc<MockServer>>, headers: HeaderMap) -> StatusCode {
     let session = session_of(&server, &headers).inspect(|&session| server.close_session(session));
-    if server.conduct == Conduct::Prompt {
+    if server.behaviour == MockBehaviour::Prompt {
         tokio::time::sleep(LEAVING).await;
     }
     session.map_or_else(|status| status, |_| StatusCode::OK)

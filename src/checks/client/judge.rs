@@ -1,17 +1,11 @@
 //! Judges a trial: what the server saw beside what each caller printed.
 
-use std::sync::Arc;
+use std::time::Duration;
 
-use serde_json::json;
-
-use super::server::{Arrival, Fate, SESSIONLESS};
-use super::trial::{Asked, Trial};
+use super::launch::Trial;
+use super::server::SESSIONLESS;
 use crate::judge::{Sign, Symptom};
-use crate::model::{
-    Absence, Call, Exchange, InconclusiveReason, Kind, Markers, Operation, Outcome, ReasonKind, Request, Round,
-    Sessions,
-};
-use crate::protocol::{Id, Method};
+use crate::model::{Arrival, Exchange, Fate, InconclusiveReason, Kind, Markers, ReasonKind, Round, Sessions};
 
 /// One wave as the callers saw it, and what was wrong with it.
 pub struct Wave {
@@ -25,6 +19,24 @@ impl Wave {
         self.symptoms.iter().find(|symptom| symptom.kind == kind)
     }
 
+    /// Whether it shows what a finding of this kind is made from.
+    pub fn shows(&self, kind: Kind) -> bool {
+        match kind {
+            Kind::ColdStart => self.symptom(Kind::OverlapError).is_some(),
+            Kind::CollateralFailure => self.bystander_that_failed().is_some(),
+            kind => self.symptom(kind).is_some(),
+        }
+    }
+
+    /// A call that failed beside one that was made to.
+    pub fn bystander_that_failed(&self) -> Option<usize> {
+        let victim = self.round.arrivals.iter().find(|arrival| arrival.was_made_to_fail())?.marker;
+        self.round
+            .exchanges
+            .iter()
+            .position(|call| Some(call.call.request.marker) != victim && call.success().is_none())
+    }
+
     pub fn is_concurrent(&self) -> bool {
         self.round.exchanges.len() > 1
     }
@@ -34,7 +46,7 @@ impl Trial {
     pub fn sessions(&self) -> Sessions {
         match self.seen.sessions.iter().filter(|session| session.has_called).count() {
             0 | 1 => Sessions::Shared,
-            used if used >= self.seen.calls.len() => Sessions::PerCall,
+            used if used >= self.rounds.iter().map(|round| round.arrivals.len()).sum() => Sessions::PerCall,
             _ => Sessions::Separate,
         }
     }
@@ -46,23 +58,28 @@ impl Trial {
     }
 
     pub fn waves(&self, markers: Markers) -> Vec<Wave> {
-        let wave = |calls: &[Asked]| Wave {
-            round: Round { exchanges: calls.iter().map(|call| self.exchange(call)).collect(), ..Round::default() },
+        let answered = self.calls().filter(|call| call.success().is_some());
+        let longest_wait = answered.map(Exchange::latency).max().unwrap_or_default();
+        let wave = |round: &Round| Wave {
+            round: round.clone(),
             sessions: self.sessions(),
-            symptoms: (0..calls.len()).flat_map(|index| self.symptoms(markers, calls, index)).collect(),
+            symptoms: (0..round.exchanges.len())
+                .flat_map(|index| symptoms(markers, round, index, longest_wait))
+                .collect(),
         };
-        // After a wave that never ended, later ones never began.
-        let began =
-            |calls: &&[Asked]| calls.iter().any(|call| call.printed.is_some() || self.arrivals(call).next().is_some());
-        self.calls.chunk_by(|a, b| a.wave == b.wave).filter(began).map(wave).collect()
+        self.rounds.iter().map(wave).collect()
+    }
+
+    pub fn calls(&self) -> impl Iterator<Item = &Exchange> {
+        self.rounds.iter().flat_map(|round| &round.exchanges)
     }
 
     /// How the client broke its contract, unless some caller printed a token, its own or another's.
     /// Errors will do from one that `has_worked` before.
     pub fn breach(&self, markers: Markers, has_worked: bool) -> Option<InconclusiveReason> {
-        let printed = || self.calls.iter().filter_map(|call| Some(call.printed.as_ref()?.0.as_ref()));
-        let has_token = printed().flatten().any(|text| markers.find(text).next().is_some());
-        let first_error = printed().find_map(Result::err);
+        let all = || self.calls().filter_map(printed);
+        let has_token = all().flatten().any(|text| markers.find(text).next().is_some());
+        let first_error = all().find_map(Result::err);
         let contract =
             r#"have it print {"index": 0, "result": "<first text block>"} on a line for each entry of MCP_CALLS"#;
         Some(match (first_error, &self.other_output) {
@@ -90,123 +107,81 @@ impl Trial {
     pub fn sessions_left_open(&self) -> usize {
         self.seen.sessions.iter().skip(SESSIONLESS + 1).filter(|session| !session.closed).count()
     }
+}
 
-    pub fn arrivals<'a>(&'a self, call: &'a Asked) -> impl Iterator<Item = &'a Arrival> {
-        self.seen.calls.iter().filter(|arrival| arrival.token == call.token)
+/// What a caller printed: its result or its error.
+fn printed(call: &Exchange) -> Option<Result<&str, &str>> {
+    let text = call.reply.outcome.answer()?["result"]["content"][0]["text"].as_str()?;
+    Some(call.success().map(|_| text).ok_or(text))
+}
+
+/// `longest_wait` is the longest that this client has waited for an answer that it got.
+fn symptoms(markers: Markers, round: &Round, index: usize, longest_wait: Duration) -> Vec<Symptom> {
+    let call = &round.exchanges[index];
+    let (own, printed) = (call.call.request.marker, printed(call));
+    let arrivals = || round.arrivals_of(&call.call).filter(|arrival| !arrival.was_made_to_fail());
+    let symptom = |kind, sign, detail: &str| Symptom::certain(kind, sign, Some(index), detail);
+    let mut symptoms = Vec::new();
+    if arrivals().any(|arrival| arrival.reuses_id) {
+        symptoms.push(symptom(
+            Kind::RepeatedId,
+            Sign::Repeat,
+            "was sent with the id of a call that was still in flight",
+        ));
     }
-
-    fn exchange(&self, call: &Asked) -> Exchange {
-        let operation = Arc::new(Operation::new(Method::CallTool, "echo"));
-        let request = Request {
-            operation,
-            arguments: json!({"token": call.token}),
-            marker: call.marker,
-            identity: 0,
-            probe: 0,
-            pooled: None,
+    let succeeded = call.success().is_some();
+    if arrivals().any(|arrival| was_closed_early(round, arrival, succeeded)) {
+        let then = match printed {
+            Some(Ok(_)) => "had to be sent again".to_owned(),
+            Some(Err(error)) => format!("failed: {error}"),
+            None => "was never heard of again".to_owned(),
         };
-        let arrival = self.arrivals(call).next();
-        let session = arrival.map_or(0, |arrival| arrival.session);
-        let printed_at = call.printed.as_ref().map(|(_, at)| *at);
-        let sent = arrival.map(|arrival| arrival.at).or(printed_at).or(self.seen.last_message).unwrap_or_default();
-        let outcome = match &call.printed {
-            Some((printed, _)) => {
-                let (Ok(text) | Err(text)) = printed;
-                Outcome::Answered(json!({"result": {"content": [{"text": text}], "isError": printed.is_err()}}))
-            }
-            None => Outcome::Gone(Absence::Ended, "the caller printed nothing".into()),
-        };
-        let id = arrival.and_then(|arrival| Id::of(&arrival.id)).unwrap_or(Id::Text("never sent".into()));
-        let call = Call { id, ..Call::new(session.saturating_sub(1), 0, Arc::new(request)) };
-        Exchange {
-            call,
-            session: session as u64,
-            sent,
-            ended: printed_at.unwrap_or(sent).max(sent),
-            serial: 0,
-            reply: outcome.into(),
-        }
+        let detail = format!("was still running when the client closed its session, and {then}");
+        symptoms.push(symptom(Kind::EarlyClose, Sign::SessionGone, &detail));
+        return symptoms;
     }
+    let executions = arrivals().filter(|arrival| !matches!(arrival.fate, Fate::Cancelled)).count();
+    if executions > 1 {
+        symptoms.push(symptom(
+            Kind::DuplicateReply,
+            Sign::Repeat,
+            &format!("was made once and reached the server {executions} times"),
+        ));
+    }
+    let was_answered = arrivals().any(|arrival| matches!(arrival.fate, Fate::Answered(_)));
+    symptoms.extend(match printed {
+        Some(Ok(text)) => match markers.find(text).map(|(_, marker)| marker).find(|&marker| marker != own) {
+            Some(other) => {
+                let owner = round.exchanges.iter().position(|peer| peer.call.request.marker == other);
+                Some(symptom(Kind::CrossedReply, Sign::Content, "got another call's answer").from(owner))
+            }
+            None if text.contains(&markers.text(own)) => None,
+            None => Some(symptom(Kind::WrongResult, Sign::Content, &format!("got {text:?} in place of its token"))),
+        },
+        Some(Err(error)) if was_answered => {
+            Some(symptom(Kind::LostReply, Sign::Error, &format!("was answered, yet failed: {error}")))
+        }
+        None if was_answered => Some(symptom(Kind::LostReply, Sign::Hang, "was answered, yet never returned")),
+        // No timeout explains it, since the same client has waited over twice as long for another call.
+        Some(Err(error)) if arrivals().next().is_some() && call.latency() * 2 < longest_wait => {
+            Some(symptom(Kind::OverlapError, Sign::Error, &format!("was dropped while others waited longer: {error}")))
+        }
+        // It reached the server and then gave up waiting, which is the client's right.
+        _ if arrivals().next().is_some() => None,
+        Some(Err(error)) => {
+            Some(symptom(Kind::OverlapError, Sign::Error, &format!("failed without reaching the server: {error}")))
+        }
+        None => Some(symptom(Kind::OverlapError, Sign::Hang, "never reached the server")),
+    });
+    symptoms
+}
 
-    fn symptoms(&self, markers: Markers, wave: &[Asked], index: usize) -> Vec<Symptom> {
-        let call = &wave[index];
-        let symptom = |kind, sign, detail: &str| Symptom::certain(kind, sign, Some(index), detail);
-        let printed = call.printed.as_ref().map(|(printed, _)| printed);
-        let mut symptoms = Vec::new();
-        if self.arrivals(call).any(|arrival| arrival.reuses_id) {
-            symptoms.push(symptom(
-                Kind::RepeatedId,
-                Sign::Repeat,
-                "was sent with the id of a call that was still in flight",
-            ));
-        }
-        let succeeded = printed.is_some_and(Result::is_ok);
-        if self.arrivals(call).any(|arrival| self.was_closed_early(wave, arrival, succeeded)) {
-            let then = match printed {
-                Some(Ok(_)) => "had to be sent again".to_owned(),
-                Some(Err(error)) => format!("failed: {error}"),
-                None => "was never heard of again".to_owned(),
-            };
-            let detail = format!("was still running when the client closed its session, and {then}");
-            symptoms.push(symptom(Kind::EarlyClose, Sign::SessionGone, &detail));
-            return symptoms;
-        }
-        let executions = self.arrivals(call).filter(|arrival| !matches!(arrival.fate, Fate::Cancelled)).count();
-        if executions > 1 {
-            symptoms.push(symptom(
-                Kind::DuplicateReply,
-                Sign::Repeat,
-                &format!("was made once and reached the server {executions} times"),
-            ));
-        }
-        let was_answered = self.arrivals(call).any(|arrival| matches!(arrival.fate, Fate::Answered(_)));
-        symptoms.extend(match printed {
-            Some(Ok(text)) => {
-                match markers.find(text).map(|(_, marker)| marker).find(|&marker| marker != call.marker) {
-                    Some(other) => {
-                        let owner = wave.iter().position(|peer| peer.marker == other);
-                        Some(symptom(Kind::CrossedReply, Sign::Content, "got another call's answer").from(owner))
-                    }
-                    None if text.contains(&call.token) => None,
-                    None => {
-                        Some(symptom(Kind::WrongResult, Sign::Content, &format!("got {text:?} in place of its token")))
-                    }
-                }
-            }
-            Some(Err(error)) if was_answered => {
-                Some(symptom(Kind::LostReply, Sign::Error, &format!("was answered, yet failed: {error}")))
-            }
-            None if was_answered => Some(symptom(Kind::LostReply, Sign::Hang, "was answered, yet never returned")),
-            Some(Err(error)) if self.gave_up_early(call) => Some(symptom(
-                Kind::OverlapError,
-                Sign::Error,
-                &format!("was dropped while others waited longer: {error}"),
-            )),
-            // It reached the server and then gave up waiting, which is the client's right.
-            _ if self.arrivals(call).next().is_some() => None,
-            Some(Err(error)) => {
-                Some(symptom(Kind::OverlapError, Sign::Error, &format!("failed without reaching the server: {error}")))
-            }
-            None => Some(symptom(Kind::OverlapError, Sign::Hang, "never reached the server")),
-        });
-        symptoms
-    }
-
-    /// No timeout explains it, since the same client has waited over twice as long for another call.
-    fn gave_up_early(&self, call: &Asked) -> bool {
-        let waited = |call: &Asked| Some(call.printed.as_ref()?.1.saturating_sub(self.arrivals(call).next()?.at));
-        let succeeded = self.calls.iter().filter(|other| matches!(other.printed, Some((Ok(_), _))));
-        waited(call).zip(succeeded.filter_map(waited).max()).is_some_and(|(own, longest)| own * 2 < longest)
-    }
-
-    /// Cut off after a sibling had finished. A call that times out and closes its own session is nothing of the kind.
-    fn was_closed_early(&self, wave: &[Asked], arrival: &Arrival, succeeded: bool) -> bool {
-        let Fate::CutOff(cut) = arrival.fate else { return false };
-        let finished_first = |sibling: &Arrival| {
-            sibling.session == arrival.session && matches!(sibling.fate, Fate::Answered(at) if at <= cut)
-        };
-        // With no session to close, a dropped connection that was retried shows as a repeated call instead.
-        (arrival.session != SESSIONLESS || !succeeded)
-            && wave.iter().flat_map(|call| self.arrivals(call)).any(finished_first)
-    }
+/// Cut off after a sibling had finished. A call that times out and closes its own session is nothing of the kind.
+fn was_closed_early(round: &Round, arrival: &Arrival, succeeded: bool) -> bool {
+    let Fate::CutOff(cut) = arrival.fate else { return false };
+    let finished_first = |sibling: &Arrival| {
+        sibling.session == arrival.session && matches!(sibling.fate, Fate::Answered(at) if at <= cut)
+    };
+    // With no session to close, a dropped connection that was retried shows as a repeated call instead.
+    (arrival.session != SESSIONLESS as u64 || !succeeded) && round.arrivals.iter().any(finished_first)
 }

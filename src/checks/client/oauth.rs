@@ -11,8 +11,8 @@ use axum::{Form, Json, Router, routing};
 use serde_json::{Value, json};
 use tokio::time::{Instant, sleep};
 
+use super::launch::MockBehaviour;
 use super::server::MockServer;
-use super::trial::Conduct;
 
 /// Long enough for every refused caller to find the refresh still under way.
 const REFRESHING: Duration = Duration::from_millis(250);
@@ -68,7 +68,7 @@ async fn token(State(server): State<Arc<MockServer>>, Form(form): Form<BTreeMap<
 
 /// A 401, unless the request has a token that is good. The first one is, until one call has arrived.
 pub async fn refusal(server: &MockServer, headers: &HeaderMap, message: &Value) -> Option<Response> {
-    if server.conduct != Conduct::Expire {
+    if server.behaviour != MockBehaviour::Expire {
         return None;
     }
     let token = headers
@@ -78,13 +78,16 @@ pub async fn refusal(server: &MockServer, headers: &HeaderMap, message: &Value) 
     {
         let mut seen = server.seen();
         match token {
-            Some(0) if is_call && !seen.calls.is_empty() => seen.expired += 1,
+            Some(0) if is_call && server.mock.count() > 0 => seen.expired += 1,
             Some(_) => return None,
             None => seen.tokenless += 1,
         }
     }
     let started = Instant::now();
-    while token.is_some() && server.seen().expired < server.waves[1] && started.elapsed() < GATHERING {
+    while token.is_some()
+        && server.seen().expired < server.mock.plans()[1].calls().count()
+        && started.elapsed() < GATHERING
+    {
         sleep(Duration::from_millis(4)).await;
     }
     let challenge = format!(

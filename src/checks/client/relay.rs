@@ -80,7 +80,7 @@ async fn converse(server: &Arc<MockServer>, session: usize, mut stream: tokio::n
                 let length @ 1.. = read? else { return Ok(()) };
                 lines.feed(&chunk[..length]);
                 while let Some(line) = lines.next().map_err(|_| io::Error::other(limits::frame_too_large()))? {
-                    decode(line).into_iter().flatten().flatten().for_each(|message| server.receive(session, &message, &replies));
+                    decode(line).into_iter().flatten().flatten().for_each(|message| _ = server.receive(session, &message, &replies));
                 }
             }
         }

@@ -1,16 +1,15 @@
 //! The server that a client under test talks to. It answers handshakes slowly, holds every call until it is told
 //! to let go, and notes what it sees.
 
-use std::sync::{Arc, Mutex, MutexGuard};
+use std::sync::{Arc, Mutex, MutexGuard, Weak};
 use std::time::Duration;
 
-use foldhash::HashMap;
-use serde::{Deserialize, Serialize};
 use serde_json::{Value, json};
 use tokio::sync::mpsc::UnboundedSender;
 
-use super::trial::{Conduct, Script};
-use crate::model::{Happening, Stream, Time};
+use super::launch::{MockBehaviour, Script};
+use crate::engine::{Mock, PendingReply};
+use crate::model::{EventKind, Fate, Markers, Stream, Time};
 use crate::protocol::{Id, Revision};
 use crate::transport::Recorder;
 
@@ -25,25 +24,21 @@ pub const SESSIONLESS: usize = 0;
 pub struct MockServer {
     /// The one revision to speak, if not all.
     only: Option<Revision>,
-    pub conduct: Conduct,
-    /// The calls in each wave.
-    pub waves: Vec<usize>,
+    pub behaviour: MockBehaviour,
     pub origin: String,
     seen: Mutex<Seen>,
-    /// Where the answer to each held call goes, by its place among the calls.
-    waiting: Mutex<HashMap<usize, UnboundedSender<Value>>>,
+    pub mock: Mock,
+    markers: Markers,
     recorder: Arc<Recorder>,
     is_stdio: bool,
 }
 
-#[derive(Clone, Default, Serialize, Deserialize)]
+#[derive(Clone, Default)]
 pub struct Seen {
     pub sessions: Vec<SeenSession>,
     /// Handshakes, or on stdio spawned programs and repeated handshakes.
     pub starts: usize,
     pub discoveries: usize,
-    /// The token of the call that was made to fail.
-    pub victim: Option<String>,
     /// Each refresh token that was presented, and how many times the tokens have been replaced.
     pub refreshes: Vec<String>,
     pub rotations: usize,
@@ -51,13 +46,12 @@ pub struct Seen {
     pub tokenless: usize,
     pub expired: usize,
     pub lists: usize,
-    pub calls: Vec<Arrival>,
     pub last_message: Option<Time>,
     pub revision: Option<Revision>,
     pub software: Option<String>,
 }
 
-#[derive(Clone, Default, Serialize, Deserialize)]
+#[derive(Clone, Default)]
 pub struct SeenSession {
     pub lists_before_first_call: usize,
     pub has_called: bool,
@@ -66,37 +60,30 @@ pub struct SeenSession {
     pub ready_at: Option<Time>,
 }
 
-#[derive(Clone, Serialize, Deserialize)]
-pub struct Arrival {
-    pub token: String,
-    pub session: usize,
-    pub id: Value,
-    pub at: Time,
-    pub fate: Fate,
-    /// Whether another call of its session was in flight under the same id.
-    pub reuses_id: bool,
-}
-
-#[derive(Clone, Serialize, Deserialize)]
-pub enum Fate {
-    Held,
-    Answered(Time),
-    /// The client cancelled it.
-    Cancelled,
-    /// Its session or connection was closed while it was held.
-    CutOff(Time),
+/// The answer to a call that is being held.
+struct Echo {
+    server: Weak<MockServer>,
+    session: usize,
+    response: Value,
+    replies: UnboundedSender<Value>,
 }
 
 impl MockServer {
-    pub fn new(script: &Script, origin: String, is_stdio: bool, recorder: Arc<Recorder>) -> Arc<Self> {
+    pub fn new(
+        script: &Script,
+        markers: Markers,
+        origin: String,
+        is_stdio: bool,
+        recorder: Arc<Recorder>,
+    ) -> Arc<Self> {
         Arc::new(Self {
             only: script.revision,
-            conduct: script.conduct,
-            waves: script.waves.clone(),
+            behaviour: script.behaviour,
+            mock: Mock::new(script.plans(markers), Arc::clone(&recorder)),
+            markers,
             origin,
             is_stdio,
             recorder,
-            waiting: Mutex::default(),
             seen: Mutex::new(Seen { sessions: vec![SeenSession::default()], ..Seen::default() }),
         })
     }
@@ -115,35 +102,36 @@ impl MockServer {
             seen.starts += 1;
             seen.sessions.push(SeenSession::default());
             self.recorder
-                .trace(Some(seen.sessions.len() as u64 - 1), || Happening::SessionOpened { identity: 0, replica: 0 });
+                .trace(Some(seen.sessions.len() as u64 - 1), || EventKind::SessionOpened { identity: 0, replica: 0 });
             seen.sessions.len() - 1
         })
     }
 
     /// Ends a session as a real server would: its running calls fail.
     pub fn close_session(&self, session: usize) {
-        let mut seen = self.seen();
-        seen.sessions[session].closed = true;
-        for (index, call) in
-            seen.calls.iter_mut().enumerate().filter(|(_, call)| call.session == session && call.is_held())
-        {
-            self.answer_held(index, session, error(&call.id, -32000, "the session was closed"));
-            call.fate = Fate::CutOff(self.now());
-        }
-        self.recorder.trace(Some(session as u64), || Happening::SessionClosed);
+        self.seen().sessions[session].closed = true;
+        self.mock.close(session as u64);
+        self.recorder.trace(Some(session as u64), || EventKind::SessionClosed);
     }
 
     pub fn now(&self) -> Time {
         self.recorder.now()
     }
 
-    /// Takes one message. Any response goes to `replies`: at once, after a pause, or when the call is let go.
-    pub fn receive(self: &Arc<Self>, session: usize, message: &Value, replies: &UnboundedSender<Value>) {
+    /// Takes one message. Any response goes to `replies`: at once, after a pause, or when the call is released.
+    /// For a call, returns what its plan does with it.
+    pub fn receive(
+        self: &Arc<Self>,
+        session: usize,
+        message: &Value,
+        replies: &UnboundedSender<Value>,
+    ) -> Option<Fate> {
         let (id, params, mut seen) = (&message["id"], &message["params"], self.seen());
         seen.last_message = Some(self.now());
         self.trace(session, false, message);
         let refuse = |code, text| {
             self.send(session, replies, error(id, code, text));
+            None
         };
         let modern = is_modern(message);
         let introduction = params.get("clientInfo").unwrap_or(&params["_meta"]["io.modelcontextprotocol/clientInfo"]);
@@ -151,20 +139,19 @@ impl MockServer {
             let version = introduction["version"].as_str().unwrap_or_default();
             seen.software = Some(crate::text::shorten(format!("{name} {version}").trim(), 200));
         }
-        let Some(method) = message["method"].as_str() else { return };
-        if id.is_null() {
-            let is_cancelled =
-                |call: &&mut Arrival| call.session == session && call.id == params["requestId"] && call.is_held();
-            seen.calls.iter_mut().filter(is_cancelled).for_each(|call| call.fate = Fate::Cancelled);
-            return;
-        }
+        let method = message["method"].as_str()?;
+        let Some(request_id) = Id::of(id) else {
+            Id::of(&params["requestId"]).inspect(|cancelled| self.mock.cancel(session as u64, cancelled));
+            return None;
+        };
         let about = json!({"name": "mcp-crosstalk", "version": env!("CARGO_PKG_VERSION")});
         let (is_slow, version) =
-            (self.conduct == Conduct::Slow, &params["_meta"]["io.modelcontextprotocol/protocolVersion"]);
+            (self.behaviour == MockBehaviour::Slow, &params["_meta"]["io.modelcontextprotocol/protocolVersion"]);
         let unsupported = |asked: &Value| {
             let mut refusal = error(id, -32022, "Unsupported protocol version");
             refusal["error"]["data"] = json!({"supported": [Revision::Jul2026], "requested": asked});
             self.send(session, replies, refusal);
+            None
         };
         let is_ready = seen.sessions[session].ready_at.is_some_and(|ready| ready <= self.now());
         let (pause, result) = match method {
@@ -202,15 +189,15 @@ impl MockServer {
                 (LISTING, json!({"tools": [echo]}))
             }
             "tools/call" => match params["arguments"]["token"].as_str() {
-                Some(token) if params["name"] == "echo" && seen.calls.len() < MOST_RECORDS => {
-                    let clashes = |other: &Arrival| other.session == session && other.id == *id && other.is_held();
-                    let reuses_id = session != SESSIONLESS && seen.calls.iter().any(clashes);
-                    let (token, id, fate) = (crate::text::shorten(token, 100), id.clone(), Fate::Held);
-                    self.waiting.lock().unwrap().insert(seen.calls.len(), replies.clone());
-                    seen.calls.push(Arrival { token, session, id, at: self.now(), fate, reuses_id });
+                Some(token) if params["name"] == "echo" && self.mock.count() < MOST_RECORDS => {
                     seen.sessions[session].has_called = true;
                     seen.revision = if modern { Some(Revision::Jul2026) } else { seen.revision };
-                    return;
+                    let text = crate::text::shorten(token, 100);
+                    let result = json!({"content": [{"type": "text", "text": text}], "isError": false});
+                    let (server, response) = (Arc::downgrade(self), response(id, result, modern));
+                    let echo = Box::new(Echo { server, session, response, replies: replies.clone() });
+                    let marker = self.markers.find(token).next().map(|(_, marker)| marker);
+                    return Some(self.mock.arrive(marker, (session as u64, request_id), echo));
                 }
                 _ => return refuse(-32602, "the only tool is echo, which takes a token"),
             },
@@ -223,33 +210,7 @@ impl MockServer {
             tokio::time::sleep(pause).await;
             server.send(session, &replies, response)
         });
-    }
-
-    /// Notes calls whose connection the client has dropped, and returns the indexes of those still held.
-    pub fn held(&self) -> Vec<usize> {
-        let mut seen = self.seen();
-        self.waiting.lock().unwrap().retain(|&index, replies| {
-            if replies.is_closed() && seen.calls[index].is_held() {
-                seen.calls[index].fate = Fate::CutOff(self.now());
-            }
-            seen.calls[index].is_held()
-        });
-        (0..seen.calls.len()).filter(|&index| seen.calls[index].is_held()).collect()
-    }
-
-    pub fn let_go(&self, index: usize) {
-        let mut seen = self.seen();
-        let modern = seen.revision.is_some_and(Revision::is_modern);
-        let call = &mut seen.calls[index];
-        if call.is_held() {
-            let result = json!({"content": [{"type": "text", "text": call.token}], "isError": false});
-            let is_sent = self.answer_held(index, call.session, response(&call.id, result, modern));
-            call.fate = if is_sent { Fate::Answered(self.now()) } else { Fate::CutOff(self.now()) };
-        }
-    }
-
-    fn answer_held(&self, index: usize, session: usize, response: Value) -> bool {
-        self.waiting.lock().unwrap().remove(&index).is_some_and(|replies| self.send(session, &replies, response))
+        None
     }
 
     /// False if the client has dropped the connection.
@@ -266,14 +227,23 @@ impl MockServer {
         };
         self.recorder.trace(Some(session as u64), || {
             let message = message.clone();
-            if sent { Happening::Sent { stream, message } } else { Happening::Received { stream, message } }
+            if sent { EventKind::Sent { stream, message } } else { EventKind::Received { stream, message } }
         });
     }
 }
 
-impl Arrival {
-    fn is_held(&self) -> bool {
-        matches!(self.fate, Fate::Held)
+impl PendingReply for Echo {
+    fn is_awaited(&self) -> bool {
+        !self.replies.is_closed()
+    }
+
+    fn send(self: Box<Self>) -> bool {
+        self.server.upgrade().is_some_and(|server| server.send(self.session, &self.replies, self.response))
+    }
+
+    fn abort(self: Box<Self>) {
+        let response = error(&self.response["id"], -32000, "the session was closed");
+        Box::new(Self { response, ..*self }).send();
     }
 }
 

@@ -1,12 +1,12 @@
 //! The client checks on written histories.
 
-use super::server::{Arrival, Fate, Seen, SeenSession};
-use super::trial::Asked;
+use super::server::{Seen, SeenSession};
 use super::*;
 use crate::checks::conclusion::{Checked, Conclusion};
 use crate::checks::testing::{Tested, scenario};
-use crate::model::{Marker, ReasonKind, Time};
+use crate::model::{Arrival, Fate, Outcome, ReasonKind, Time};
 use crate::progress::Progress;
+use crate::protocol::Id;
 use crate::transport::Recorder;
 
 /// A sound client's start on one session, with waves of these sizes.
@@ -20,14 +20,23 @@ fn sound(waves: &[usize]) -> Trial {
         ..Seen::default()
     };
     let mut trial = Trial { seen, overlap: 2, ..Trial::default() };
-    for (wave, call) in waves.iter().enumerate().flat_map(|(wave, &size)| (0..size).map(move |call| (wave, call))) {
-        let (marker, at) = (Marker::new(wave as u64, call), Time::from_secs(wave as u64));
-        let token = Markers::new(1).text(marker);
-        let (id, fate) = (trial.calls.len().into(), Fate::Answered(at));
-        trial.seen.calls.push(Arrival { token: token.clone(), session: 1, id, at, fate, reuses_id: false });
-        trial.calls.push(Asked { wave, marker, printed: Some((Ok(token.clone()), at)), token });
+    let script =
+        Script { waves: waves.to_vec(), revision: None, behaviour: MockBehaviour::Slow, first_round: 0, seed: 0 };
+    for (plan, at) in script.plans(Markers::new(1)).iter().zip((0..).map(Time::from_secs)) {
+        let arrival = |(call, id): (&crate::model::Call, i64)| {
+            let (marker, id, fate) = (Some(call.request.marker), Id::Number(id), Fate::Answered(at));
+            Arrival { marker, session: 1, id, at, fate, reuses_id: false }
+        };
+        let arrivals: Vec<_> = plan.calls().zip(0..).map(arrival).collect();
+        let mut printed = plan.calls().map(|call| Some((Ok(Markers::new(1).text(call.request.marker)), at)));
+        trial.rounds.extend(launch::round(plan, &arrivals, &mut printed, at));
     }
     trial
+}
+
+fn fail(trial: &mut Trial, (wave, call): (usize, usize)) {
+    let error = serde_json::json!({"result": {"content": [{"text": "closed"}], "isError": true}});
+    trial.rounds[wave].exchanges[call].reply = Outcome::Answered(error).into();
 }
 
 async fn tested(slow_starts: Vec<Trial>, check: impl AsyncFnOnce(&mut Context<'_>, &mut Driver) -> Checked) -> Tested {
@@ -53,8 +62,8 @@ async fn start_goes_by_what_only_cold_waves_do_twice() {
     let starts_twice = || cold(|trial| trial.seen.starts = 2);
     let runs_ahead = || {
         cold(|trial| {
-            trial.seen.calls.remove(1);
-            trial.calls[1].printed = Some((Err("not connected".into()), Time::ZERO));
+            trial.rounds[0].arrivals.remove(1);
+            fail(trial, (0, 1));
         })
     };
     assert_eq!(conclude([starts_twice(), starts_twice()]).await, Tested::Accused(Kind::DoubleStart));
@@ -67,7 +76,7 @@ async fn start_goes_by_what_only_cold_waves_do_twice() {
 #[tokio::test(start_paused = true)]
 async fn early_close_goes_by_calls_cut_off_after_a_sibling_finished() {
     let mut closing = sound(&[1, 2]);
-    closing.seen.calls[2].fate = Fate::CutOff(Time::from_secs(2));
+    closing.rounds[1].arrivals[1].fate = Fate::CutOff(Time::from_secs(2));
     assert_eq!(tested(vec![closing], early_close::check).await, Tested::Accused(Kind::EarlyClose));
     assert_eq!(tested(vec![sound(&[1, 2])], early_close::check).await, Tested::Cleared);
     assert_eq!(tested(vec![sound(&[1])], early_close::check).await, Tested::Undecided(ReasonKind::DriverContract));
@@ -85,7 +94,7 @@ async fn crossing_goes_by_whose_token_each_caller_printed() {
         .await
     };
     let mut swapped = sound(&[1, 2, 2]);
-    swapped.calls[1].printed = swapped.calls[2].printed.clone();
+    swapped.rounds[1].exchanges[0].reply = swapped.rounds[1].exchanges[1].reply.clone();
     assert_eq!(judged(swapped).await, Tested::Accused(Kind::CrossedReply));
     assert_eq!(judged(sound(&[1, 2, 2])).await, Tested::Cleared);
     assert_eq!(judged(sound(&[1, 2])).await, Tested::Undecided(ReasonKind::DriverContract));
@@ -93,18 +102,18 @@ async fn crossing_goes_by_whose_token_each_caller_printed() {
 
 #[tokio::test(start_paused = true)]
 async fn failures_goes_by_the_siblings_and_not_by_the_call_that_was_hit() {
-    let judged = async |failing: &[usize]| {
+    let judged = async |failing: &[(usize, usize)]| {
         let mut trial = sound(&[1, 2, 2]);
-        trial.seen.victim = Some(trial.calls[4].token.clone());
-        failing.iter().for_each(|&call| trial.calls[call].printed = Some((Err("closed".into()), Time::ZERO)));
+        trial.rounds[2].arrivals[1].fate = Fate::Failed(500);
+        failing.iter().for_each(|&call| fail(&mut trial, call));
         tested(Vec::new(), async |context, driver| {
             Ok(Conclusion::new(1, "", failures::judge(context, driver, &trial)?))
         })
         .await
     };
-    assert_eq!(judged(&[3, 4]).await, Tested::Accused(Kind::CollateralFailure));
-    assert_eq!(judged(&[4]).await, Tested::Cleared);
-    assert_eq!(judged(&[1, 3, 4]).await, Tested::Undecided(ReasonKind::DriverContract));
+    assert_eq!(judged(&[(2, 0), (2, 1)]).await, Tested::Accused(Kind::CollateralFailure));
+    assert_eq!(judged(&[(2, 1)]).await, Tested::Cleared);
+    assert_eq!(judged(&[(1, 0), (2, 0), (2, 1)]).await, Tested::Undecided(ReasonKind::DriverContract));
 }
 
 #[tokio::test(start_paused = true)]

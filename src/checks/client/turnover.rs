@@ -1,14 +1,14 @@
 //! `turnover`: callers that arrive while others leave are served. Holding a whole wave would hide that.
 
-use super::Driver;
-pub use super::is_chosen;
-use super::trial::Conduct;
+use super::launch::MockBehaviour;
 use super::{CALLS_FOR_EACH_START, crossing};
+use super::{Driver, Entry};
 use crate::checks::Context;
 use crate::checks::conclusion::{Checked, Conclusion, not_applicable};
 use crate::model::Finding;
 
-pub const NAME: &str = "turnover";
+pub const ENTRY: Entry =
+    Entry { name: "turnover", is_chosen: super::is_chosen, run: |context, driver| Box::pin(check(context, driver)) };
 const WAVES: usize = 12;
 
 pub async fn check(context: &mut Context<'_>, driver: &mut Driver) -> Checked {
@@ -20,7 +20,7 @@ pub async fn check(context: &mut Context<'_>, driver: &mut Driver) -> Checked {
     }
     let batch = context.scenario.batch;
     let sizes = [vec![1], vec![batch; WAVES.min(CALLS_FOR_EACH_START / batch)]].concat();
-    let trial = driver.start(context, "replies at once", sizes, Conduct::Prompt).await;
+    let trial = driver.start(context, "replies at once", sizes, MockBehaviour::Prompt).await;
     let mut rounds = 0;
     crossing::add_findings(
         context,

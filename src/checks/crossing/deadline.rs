@@ -3,7 +3,7 @@
 use std::time::Duration;
 
 use crate::diagnose::Batch;
-use crate::discover::Lab;
+use crate::discover::ServerUnderTest;
 use crate::model::{InconclusiveReason, Outcome, Purpose, ReasonKind, Round};
 use crate::text::duration;
 
@@ -17,9 +17,9 @@ pub struct Deadline {
 }
 
 impl Deadline {
-    pub fn of(&self, lab: &Lab, batch: &Batch) -> Duration {
-        let usual = lab.server().timeout;
-        if self.is_short { batch.short_timeout(lab).max(self.slowest * 3).min(usual) } else { usual }
+    pub fn of(&self, server: &ServerUnderTest, batch: &Batch) -> Duration {
+        let usual = server.info().timeout;
+        if self.is_short { batch.short_timeout(server).max(self.slowest * 3).min(usual) } else { usual }
     }
 
     pub fn observe(&mut self, round: &Round) {
@@ -28,11 +28,16 @@ impl Deadline {
     }
 
     /// Repeats a round up to this many times with a long wait, until a call hangs. It is an error if one is only late.
-    pub async fn wait_long(&mut self, lab: &mut Lab, batch: &Batch, tries: u64) -> Result<(), InconclusiveReason> {
-        let usual = lab.server().timeout;
+    pub async fn wait_long(
+        &mut self,
+        server: &mut ServerUnderTest,
+        batch: &Batch,
+        tries: u64,
+    ) -> Result<(), InconclusiveReason> {
+        let usual = server.info().timeout;
         for _ in 0..if self.hangs_for_good { 0 } else { tries } {
-            let plan = batch.again(lab).plan(lab, Purpose::Diagnosis).within(usual * 3);
-            let round = lab.engine.run(plan).await;
+            let plan = batch.again(server).plan(server, Purpose::Diagnosis).within(usual * 3);
+            let round = server.run_unpaced(plan).await;
             self.observe(&round);
             if self.slowest > usual {
                 let what = format!(

@@ -14,9 +14,11 @@ use super::suspicion::{Case, Control, Example, Question};
 use super::{Era, controls, damage, settle};
 use crate::checks::Context;
 use crate::diagnose::{Batch, Lead};
-use crate::discover::{Lab, sample_again};
-use crate::judge::{Judgement, Sign, Standing, Symptom};
-use crate::model::{Ids, InconclusiveReason, Kind, Outcome, Plan, Purpose, ReasonKind, Round, Sessions, Step};
+use crate::discover::{ServerUnderTest, sample_again};
+use crate::judge::{Judgement, Sign, Symptom};
+use crate::model::{
+    EvidenceLevel, Ids, InconclusiveReason, Kind, Outcome, Plan, Purpose, ReasonKind, Round, Sessions, Step,
+};
 use crate::transport::back_off;
 
 /// After this many uneventful rounds in a row, each is judged while the next is already in flight.
@@ -28,7 +30,7 @@ const MOST_PLANS: usize = 50;
 
 struct Rounds<'a, 'c> {
     context: &'a mut Context<'c>,
-    lab: &'a mut Lab,
+    server: &'a mut ServerUnderTest,
     era: &'a mut Era,
     score: Score,
     judging: Option<JoinHandle<(Ran, Judgement)>>,
@@ -39,23 +41,23 @@ struct Rounds<'a, 'c> {
 
 pub async fn run(
     context: &mut Context<'_>,
-    lab: &mut Lab,
+    server: &mut ServerUnderTest,
     sessions: Sessions,
     layouts: usize,
     era: &mut Era,
 ) -> Result<(), InconclusiveReason> {
     let scenario = context.scenario;
-    let stage = format!("crossing: {sessions} sessions, {}", lab.server().revision);
+    let stage = format!("crossing: {sessions} sessions, {}", server.info().revision);
     context.progress.stage(&stage);
     let mut planner = Planner::new(scenario, sessions, context.seed, era.pace.callers);
     let layouts_left = layouts.saturating_sub(context.outcomes().flat_map(|outcome| &outcome.layouts).count()).max(1);
-    let budget = Budget::new(context, layouts, layouts_left, planner.schedules(lab));
-    let score = Score::new(context, lab, sessions);
-    let mut rounds = Rounds { context, lab, era, score, judging: None, previous: None, deaths: 0 };
+    let budget = Budget::new(context, layouts, layouts_left, planner.schedules(server));
+    let score = Score::new(context, server, sessions);
+    let mut rounds = Rounds { context, server, era, score, judging: None, previous: None, deaths: 0 };
 
     // Some faults need two sessions and no overlap, and are plainest without it.
     if sessions == Sessions::Separate && scenario.replay.is_none() {
-        let pair = Batch { ids: Ids::Equal, ..planner.next(rounds.lab, None).only(|index| index < 2) };
+        let pair = Batch { ids: Ids::Equal, ..planner.next(rounds.server, None).only(|index| index < 2) };
         rounds.control(&pair, 0.0).await?;
     }
     let ended = rounds.run(&mut planner, &budget, &stage).await;
@@ -71,7 +73,7 @@ pub async fn run(
 impl Rounds<'_, '_> {
     async fn run(&mut self, planner: &mut Planner<'_>, budget: &Budget, stage: &str) -> Result<(), InconclusiveReason> {
         let (scenario, started, mut fault_since, mut ended_at) = (self.context.scenario, Instant::now(), None, None);
-        let spent_before = self.lab.engine.ledger().outward();
+        let spent_before = self.server.engine.ledger().outward();
         while !self.era.is_over {
             let is_enough = self.context.has_fault() && !scenario.exhaustive;
             let outlook = match (is_enough, self.era.observed.signs.contains(&Sign::Hang)) {
@@ -86,7 +88,7 @@ impl Rounds<'_, '_> {
             let spent = self.share_of_calls(spent_before, is_enough);
             let is_spent = spent >= 1.0 && layout.crossing.rounds > 0;
             self.era.met_the_cap |= is_spent;
-            let goes_on_without = is_spent && self.lab.has_uncapped_work();
+            let goes_on_without = is_spent && self.server.has_uncapped_work();
             let used = if is_spent && !goes_on_without { used.max(spent) } else { used };
             self.context.progress.advance_to(used);
             self.context.progress.say(|| format!("{stage}{}", budget.left(layout, &self.era.coverage)));
@@ -102,7 +104,7 @@ impl Rounds<'_, '_> {
             let suspect =
                 self.era.suspicions.pressing().filter(|case| !case.is_expiry()).and_then(|case| case.example.as_ref());
             if used >= 1.0 {
-                let allowed = OVERTIME.0 + self.lab.slowest_latency().min(slow_above(self.lab)) * OVERTIME.1;
+                let allowed = OVERTIME.0 + self.server.slowest_latency().min(slow_above(self.server)) * OVERTIME.1;
                 let overtime = self.era.overtime + ended_at.get_or_insert_with(Instant::now).elapsed();
                 if suspect.is_none() || is_enough || overtime > allowed {
                     break;
@@ -111,7 +113,7 @@ impl Rounds<'_, '_> {
             let aimed = suspect.map(|example| &example.lead.batch).filter(|batch| batch.sessions == planner.sessions);
             let batch =
                 match aimed.filter(|_| used >= 1.0 || (budget.is_flexible() && self.era.timing.random_bool(0.5))) {
-                    Some(batch) => batch.again(self.lab),
+                    Some(batch) => batch.again(self.server),
                     None if goes_on_without => match self.plan_uncapped(planner, is_enough) {
                         Some(batch) => batch,
                         None => break,
@@ -133,8 +135,8 @@ impl Rounds<'_, '_> {
 
     /// How much of its part of the capped calls this layout has spent. A fault's explanation needs most of them.
     fn share_of_calls(&self, spent_before: u64, has_fault: bool) -> f64 {
-        let Some(left) = self.lab.calls_left(1.0) else { return 0.0 };
-        let spent = self.lab.engine.ledger().outward() - spent_before;
+        let Some(left) = self.server.calls_left(1.0) else { return 0.0 };
+        let spent = self.server.engine.ledger().outward() - spent_before;
         let part = (spent + left) / self.era.layouts_left / if has_fault { 3 } else { 1 };
         (spent + self.era.pace.callers as u64) as f64 / part.max(1) as f64
     }
@@ -143,21 +145,22 @@ impl Rounds<'_, '_> {
     fn plan_uncapped(&mut self, planner: &mut Planner<'_>, has_fault: bool) -> Option<Batch> {
         (0..MOST_PLANS).find_map(|_| {
             let batch = self.plan(planner, has_fault);
-            let stays = |index: usize| !self.lab.is_capped(&self.lab.probes()[batch.members[index].request.probe]);
+            let stays =
+                |index: usize| !self.server.is_capped(&self.server.probes()[batch.members[index].request.probe]);
             Some(batch.only(stays)).filter(|batch| batch.members.len() > 1)
         })
     }
 
     fn plan(&mut self, planner: &mut Planner<'_>, has_fault: bool) -> Batch {
-        let lab = &mut *self.lab;
+        let server = &mut *self.server;
         let is_quick = |Lead { symptom, batch, .. }: &Lead| {
             symptom
                 .victim
-                .is_none_or(|victim| lab.probes()[batch.members[victim].request.probe].latency <= slow_above(lab))
+                .is_none_or(|victim| server.probes()[batch.members[victim].request.probe].latency <= slow_above(server))
         };
         planner.avoids_slow_tools = has_fault && self.era.observed.leads.values().all(is_quick);
-        planner.callers = self.era.pace.callers.max(lab.identities);
-        planner.next(lab, Some(&mut self.era.coverage))
+        planner.callers = self.era.pace.callers.max(server.identities);
+        planner.next(server, Some(&mut self.era.coverage))
     }
 
     async fn trial(
@@ -167,15 +170,15 @@ impl Rounds<'_, '_> {
         is_rated: bool,
         may_overlap: bool,
     ) -> Result<(), InconclusiveReason> {
-        let plan = batch.plan(self.lab, Purpose::Trial).within(self.era.deadline.of(self.lab, &batch));
-        let round = self.lab.engine.run(plan).await;
+        let plan = batch.plan(self.server, Purpose::Trial).within(self.era.deadline.of(self.server, &batch));
+        let round = self.server.run_unpaced(plan).await;
         self.finish_judging().await?;
         let is_small = round.exchanges.iter().all(|one| one.reply.whole.is_none());
         let mut ran = Ran { batch, round, control: None, share, is_rated };
         if !(may_overlap && self.score.quiet_rounds >= QUIET_ROUNDS && is_small && ran.round.all_answered()) {
             return self.judge(ran).await;
         }
-        let (oracle, before) = (Arc::clone(&self.lab.oracle), self.previous.take());
+        let (oracle, before) = (Arc::clone(self.server.oracle()), self.previous.take());
         self.judging = Some(in_background(move || {
             let judgement = oracle.judge(&ran.round, before.as_ref());
             if judgement.is_clean() {
@@ -188,14 +191,14 @@ impl Rounds<'_, '_> {
 
     async fn control(&mut self, like: &Batch, share: f64) -> Result<(), InconclusiveReason> {
         let mut needed = self.era.suspicions.controls_needed();
-        if like.sessions == Sessions::PerCall && !self.lab.is_stdio() {
+        if like.sessions == Sessions::PerCall && !self.server.is_stdio() {
             needed = [Control::NewSessions].into();
-        } else if needed.is_empty() || (needed.len() > 1 && !controls::has_new_sessions(self.lab, like.sessions)) {
+        } else if needed.is_empty() || (needed.len() > 1 && !controls::has_new_sessions(self.server, like.sessions)) {
             needed = [Control::SameSessions].into();
         }
         for control in needed.into_iter().filter(|_| !self.era.is_over).collect::<Vec<_>>() {
-            let (started, timeout) = (Instant::now(), self.era.deadline.of(self.lab, like));
-            let (batch, round) = controls::run(self.lab, like, control, timeout).await;
+            let (started, timeout) = (Instant::now(), self.era.deadline.of(self.server, like));
+            let (batch, round) = controls::run(self.server, like, control, timeout).await;
             self.score.time_on_controls += started.elapsed();
             Box::pin(self.judge(Ran { batch, round, control: Some(control), share, is_rated: false })).await?;
         }
@@ -214,34 +217,36 @@ impl Rounds<'_, '_> {
         };
         let in_flight = if ran.control.is_some() { 1 } else { ran.round.exchanges.len() };
         let death = match ran.round.exchanges.iter().any(|one| is_cut(&one.reply.outcome)) {
-            true => self.lab.engine.death(&format!("with {} in flight", crate::text::count(in_flight, "call"))).await,
+            true => {
+                self.server.engine.death(&format!("with {} in flight", crate::text::count(in_flight, "call"))).await
+            }
             false => None,
         };
-        let mut judgement = self.lab.oracle.judge(&ran.round, self.previous.take().as_ref());
+        let mut judgement = self.server.oracle().judge(&ran.round, self.previous.take().as_ref());
         if let Some(reason) = death {
             self.deaths += 1;
             self.context.current.add_reason(reason.clone());
-            if !self.lab.server().can_restart || self.deaths > MOST_DEATHS {
+            if !self.server.info().can_restart || self.deaths > MOST_DEATHS {
                 return Err(reason);
             }
-            self.lab.engine.restart().await?;
+            self.server.engine.restart().await?;
             blame_death(&mut ran.round, &mut judgement);
         }
         self.take_in(ran, judgement).await
     }
 
     async fn take_in(&mut self, mut ran: Ran, mut judgement: Judgement) -> Result<(), InconclusiveReason> {
-        let Self { context, lab, era, score, .. } = self;
-        let (has_lessons, had_crossing) =
-            (!judgement.lessons.is_empty(), era.observed.leads.contains_key(&Kind::CrossedReply));
-        judgement.lessons.drain(..).for_each(|lesson| controls::learn(context, lab, lesson));
+        let Self { context, server, era, score, .. } = self;
+        let (has_updates, had_crossing) =
+            (!judgement.updates.is_empty(), era.observed.leads.contains_key(&Kind::CrossedReply));
+        judgement.updates.drain(..).for_each(|update| controls::learn(context, server, update));
         era.deadline.observe(&ran.round);
-        let (has_fault, weak) = score.add(context, lab, era, &ran, &judgement).await?;
-        if has_fault || !judgement.is_clean() || has_lessons {
+        let (has_fault, weak) = score.add(context, server, era, &ran, &judgement).await?;
+        if has_fault || !judgement.is_clean() || has_updates {
             Box::pin(self.follow_up(&ran, &weak, has_fault, had_crossing)).await?;
         }
         if ran.control.is_none() {
-            let is_noise = |_: &Question, case: &Case| case.odds.standing() == Standing::Background;
+            let is_noise = |_: &Question, case: &Case| case.odds.level() == EvidenceLevel::Background;
             let wait = self.era.pace.after(&ran.round, &judgement, self.era.suspicions.find(is_noise).is_some());
             back_off(Some(wait).filter(|wait| !wait.is_zero())).await;
         }
@@ -258,41 +263,42 @@ impl Rounds<'_, '_> {
         has_fault: bool,
         had_crossing: bool,
     ) -> Result<(), InconclusiveReason> {
-        let Self { context, lab, era, .. } = self;
+        let Self { context, server, era, .. } = self;
         let is_moot = |Example { lead: Lead { batch, symptom, .. }, .. }: &Example| {
-            let profile = |victim: usize| &lab.probes()[batch.members[victim].request.probe].profile;
+            let profile = |victim: usize| &server.probes()[batch.members[victim].request.probe].profile;
             symptom.key.zip(symptom.victim).is_some_and(|(key, victim)| profile(victim).has_forgotten(key))
         };
         era.suspicions.drop_where(is_moot);
         let has_timed_out = ran.round.exchanges.iter().any(|one| matches!(one.reply.outcome, Outcome::TimedOut(_)));
         if has_timed_out && !std::mem::replace(&mut era.deadline.is_short, true) && !has_fault && ran.control.is_none()
         {
-            era.deadline.wait_long(lab, &ran.batch, 1).await?;
+            era.deadline.wait_long(server, &ran.batch, 1).await?;
         }
         let failed: Vec<_> =
             weak.iter().filter(|one| controls::is_failure(one.kind)).map(|one| &victim(&ran.round, one).call).collect();
         // So that what has happened to a session, by age or by overlap, shows once and not in every later round.
-        if !failed.is_empty() && !lab.is_stdio() && lab.server().has_sessions && !context.has_fault() {
-            lab.engine
+        if !failed.is_empty() && !server.is_stdio() && server.info().has_sessions && !context.has_fault() {
+            server
+                .engine
                 .run(Plan::new(Purpose::Control, [Step::Close(failed.iter().map(|call| call.slot).collect())]))
                 .await;
         }
         if let Some(call) = failed.last().filter(|_| ran.control.is_some() && !context.has_fault()) {
-            settle::failure_alone(context, lab, era, &ran.batch, call.request.probe).await?;
+            settle::failure_alone(context, server, era, &ran.batch, call.request.probe).await?;
         }
-        settle::proven(context, lab, era).await?;
+        settle::proven(context, server, era).await?;
         context.stamp_findings().await;
         if let Some(lead) =
             era.observed.leads.get(&Kind::CrossedReply).filter(|_| !had_crossing && ran.control.is_none())
-            && damage::crosses_alone(lab, lead).await
+            && damage::crosses_alone(server, lead).await
         {
-            let goes_on = lab.server().can_restart;
-            settle::mark_lasting(context, lab, era, Kind::CrossedReply, goes_on);
+            let goes_on = server.info().can_restart;
+            settle::mark_lasting(context, server, era, Kind::CrossedReply, goes_on);
         }
-        if has_fault && lab.restarts_after_faults {
-            lab.engine.restart().await?;
+        if has_fault && server.restarts_after_faults {
+            server.engine.restart().await?;
         }
-        relearn(lab, &ran.batch).await;
+        relearn(server, &ran.batch).await;
         Ok(())
     }
 }
@@ -317,13 +323,12 @@ fn blame_death(round: &mut Round, judgement: &mut Judgement) {
 }
 
 /// Calibrates again any tool all of whose telling fields have drifted.
-async fn relearn(lab: &mut Lab, batch: &Batch) {
-    for index in 0..lab.probes().len() {
-        let probe = &lab.probes()[index];
+async fn relearn(server: &mut ServerUnderTest, batch: &Batch) {
+    for index in 0..server.probes().len() {
+        let probe = &server.probes()[index];
         if probe.drifts && !probe.profile.tells_calls_apart() && probe.expectations().is_none() && probe.relearnt < 100
         {
-            lab.probes_mut()[index].relearnt += 1;
-            sample_again(lab, index, batch.alone(Purpose::Calibration)).await;
+            sample_again(server, index, batch.alone(Purpose::Calibration)).await;
         }
     }
 }

@@ -22,16 +22,17 @@ use pace::Pace;
 use rand::prelude::*;
 use suspicion::Suspicions;
 
-use crate::checks::Context;
 use crate::checks::alone::add_extras;
 use crate::checks::conclusion::{Checked, Conclusion};
+use crate::checks::{Context, Entry, Phase};
 use crate::diagnose::{Observed, diagnose};
-use crate::discover::Lab;
+use crate::discover::ServerUnderTest;
 use crate::model::{Advice, Check, Sessions};
 use crate::scenario::{Scenario, command_with};
 use crate::text::count;
 
-pub const NAME: &str = "crossing";
+const NAME: &str = "crossing";
+pub const ENTRY: Entry = Entry::new(NAME, Phase::First, is_chosen, |context, server| Box::pin(check(context, server)));
 /// Two kinds of id, each with three kinds of release.
 pub const MOST_SCHEDULES: u64 = 6;
 const MANY_TOOLS: usize = 4;
@@ -62,27 +63,21 @@ pub fn is_chosen(scenario: &Scenario) -> bool {
 }
 
 /// Its findings and rates go into the outcome round by round, so that an interrupted run has them.
-pub async fn check(context: &mut Context<'_>, lab: &mut Lab) -> Checked {
+async fn check(context: &mut Context<'_>, server: &mut ServerUnderTest) -> Checked {
     if context.scenario.replay.is_none() {
-        Box::pin(add_extras(context, lab)).await;
+        Box::pin(add_extras(context, server)).await;
     }
-    Box::pin(run_layouts(context, lab)).await
+    Box::pin(run_layouts(context, server)).await
 }
 
-async fn run_layouts(context: &mut Context<'_>, lab: &mut Lab) -> Checked {
+async fn run_layouts(context: &mut Context<'_>, server: &mut ServerUnderTest) -> Checked {
     let scenario = context.scenario;
-    let mut layouts = match (&scenario.sessions, lab.is_stdio()) {
-        (chosen, _) if !chosen.is_empty() => chosen.clone(),
-        (_, true) => vec![Sessions::Shared],
-        (_, false) => Sessions::ALL.to_vec(),
-    };
-    layouts.sort_unstable();
-    layouts.dedup();
+    let layouts = super::layouts(scenario, server, Sessions::ALL);
     let mut era = Era {
         observed: Observed::default(),
-        coverage: Coverage::new(lab.probes()),
+        coverage: Coverage::new(server.probes()),
         suspicions: Suspicions::default(),
-        pace: Pace::new(callers_within_memory(context, lab)),
+        pace: Pace::new(callers_within_memory(context, server)),
         deadline: Deadline::default(),
         timing: SmallRng::seed_from_u64(!context.seed),
         overtime: Duration::ZERO,
@@ -93,9 +88,9 @@ async fn run_layouts(context: &mut Context<'_>, lab: &mut Lab) -> Checked {
     };
     let mut unsettled = None;
     for &sessions in &layouts {
-        unsettled = layout::run(context, lab, sessions, layouts.len() * context.eras, &mut era).await.err();
+        unsettled = layout::run(context, server, sessions, layouts.len() * context.eras, &mut era).await.err();
         era.layouts_left -= 1;
-        lab.close_sessions().await;
+        server.close_sessions().await;
         if unsettled.is_some() || era.is_over || context.should_fail_fast() {
             break;
         }
@@ -106,16 +101,16 @@ async fn run_layouts(context: &mut Context<'_>, lab: &mut Lab) -> Checked {
         context.current.findings.iter_mut().for_each(|finding| finding.failed_rounds = 0);
     }
     if unsettled.is_none() {
-        diagnose(scenario, context.progress, lab, &era.observed, &mut context.current.findings).await;
+        diagnose(scenario, context.progress, server, &era.observed, &mut context.current.findings).await;
     }
-    if let Some(reason) = &lab.untestable_reason {
+    if let Some(reason) = &server.untestable_reason {
         return Err(reason.clone().into());
     }
-    let tools: HashSet<&str> = lab.probes().iter().map(|probe| probe.operation.name.as_str()).collect();
+    let tools: HashSet<&str> = server.probes().iter().map(|probe| probe.operation.name.as_str()).collect();
     if tools.len() > MANY_TOOLS && era.observed.leads.keys().any(|kind| kind.is_crossing()) {
         context.current.note("The rate is over rounds of many tools. If only some are at fault, name those with --tool to measure theirs.");
     }
-    if lab.slowest_latency() < lab.baseline + Duration::from_micros(1500) && !context.has_fault() {
+    if server.slowest_latency() < server.baseline + Duration::from_micros(1500) && !context.has_fault() {
         context.current.note("The tools answer without waiting, so calls barely overlap inside the server, and a pass says little about its handlers.");
     }
     if !context.has_fault() && unsettled.is_none() && scenario.replay.is_none() {
@@ -131,8 +126,8 @@ async fn run_layouts(context: &mut Context<'_>, lab: &mut Lab) -> Checked {
     })
 }
 
-fn callers_within_memory(context: &mut Context<'_>, lab: &Lab) -> usize {
-    let largest = lab.probes().iter().map(|probe| probe.size).max().unwrap_or(0);
+fn callers_within_memory(context: &mut Context<'_>, server: &ServerUnderTest) -> usize {
+    let largest = server.probes().iter().map(|probe| probe.size).max().unwrap_or(0);
     let callers =
         (crate::limits::ROUND_BYTES / 2 / crate::protocol::memory_for(largest).max(1)).clamp(2, context.scenario.batch);
     if callers < context.scenario.batch {

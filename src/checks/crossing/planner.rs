@@ -8,7 +8,7 @@ use tokio::time::Instant;
 
 use super::coverage::Coverage;
 use crate::diagnose::{Batch, Member, cast};
-use crate::discover::Lab;
+use crate::discover::ServerUnderTest;
 use crate::engine::LAST_BYTE_PAUSE;
 use crate::judge::Probe;
 use crate::model::{Ids, Reach, Release, Reproduction, Request, Sessions};
@@ -72,36 +72,36 @@ impl<'a> Planner<'a> {
     }
 
     /// The schedules that make a difference in this layout. A pipe has no last byte to hold.
-    pub fn schedules(&self, lab: &Lab) -> Vec<(Ids, Release)> {
-        let mut schedules: Vec<_> = CYCLE.iter().map(|&schedule| self.fit(lab, schedule)).collect();
+    pub fn schedules(&self, server: &ServerUnderTest) -> Vec<(Ids, Release)> {
+        let mut schedules: Vec<_> = CYCLE.iter().map(|&schedule| self.fit(server, schedule)).collect();
         schedules.sort_unstable();
         schedules.dedup();
         self.scenario.replay.as_ref().map_or(schedules, |replay| vec![(replay.ids, replay.release)])
     }
 
-    fn fit(&self, lab: &Lab, (ids, release): (Ids, Release)) -> (Ids, Release) {
+    fn fit(&self, server: &ServerUnderTest, (ids, release): (Ids, Release)) -> (Ids, Release) {
         let ids = if self.sessions == Sessions::Shared { Ids::Distinct } else { ids };
-        (ids, if lab.is_stdio() && release == Release::LastByte { Release::Barrier } else { release })
+        (ids, if server.is_stdio() && release == Release::LastByte { Release::Barrier } else { release })
     }
 
-    pub fn next(&mut self, lab: &mut Lab, coverage: Option<&mut Coverage>) -> Batch {
+    pub fn next(&mut self, server: &mut ServerUnderTest, coverage: Option<&mut Coverage>) -> Batch {
         let turn = self.planned;
         self.planned += 1;
-        lab.next_round();
+        server.next_round();
         if let Some(replay) = &self.scenario.replay {
-            return self.repeat(lab, replay, turn);
+            return self.repeat(server, replay, turn);
         }
         let (ids, release) = match self.pause_share {
-            None => *self.schedules(lab).iter().cycle().nth(turn % 36).expect("there is always a schedule"),
+            None => *self.schedules(server).iter().cycle().nth(turn % 36).expect("there is always a schedule"),
             Some(share) if self.paused > FREE_PAUSES + self.started.elapsed().mul_f64(share) => {
-                self.fit(lab, (CYCLE[turn % CYCLE.len()].0, Release::Barrier))
+                self.fit(server, (CYCLE[turn % CYCLE.len()].0, Release::Barrier))
             }
-            Some(_) => self.fit(lab, CYCLE[turn % CYCLE.len()]),
+            Some(_) => self.fit(server, CYCLE[turn % CYCLE.len()]),
         };
-        let (slow_above, may_be_slow) = (slow_above(lab), self.may_be_slow(turn));
+        let (slow_above, may_be_slow) = (slow_above(server), self.may_be_slow(turn));
         // A server that takes calls in turn must still get through a round in time.
         let fits = |chosen: &[usize], probe: usize| {
-            let latency = |probe: usize| lab.probes()[probe].latency;
+            let latency = |probe: usize| server.probes()[probe].latency;
             let in_turn: Duration = chosen.iter().chain([&probe]).map(|&probe| latency(probe)).sum();
             let has_room = chosen.iter().all(|&other| latency(other) <= slow_above)
                 || in_turn < self.scenario.timeout.mul_f64(0.7);
@@ -111,11 +111,11 @@ impl<'a> Planner<'a> {
             .filter(|_| turn >= 2 && !turn.is_multiple_of(4))
             .map(|coverage| coverage.next(self.callers.min(16), fits))
             .unwrap_or_default();
-        let mut members = self.members(lab, turn, &aimed, slow_above);
-        members.shuffle(&mut lab.rng);
+        let mut members = self.members(server, turn, &aimed, slow_above);
+        members.shuffle(&mut server.rng);
         let slowest = members
             .iter()
-            .map(|member| lab.probes()[member.request.probe].latency)
+            .map(|member| server.probes()[member.request.probe].latency)
             .max()
             .filter(|&latency| latency > slow_above);
         self.slow_time += slowest.unwrap_or_default();
@@ -123,19 +123,19 @@ impl<'a> Planner<'a> {
             Release::LastByte => self.paused += LAST_BYTE_PAUSE + Duration::from_millis(1),
             Release::Stagger if slowest.is_some() => {
                 // The slow calls go first, and the quick ones fall all through them.
-                members.sort_by_key(|member| lab.probes()[member.request.probe].latency <= slow_above);
+                members.sort_by_key(|member| server.probes()[member.request.probe].latency <= slow_above);
                 spread(&mut members, slowest.unwrap_or_default().mul_f64(0.8));
             }
-            Release::Stagger => self.paused = self.stagger(lab, &mut members) + self.paused,
+            Release::Stagger => self.paused = self.stagger(server, &mut members) + self.paused,
             Release::Barrier | Release::Serial => {}
         }
         Batch { sessions: self.sessions, ids, release, members, idle: Some(self.scenario.batch) }
     }
 
     /// Spreads the calls over part of the quickest one's duration, so that they still overlap.
-    fn stagger(&mut self, lab: &Lab, members: &mut [Member]) -> Duration {
+    fn stagger(&mut self, server: &ServerUnderTest, members: &mut [Member]) -> Duration {
         let quickest =
-            members.iter().map(|member| lab.probes()[member.request.probe].latency).min().unwrap_or_default();
+            members.iter().map(|member| server.probes()[member.request.probe].latency).min().unwrap_or_default();
         let span = quickest.mul_f64(self.timing.random_range(0.1..0.7)).max(Duration::from_millis(1));
         spread(members, span);
         span + Duration::from_millis(1)
@@ -148,46 +148,53 @@ impl<'a> Planner<'a> {
 
     /// The probes for a round that aims at no pair. Slow tools get a third of the time, and calls that miss or fail a
     /// quarter of the rounds.
-    fn eligible(&self, lab: &Lab, turn: usize, slow_above: Duration) -> Vec<usize> {
+    fn eligible(&self, server: &ServerUnderTest, turn: usize, slow_above: Duration) -> Vec<usize> {
         let has_time = self.may_be_slow(turn) && 3 * self.slow_time < self.started.elapsed();
-        let only_real = turn / 2 % 4 != 3 && lab.probes().iter().any(|probe| probe.reach == Reach::Real);
-        let (slow, mut quick): (Vec<usize>, Vec<usize>) = (0..lab.probes().len())
-            .filter(|&probe| !only_real || lab.probes()[probe].reach == Reach::Real)
-            .partition(|&probe| lab.probes()[probe].latency > slow_above);
-        let is_affordable =
-            |probe: &usize| lab.probes()[*probe].latency * (self.callers as u32) < self.scenario.timeout.mul_f64(0.7);
+        let only_real = turn / 2 % 4 != 3 && server.probes().iter().any(|probe| probe.reach == Reach::Real);
+        let (slow, mut quick): (Vec<usize>, Vec<usize>) = (0..server.probes().len())
+            .filter(|&probe| !only_real || server.probes()[probe].reach == Reach::Real)
+            .partition(|&probe| server.probes()[probe].latency > slow_above);
+        let is_affordable = |probe: &usize| {
+            server.probes()[*probe].latency * (self.callers as u32) < self.scenario.timeout.mul_f64(0.7)
+        };
         quick.extend(slow.into_iter().filter(|probe| has_time && is_affordable(probe)));
         quick
     }
 
     /// Rounds alternate between one tool and all of them, and between the pool and never-seen arguments,
     /// since a cache hides a race from arguments that it has seen.
-    fn members(&mut self, lab: &mut Lab, turn: usize, aimed: &[usize], slow_above: Duration) -> Vec<Member> {
-        let mut order = self.eligible(lab, turn, slow_above);
-        order.retain(|&probe| aimed.is_empty() || lab.probes()[probe].latency <= slow_above);
+    fn members(
+        &mut self,
+        server: &mut ServerUnderTest,
+        turn: usize,
+        aimed: &[usize],
+        slow_above: Duration,
+    ) -> Vec<Member> {
+        let mut order = self.eligible(server, turn, slow_above);
+        order.retain(|&probe| aimed.is_empty() || server.probes()[probe].latency <= slow_above);
         let count = order.len();
         // Counted among the rounds that have the same probes to choose from, so that each gets its turn.
         let nth = if turn / 2 % 4 == 3 { count - 1 - turn / 8 % count } else { turn / 2 - turn / 8 };
         let focus = (turn % 2 == 1 && aimed.is_empty()).then(|| order[nth % count]);
-        order.shuffle(&mut lab.rng);
+        order.shuffle(&mut server.rng);
         // With many tools, one of each would seldom let two calls of the same tool meet.
-        let callers = self.callers / lab.identities;
+        let callers = self.callers / server.identities;
         let calls_of_each = if turn % 4 == 2 && callers >= 4 && 2 * count > callers { 2 } else { 1 };
-        let never_seen = lab.rng.random_range(0..5);
+        let never_seen = server.rng.random_range(0..5);
         // Identities that ask the same new question show a cache that ignores who asks.
-        let twins = lab.identities > 1 && aimed.is_empty() && lab.rng.random_bool(0.35);
-        let mut unused: Vec<Vec<Arc<Request>>> = Vec::with_capacity(lab.probes().len());
-        for probe in 0..lab.probes().len() {
-            unused.push(lab.probes()[probe].profile.pool.iter().map(|entry| Arc::clone(&entry.request)).collect());
-            unused[probe].shuffle(&mut lab.rng);
+        let twins = server.identities > 1 && aimed.is_empty() && server.rng.random_bool(0.35);
+        let mut unused: Vec<Vec<Arc<Request>>> = Vec::with_capacity(server.probes().len());
+        for probe in 0..server.probes().len() {
+            unused.push(server.probes()[probe].profile.pool.iter().map(|entry| Arc::clone(&entry.request)).collect());
+            unused[probe].shuffle(&mut server.rng);
         }
         let mut members: Vec<Member> = Vec::with_capacity(self.callers);
         for caller in 0..self.callers {
-            let identity = caller % lab.identities;
+            let identity = caller % server.identities;
             // Callers of different identities go through the probes in step, so that they meet in the same tool.
-            let step = caller / lab.identities / calls_of_each;
+            let step = caller / server.identities / calls_of_each;
             let in_order = || order.iter().copied().cycle().skip(step % count).take(count);
-            let oracle = Arc::clone(&lab.oracle);
+            let oracle = Arc::clone(server.oracle());
             let usable = |probe: &usize| {
                 oracle.probes[*probe].profile.pool.iter().any(|entry| entry.request.identity == identity)
             };
@@ -203,7 +210,7 @@ impl<'a> Planner<'a> {
                 }) {
                     Some(last) => Some(Arc::new(Request { identity, ..Request::clone(&last.request) })),
                     None if (probe.renewable && prefers_new) || !probe.repeatable => {
-                        Some(Arc::new(lab.fresh(index, identity)))
+                        Some(Arc::new(server.fresh(index, identity)))
                     }
                     None => has_pooled.map(|place| unused[index].swap_remove(place)),
                 }
@@ -223,7 +230,7 @@ impl<'a> Planner<'a> {
             };
             // With every distinct call already in the round, some are repeated.
             let request = drawn.unwrap_or_else(|| {
-                lab.judgeable(wanted.or(in_order().find(usable)).unwrap_or(0), identity, step / count)
+                server.judgeable(wanted.or(in_order().find(usable)).unwrap_or(0), identity, step / count)
             });
             members.push(Member { caller, request, after: Duration::ZERO });
         }
@@ -231,10 +238,10 @@ impl<'a> Planner<'a> {
     }
 
     /// The reproduction's round.
-    fn repeat(&self, lab: &mut Lab, replay: &Reproduction, turn: usize) -> Batch {
+    fn repeat(&self, server: &mut ServerUnderTest, replay: &Reproduction, turn: usize) -> Batch {
         let mut members: Vec<Member> = Vec::new();
         for (place, call) in replay.calls.iter().enumerate() {
-            let probe = cast(call, &lab.oracle).unwrap_or(0);
+            let probe = cast(call, server.oracle()).unwrap_or(0);
             let identity = self
                 .scenario
                 .identities
@@ -242,7 +249,7 @@ impl<'a> Planner<'a> {
                 .position(|known| Some(&known.name) == call.identity.as_ref())
                 .unwrap_or(0);
             let caller = call.session.saturating_sub(1).min(replay.calls.len() - 1);
-            let pool = lab.probes()[probe].profile.pool.iter().filter(|entry| entry.request.identity == identity);
+            let pool = server.probes()[probe].profile.pool.iter().filter(|entry| entry.request.identity == identity);
             let pooled = pool
                 .cycle()
                 .nth(turn % 64 + place)
@@ -257,9 +264,9 @@ impl<'a> Planner<'a> {
             let request = match (pooled, twin) {
                 (Some(pooled), _) => pooled,
                 (None, Some(twin)) => Arc::new(Request { identity, ..Request::clone(&twin.request) }),
-                (None, None) => Arc::new(lab.fresh(probe, identity)),
+                (None, None) => Arc::new(server.fresh(probe, identity)),
             };
-            let after = Duration::try_from_secs_f64(call.after_ms / 1e3).unwrap_or_default().min(lab.server().timeout);
+            let after = Duration::try_from_secs_f64(call.after_ms / 1e3).unwrap_or_default().min(server.info().timeout);
             members.push(Member { caller, request, after });
         }
         Batch { sessions: self.sessions, ids: replay.ids, release: replay.release, idle: Some(members.len()), members }
@@ -267,9 +274,9 @@ impl<'a> Planner<'a> {
 }
 
 /// The latency above which a tool would hold up the others.
-pub fn slow_above(lab: &Lab) -> Duration {
+pub fn slow_above(server: &ServerUnderTest) -> Duration {
     let is_real_tool = |probe: &&Probe| probe.reach == Reach::Real && probe.operation.method == Method::CallTool;
-    let quickest = lab.probes().iter().filter(is_real_tool).map(|probe| probe.latency).min();
+    let quickest = server.probes().iter().filter(is_real_tool).map(|probe| probe.latency).min();
     quickest.map_or(Duration::MAX, |quickest| SLOW.0.max(quickest * SLOW.1))
 }
 

@@ -8,12 +8,12 @@ use super::controls::{self, is_failure};
 use super::suspicion::{Control, Example, Question};
 use super::{Era, NAME};
 use crate::checks::Context;
-use crate::diagnose::{Batch, Lead, Occasion, Witness};
-use crate::discover::Lab;
-use crate::judge::{Judgement, Proof, Sign, Symptom};
+use crate::diagnose::{Batch, FindingBuilder, Lead, RoundInfo};
+use crate::discover::ServerUnderTest;
+use crate::judge::{Judgement, Sign, Symptom};
 use crate::model::{
-    Exchange, InconclusiveReason, Kind, Layout, Outcome, ReasonKind, Round, SessionNumber, Sessions, Tally,
-    count_crossing,
+    Exchange, Finding, InconclusiveReason, Kind, Layout, Outcome, ReasonKind, Round, SessionNumber, Sessions, Strength,
+    Tally, count_crossing,
 };
 use crate::text::shorten;
 
@@ -46,8 +46,8 @@ pub struct Ran {
 }
 
 impl Score {
-    pub fn new(context: &mut Context<'_>, lab: &Lab, sessions: Sessions) -> Self {
-        context.current.layouts.push(Layout::new(sessions, lab.server().revision));
+    pub fn new(context: &mut Context<'_>, server: &ServerUnderTest, sessions: Sessions) -> Self {
+        context.current.layouts.push(Layout::new(sessions, server.info().revision));
         Self {
             quiet_rounds: 0,
             time_on_controls: Duration::ZERO,
@@ -67,7 +67,7 @@ impl Score {
     pub async fn add(
         &mut self,
         context: &mut Context<'_>,
-        lab: &mut Lab,
+        server: &mut ServerUnderTest,
         era: &mut Era,
         ran: &Ran,
         judgement: &Judgement,
@@ -80,34 +80,35 @@ impl Score {
         {
             return Err(reason);
         }
-        let (faults, weak) = self.sort_symptoms(context, lab, ran, judgement).await;
-        let questions: Vec<Question> = weak.iter().map(|symptom| self.question(lab, ran, symptom)).collect();
+        let (faults, weak) = self.sort_symptoms(context, server, ran, judgement).await;
+        let questions: Vec<Question> = weak.iter().map(|symptom| self.question(server, ran, symptom)).collect();
 
         let tests_overlap =
             era.pace.counts(judgement) || context.scenario.replay.is_some() && judgement.refused.is_empty();
-        let is_telling = !faults.is_empty() || (tests_overlap && judgement.judged > 0);
-        let counts =
-            control.is_none() && *is_rated && (is_telling || (!weak.is_empty() && era.suspicions.pressing().is_some()));
+        let is_distinguishing = !faults.is_empty() || (tests_overlap && judgement.judged > 0);
+        let counts = control.is_none()
+            && *is_rated
+            && (is_distinguishing || (!weak.is_empty() && era.suspicions.pressing().is_some()));
         let number = if counts { self.layout(context).crossing.rounds + 1 } else { 0 };
-        let occasion = Occasion { round: number, sessions: batch.sessions, schedule: Some((batch.ids, batch.release)) };
+        let info = RoundInfo { round: number, sessions: batch.sessions, schedule: Some((batch.ids, batch.release)) };
         if counts {
             self.count(context, era, ran, judgement, &faults);
         }
-        record_faults(context, lab, era, ran, judgement, &faults, occasion);
+        record_faults(context, server, era, ran, judgement, &faults, info);
         // How the other calls of a round with a proven fault ended says where their answers went.
         era.observed.signs.extend(weak.iter().filter(|_| !faults.is_empty()).map(|symptom| symptom.sign));
         if let Some(control) = control {
             era.suspicions.add_control(
                 questions.into_iter().filter(|question| {
-                    question.control == *control || !controls::has_new_sessions(lab, batch.sessions)
+                    question.control == *control || !controls::has_new_sessions(server, batch.sessions)
                 }),
                 *share,
             );
             context.current.latencies.add_alone(round);
         } else {
-            let witness = Witness { scenario: context.scenario, oracle: &lab.oracle };
+            let builder = FindingBuilder { scenario: context.scenario, oracle: server.oracle() };
             let example = |nth: usize| Example {
-                finding: witness.finding(NAME, round, &marked(round, judgement, &[]), &weak[nth], occasion),
+                observation: builder.observation(round, &marked(round, judgement, &[]), &weak[nth], info),
                 lead: lead(batch, &weak[nth]),
                 outcome: victim(round, &weak[nth]).reply.outcome.clone(),
             };
@@ -115,7 +116,7 @@ impl Score {
             era.suspicions.add_trial(&questions, *share, setting, example);
             context.current.refused += judgement.refused.len() as u64;
             context.current.shedding.count(judgement.refused.first().map(|&index| &round.exchanges[index]));
-            self.wasted = if is_telling { (0, Instant::now()) } else { (self.wasted.0 + 1, self.wasted.1) };
+            self.wasted = if is_distinguishing { (0, Instant::now()) } else { (self.wasted.0 + 1, self.wasted.1) };
             let is_hopeless =
                 self.wasted.0 >= MOST_WASTED.0 || (self.wasted.0 >= 10 && self.wasted.1.elapsed() > MOST_WASTED.1);
             if is_hopeless && era.suspicions.pressing().is_none() {
@@ -133,7 +134,7 @@ impl Score {
     async fn sort_symptoms(
         &mut self,
         context: &mut Context<'_>,
-        lab: &mut Lab,
+        server: &mut ServerUnderTest,
         Ran { batch, round, control, .. }: &Ran,
         judgement: &Judgement,
     ) -> (Vec<Symptom>, Vec<Symptom>) {
@@ -151,7 +152,7 @@ impl Score {
                 known.check == NAME && is_kind(known.kind) && (!names_tools || known.tools.contains(&tool))
             })
         };
-        let crosses = judgement.symptoms.iter().any(|one| one.kind.is_crossing() && one.proof != Proof::Weak);
+        let crosses = judgement.symptoms.iter().any(|one| one.kind.is_crossing() && one.strength != Strength::Weak);
         suspected
             .retain(|one| one.kind != Kind::WrongResult || !(crosses || has_found(context, &Kind::is_crossing, one)));
         // A reply that is known to have gone to the wrong caller is lost to the right one.
@@ -162,22 +163,23 @@ impl Score {
             let is_known = has_found(context, &|kind| kind == symptom.kind, symptom) && control.is_none();
             let is_beside_proof = faults.iter().any(|fault| fault.kind == symptom.kind) && !names_tools;
             (symptom.kind == Kind::LostReply && went_astray)
-                || ((is_known || is_beside_proof) && !lab.oracle.probe_of(victim(round, symptom)).drifts)
+                || ((is_known || is_beside_proof) && !server.oracle().probe_of(victim(round, symptom)).drifts)
         };
         let established: Vec<Symptom> = suspected.extract_if(.., is_established).collect();
         faults.extend(established);
 
         // On a noisy server only some rounds are confirmed. Which ones depends on the clock, never on what they show.
         if self.explained.0 >= 5 && self.explained.1 > self.started.elapsed() / 4 {
-            suspected.retain(|symptom| symptom.proof == Proof::Strong || is_failure(symptom.kind));
+            suspected.retain(|symptom| symptom.strength == Strength::Strong || is_failure(symptom.kind));
         }
         let (started, had_any) = (Instant::now(), !suspected.is_empty());
-        let standing = controls::standing(context, lab, batch, round, suspected).await;
+        let standing = controls::standing(context, server, batch, round, suspected).await;
         self.explained =
             (self.explained.0 + u64::from(had_any && standing.is_empty()), self.explained.1 + started.elapsed());
         self.time_on_controls += started.elapsed();
         let is_sure = |one: &Symptom| {
-            one.proof == Proof::Strong || (control.is_none() && has_found(context, &|kind| kind == one.kind, one))
+            one.strength == Strength::Confirmed
+                || (control.is_none() && has_found(context, &|kind| kind == one.kind, one))
         };
         let (sure, weak): (Vec<_>, Vec<_>) = standing.into_iter().partition(is_sure);
         faults.splice(0..0, sure);
@@ -188,9 +190,9 @@ impl Score {
         exchange.session != 0 && self.proven_sessions.get(exchange.call.slot) == Some(&exchange.session)
     }
 
-    fn question(&self, lab: &Lab, Ran { batch, round, .. }: &Ran, symptom: &Symptom) -> Question {
+    fn question(&self, server: &ServerUnderTest, Ran { batch, round, .. }: &Ran, symptom: &Symptom) -> Question {
         let exchange = victim(round, symptom);
-        let may_be_age = self.has_answered(exchange) || !controls::has_new_sessions(lab, batch.sessions);
+        let may_be_age = self.has_answered(exchange) || !controls::has_new_sessions(server, batch.sessions);
         let control = if is_failure(symptom.kind) && may_be_age { Control::SameSessions } else { Control::NewSessions };
         Question { kind: symptom.kind, control, tool: Some(exchange.call.request.operation.title()) }
     }
@@ -243,29 +245,35 @@ impl Score {
 
 fn record_faults(
     context: &mut Context<'_>,
-    lab: &Lab,
+    server: &ServerUnderTest,
     era: &mut Era,
     Ran { batch, round, .. }: &Ran,
     judgement: &Judgement,
     faults: &[Symptom],
-    occasion: Occasion,
+    info: RoundInfo,
 ) {
+    if faults.is_empty() {
+        return;
+    }
     let (scenario, observed) = (context.scenario, &mut era.observed);
-    let witness = Witness { scenario, oracle: &lab.oracle };
+    let builder = FindingBuilder { scenario, oracle: server.oracle() };
+    // Weak symptoms count as faults only beside a sure one, or once this check has proven their kind.
+    let known = context.findings().find(|finding| finding.check == NAME).map(Finding::proof);
+    let Some(proof) = faults.iter().find_map(|fault| fault.strength.proof()).or(known) else { return };
     for (place, fault) in faults.iter().enumerate() {
-        let example = || witness.finding(NAME, round, &marked(round, judgement, faults), fault, occasion);
+        let example = || builder.observation(round, &marked(round, judgement, faults), fault, info);
         if !context.has_found(NAME, fault.kind) {
             observed.leads.insert(fault.kind, lead(batch, fault));
         }
         if context.current.finding_mut(fault.kind).is_none() {
-            context.current.add_finding(example());
+            context.current.add_finding(Finding::new(NAME, example(), proof));
         }
         let Some(finding) = context.current.finding_mut(fault.kind) else { continue };
         finding.failed_rounds +=
-            u64::from(occasion.round > 0 && faults[..place].iter().all(|earlier| earlier.kind != fault.kind));
+            u64::from(info.round > 0 && faults[..place].iter().all(|earlier| earlier.kind != fault.kind));
         if let Some(victim) = fault
             .victim
-            .filter(|_| fault.proof != Proof::Weak || finding.tools.is_empty() || fault.kind == Kind::LostReply)
+            .filter(|_| fault.strength != Strength::Weak || finding.tools.is_empty() || fault.kind == Kind::LostReply)
         {
             let was_known = scenario.gates.accept(finding, &scenario.name, 0.0);
             finding.tools.insert(round.exchanges[victim].call.request.operation.title());
@@ -280,7 +288,7 @@ fn record_faults(
         if let (true, Some(victim), Some(owner)) =
             (fault.kind.is_crossing() && fault.names_its_victim(round), fault.victim, fault.owner)
         {
-            let (caller, owner) = (witness.party(&round.exchanges[victim]), witness.party(&round.exchanges[owner]));
+            let (caller, owner) = (builder.party(&round.exchanges[victim]), builder.party(&round.exchanges[owner]));
             count_crossing(&mut context.current.matrix, &caller, &owner, 1);
         }
     }
@@ -297,7 +305,7 @@ pub fn victim<'r>(round: &'r Round, symptom: &Symptom) -> &'r Exchange {
 /// The symptoms to mark on the other calls of a round that serves as evidence.
 fn marked(round: &Round, judgement: &Judgement, faults: &[Symptom]) -> Vec<Symptom> {
     let is_plain = |symptom: &&Symptom| symptom.kind.is_crossing() && symptom.names_its_victim(round);
-    let is_sure = |fault: &&Symptom| fault.proof == Proof::Certain || fault.kind == Kind::LostReply;
+    let is_sure = |fault: &&Symptom| fault.strength == Strength::Certain || fault.kind == Kind::LostReply;
     judgement.symptoms.iter().filter(is_plain).chain(faults.iter().filter(is_sure)).cloned().collect()
 }
 

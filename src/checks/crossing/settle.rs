@@ -4,43 +4,52 @@ use super::suspicion::{Case, Example, Question};
 use super::{Era, damage, shedding};
 use crate::checks::Context;
 use crate::diagnose::Batch;
-use crate::discover::Lab;
-use crate::judge::{Sign, Standing};
-use crate::model::{InconclusiveReason, Kind, Outcome, Purpose, Rate, ReasonKind, asks_for_a_retry};
+use crate::discover::ServerUnderTest;
+use crate::judge::Sign;
+use crate::model::{
+    EvidenceLevel, Finding, InconclusiveReason, Kind, Outcome, Proof, Purpose, Rate, ReasonKind, Tally,
+    asks_for_a_retry,
+};
 use crate::text::count;
 
 const LASTING: &str = "; the server then stayed damaged, even for calls made alone";
 
 /// Acts on each suspicion that the controls have settled.
-pub async fn proven(context: &mut Context<'_>, lab: &mut Lab, era: &mut Era) -> Result<(), InconclusiveReason> {
+pub async fn proven(
+    context: &mut Context<'_>,
+    server: &mut ServerUnderTest,
+    era: &mut Era,
+) -> Result<(), InconclusiveReason> {
     let is_settled = |_: &Question, case: &Case| {
-        case.odds.standing() == Standing::Proven
+        case.odds.level() == EvidenceLevel::Proven
             || (case.odds.is_suspicious() && case.example.as_ref().is_some_and(says_to_retry))
     };
     while let Some(question) = era.suspicions.find(is_settled).map(|(question, _)| question.clone()) {
         let case = era.suspicions.close(&question);
-        let Some(example @ Example { lead, outcome, finding }) = &case.example else { continue };
+        let Some(example @ Example { lead, outcome, observation }) = &case.example else { continue };
         let may_be_a_cap =
             question.kind == Kind::OverlapError && outcome.is_error() && !case.is_expiry() && !says_to_retry(example);
-        let cap = if may_be_a_cap { shedding::steady_cap(lab, lead).await } else { None };
+        let cap = if may_be_a_cap { shedding::steady_cap(server, lead).await } else { None };
         if cap.is_some() || says_to_retry(example) {
-            lab.engine.refusals.learn(outcome, cap.is_none());
+            server.refusals.learn(outcome, cap.is_none());
             era.pace.callers = cap.unwrap_or(era.pace.callers);
             context.current.refused += case.odds.in_trials;
             context.current.shedding.rounds.hits += case.odds.in_trials;
-            context.current.shedding.example.get_or_insert(finding.summary.clone());
+            context.current.shedding.example.get_or_insert(observation.summary.clone());
             continue;
         }
         if lead.symptom.sign == Sign::Hang {
             era.deadline
-                .wait_long(lab, &lead.batch, (3 * era.suspicions.trials / case.odds.in_trials).min(100))
+                .wait_long(server, &lead.batch, (3 * era.suspicions.trials / case.odds.in_trials).min(100))
                 .await?;
             // With a longer wait nothing hung, and the deadline has grown to fit.
             if !era.deadline.hangs_for_good {
                 continue;
             }
         }
-        accuse(context, era, question.kind, case);
+        if let Some(proof) = case.odds.proof() {
+            accuse(context, era, case, proof);
+        }
     }
     Ok(())
 }
@@ -50,8 +59,9 @@ fn says_to_retry(Example { outcome, .. }: &Example) -> bool {
 }
 
 /// Makes a case a finding, and counts the rounds that showed it.
-fn accuse(context: &mut Context<'_>, era: &mut Era, kind: Kind, Case { example, tools, rounds, .. }: Case) {
-    let Some(Example { finding, lead, .. }) = example else { return };
+fn accuse(context: &mut Context<'_>, era: &mut Era, Case { example, tools, rounds, .. }: Case, proof: Proof) {
+    let Some(Example { observation, lead, .. }) = example else { return };
+    let kind = observation.kind;
     for (&(layout, ids, release), &rounds) in &rounds {
         let layout = &mut context.current.layouts[layout];
         let add = |rate: &mut Rate| rate.crossed_rounds = rate.rounds.min(rate.crossed_rounds + rounds);
@@ -64,7 +74,7 @@ fn accuse(context: &mut Context<'_>, era: &mut Era, kind: Kind, Case { example, 
     }
     era.observed.signs.insert(lead.symptom.sign);
     era.observed.leads.entry(kind).or_insert(lead);
-    context.current.add_finding(finding);
+    context.current.add_finding(Finding::new(super::NAME, observation, proof));
     if let Some(finding) = context.current.finding_mut(kind) {
         finding.failed_rounds += rounds.values().sum::<u64>();
         finding.tools.extend(tools);
@@ -74,48 +84,47 @@ fn accuse(context: &mut Context<'_>, era: &mut Era, kind: Kind, Case { example, 
 /// A call has failed in a control. If its tool no longer works at all, this finds out whether overlap broke it.
 pub async fn failure_alone(
     context: &mut Context<'_>,
-    lab: &mut Lab,
+    server: &mut ServerUnderTest,
     era: &mut Era,
     control: &Batch,
     probe: usize,
 ) -> Result<(), InconclusiveReason> {
-    let tool = lab.probes()[probe].operation.title();
+    let tool = server.probes()[probe].operation.title();
     let is_of_tool = |question: &Question, _: &Case| {
         super::controls::is_failure(question.kind) && question.tool.as_ref() == Some(&tool)
     };
     let Some((question, Case { example: Some(example), .. })) = era.suspicions.find(is_of_tool) else { return Ok(()) };
     let (question, Example { lead, outcome, .. }) = (question.clone(), example.clone());
     let how = control.alone(Purpose::Control);
-    if era.broken_tools.contains(&tool) || lab.works(probe, how.within(era.deadline.of(lab, control) * 2)).await {
+    if era.broken_tools.contains(&tool) || server.works(probe, how.within(era.deadline.of(server, control) * 2)).await {
         return Ok(());
     }
     let hung = matches!(outcome, Outcome::TimedOut(_));
     if hung {
-        era.deadline.wait_long(lab, &lead.batch, 1).await?;
+        era.deadline.wait_long(server, &lead.batch, 1).await?;
         if !era.deadline.hangs_for_good {
             return Ok(());
         }
     }
     era.broken_tools.insert(tool.clone());
-    let is_proven = if lab.server().can_restart {
-        let contrast = damage::on_fresh_processes(lab, &lead.batch, probe, 2 * era.suspicions.trials + 2).await?;
+    let proof = if server.info().can_restart {
+        let contrast = damage::on_fresh_processes(server, &lead.batch, probe, 2 * era.suspicions.trials + 2).await?;
         if contrast.control.hits > 0 {
             context.current.note(format!("{tool} stops working after a number of calls, whether or not they overlap."));
             return Ok(());
         }
-        contrast.proves_damage()
+        contrast.proof_in_fresh_processes()
     } else {
-        // With one life to go by, it must have seized up: a lasting error, such as a spent quota, may be chance.
-        hung
+        Proof::of_breakdown(Tally::default(), !hung)
     };
-    if !is_proven {
+    let Some(proof) = proof else {
         let what = format!("{tool} stopped working during the rounds, and now fails alone too: {}", outcome.describe());
-        let next = if lab.server().can_restart { "check the server's log, and run again" } else { RESTARTABLE };
+        let next = if server.info().can_restart { "check the server's log, and run again" } else { RESTARTABLE };
         return Err(ReasonKind::ServerFailed.because(what, next));
-    }
+    };
     let case = era.suspicions.close(&question);
-    accuse(context, era, question.kind, case);
-    mark_lasting(context, lab, era, question.kind, false);
+    accuse(context, era, case, proof);
+    mark_lasting(context, server, era, question.kind, false);
     Ok(())
 }
 
@@ -123,14 +132,14 @@ const RESTARTABLE: &str =
     "let the harness start the server, so that it can compare fresh processes: run URL -- COMMAND";
 
 /// Says that a fault has damaged the server. Unless the rounds go on with fresh processes, they give no rate.
-pub fn mark_lasting(context: &mut Context<'_>, lab: &mut Lab, era: &mut Era, kind: Kind, goes_on: bool) {
-    lab.restarts_after_faults = lab.server().can_restart;
+pub fn mark_lasting(context: &mut Context<'_>, server: &mut ServerUnderTest, era: &mut Era, kind: Kind, goes_on: bool) {
+    server.restarts_after_faults = server.info().can_restart;
     era.is_over = !goes_on;
     if let Some(finding) = context.current.finding_mut(kind) {
         finding.summary += LASTING;
         finding.lasting = true;
     }
-    if !lab.server().can_restart {
+    if !server.info().can_restart {
         context.current.note(format!("A damaged server gives no rate and no cause. Restart it, or {RESTARTABLE}"));
     }
 }
@@ -145,9 +154,9 @@ pub fn the_rest(context: &mut Context<'_>, era: &mut Era) {
             count(era.suspicions.trials, "round"),
             odds.in_controls,
             count(era.suspicions.controls, "serial control"),
-            example.finding.summary,
+            example.observation.summary,
         );
-        let is_open = odds.standing() == Standing::Open && odds.in_controls == 0 || odds.is_suspicious();
+        let is_open = odds.level() == EvidenceLevel::Open && odds.in_controls == 0 || odds.is_suspicious();
         if case.is_expiry() {
             context.current.note("The server ended sessions during the run. New ones were opened, and the calls that met a 404 were not judged.");
         } else if !is_open {

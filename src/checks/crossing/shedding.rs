@@ -5,7 +5,7 @@ use std::time::Duration;
 use tokio::time::sleep;
 
 use crate::diagnose::{Batch, Lead, Member};
-use crate::discover::Lab;
+use crate::discover::ServerUnderTest;
 use crate::model::{Purpose, Release};
 
 /// Rounds to find the cap, and rounds within it that must all succeed.
@@ -15,10 +15,10 @@ const RESTED: (usize, usize) = (2, 5);
 const REST: Duration = Duration::from_millis(1200);
 
 /// How many calls the server steadily takes at once, if that is two or more. A race has no such number.
-pub async fn steady_cap(lab: &mut Lab, lead: &Lead) -> Option<usize> {
+pub async fn steady_cap(server: &mut ServerUnderTest, lead: &Lead) -> Option<usize> {
     let probe = lead.batch.members[lead.symptom.victim?].request.probe;
-    lab.close_sessions().await;
-    let mut experiment = Experiment { lab, like: &lead.batch, probe, rest: Duration::ZERO, was_starved: false };
+    server.close_sessions().await;
+    let mut experiment = Experiment { server, like: &lead.batch, probe, rest: Duration::ZERO, was_starved: false };
     if let Some(cap) = experiment.cap(AT_ONCE).await {
         return Some(cap);
     }
@@ -27,7 +27,7 @@ pub async fn steady_cap(lab: &mut Lab, lead: &Lead) -> Option<usize> {
 }
 
 struct Experiment<'a> {
-    lab: &'a mut Lab,
+    server: &'a mut ServerUnderTest,
     like: &'a Batch,
     probe: usize,
     rest: Duration,
@@ -61,14 +61,14 @@ impl Experiment<'_> {
     async fn served(&mut self, callers: usize) -> Option<usize> {
         sleep(self.rest).await;
         let like = |(nth, member): (usize, &Member)| Member {
-            request: self.lab.judgeable(self.probe, member.request.identity, nth),
+            request: self.server.judgeable(self.probe, member.request.identity, nth),
             ..member.clone()
         };
         let members = self.like.members.iter().take(callers).enumerate().map(like).collect();
-        let plan =
-            Batch { members, release: Release::Barrier, idle: None, ..*self.like }.plan(self.lab, Purpose::Diagnosis);
-        let round = self.lab.engine.run(plan).await;
-        let served = self.lab.oracle.judge(&round, None).served;
+        let plan = Batch { members, release: Release::Barrier, idle: None, ..*self.like }
+            .plan(self.server, Purpose::Diagnosis);
+        let round = self.server.run_unpaced(plan).await;
+        let served = self.server.oracle().judge(&round, None).served;
         self.was_starved |= served < 2;
         (served >= 2).then_some(served)
     }

@@ -4,8 +4,7 @@
 use std::collections::{BTreeMap, BTreeSet};
 
 use crate::diagnose::Lead;
-use crate::judge::{Odds, Standing, TRIALS_AFTER_A_FLUKE};
-use crate::model::{Finding, Ids, Kind, Outcome, Release};
+use crate::model::{EvidenceLevel, Ids, Kind, Observation, Odds, Outcome, Release, TRIALS_AFTER_A_FLUKE};
 
 /// The share of the rounds that are controls while a suspicion is open, and while symptoms show that controls have too.
 const WHILE_OPEN: f64 = 0.5;
@@ -34,7 +33,7 @@ pub struct Question {
 /// The first trial that showed a symptom.
 #[derive(Clone)]
 pub struct Example {
-    pub finding: Finding,
+    pub observation: Observation,
     pub lead: Lead,
     pub outcome: Outcome,
 }
@@ -108,7 +107,7 @@ impl Suspicions {
     pub fn pressing(&self) -> Option<&Case> {
         self.cases.values().find(|case| {
             let is_fluke = case.odds.in_trials == 1 && self.trials >= case.last_trial + TRIALS_AFTER_A_FLUKE;
-            case.odds.standing() == Standing::Open && !is_fluke
+            case.odds.level() == EvidenceLevel::Open && !is_fluke
         })
     }
 

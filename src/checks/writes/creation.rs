@@ -7,8 +7,7 @@ use super::infer::Inference;
 use super::ownership::{Candidate, Reading, is_guessable, prove};
 use super::pairs::{Subject, lists_for};
 use crate::discover::{Answer, Form, Role, plain, writable_folder};
-use crate::engine::find_capture;
-use crate::model::{Capture, Origin, RaceStep, Reach};
+use crate::model::{CallTemplate, Capture, Origin, Reach};
 use crate::text::word_among;
 
 /// The reads that each possible id is tried on.
@@ -23,7 +22,7 @@ impl Inference<'_, '_, '_> {
     /// Adds what this tool creates to the subjects, if it works with new text alone.
     pub(super) async fn create(&mut self, bound: &Bound, parent: &Entity) -> bool {
         let form = &bound.form;
-        let folder = writable_folder(self.stage.context.scenario);
+        let folder = writable_folder(self.trials.context.scenario);
         let (mut step, mut keys) = bound.creation(folder.as_deref(), &"c".repeat(parent.setup.len()));
         if keys.is_empty() && !form.slots.is_empty() && word_among(&form.name, "create new").is_none() {
             if !self.touches_existing {
@@ -50,7 +49,7 @@ impl Inference<'_, '_, '_> {
         self.failures.remove(&form.name);
         let has_text = !keys.is_empty();
         let first_two = self.leftovers.len();
-        self.stage.unproven.insert(form.name.clone());
+        self.trials.unproven.insert(form.name.clone());
         let id = match &results[..] {
             [Some(first), Some(second)] => self.identify(form, parent, &step, &keys, [first, second]).await,
             _ => Some((
@@ -60,7 +59,7 @@ impl Inference<'_, '_, '_> {
         };
         if let Some((capture, key)) = id {
             if key.origin == Origin::Created {
-                self.stage.unproven.remove(&form.name);
+                self.trials.unproven.remove(&form.name);
             }
             let name = if parent.setup.is_empty() { "id".to_owned() } else { format!("id{}", parent.setup.len() + 1) };
             keys.insert(0, Key { value: format!("{{{{{name}}}}}"), ..key });
@@ -70,9 +69,9 @@ impl Inference<'_, '_, '_> {
                 .zip(results.iter().rev().flatten())
                 .filter(|_| parent.setup.is_empty())
             {
-                values.extend(find_capture(&capture, result).map(|id| (name.clone(), id)));
+                capture.find(result).into_iter().for_each(|id| values.set(&name, id));
             }
-            step.capture.insert(name, capture);
+            step.captures.insert(name, capture);
         }
         let entity = Entity {
             nouns: form.nouns.clone(),
@@ -102,39 +101,39 @@ impl Inference<'_, '_, '_> {
         &mut self,
         form: &Form,
         parent: &Entity,
-        step: &RaceStep,
+        step: &CallTemplate,
         keys: &[Key],
         results: [&Value; 2],
     ) -> Option<(Capture, Key)> {
         let ids = ids_in(results, &form.nouns);
-        let variable = |place: usize| format!("new_{}", super::stage::letter(place));
+        let variable = |place: usize| format!("new_{}", super::trial::letter(place));
         let id_keys: Vec<Key> =
             ids.iter().enumerate().map(|(place, (_, words))| id_key(form, words.clone(), &variable(place))).collect();
         let capture = ids.iter().enumerate().map(|(place, (capture, _))| (variable(place), capture.clone())).collect();
         let entity = Entity {
             nouns: form.nouns.clone(),
-            setup: [parent.setup.clone(), vec![RaceStep { capture, ..step.clone() }]].concat(),
+            setup: [parent.setup.clone(), vec![CallTemplate { captures: capture, ..step.clone() }]].concat(),
             ..parent.clone()
         };
         let chosen = |place: usize, origin, claim| {
             Some((ids.get(place)?.0.clone(), Key { origin, claim, ..id_keys[place].clone() }))
         };
 
-        let mut reads: Vec<(Option<usize>, RaceStep)> = Vec::new();
+        let mut reads: Vec<(Option<usize>, CallTemplate)> = Vec::new();
         for (place, key) in id_keys.iter().enumerate() {
             reads.extend(self.readers_of(key, &entity).into_iter().map(|read| (Some(place), read)));
         }
         reads.extend(lists_for(&self.forms, &[form]).into_iter().map(|list| (None, list)));
-        let steps: Vec<RaceStep> = reads.iter().map(|(_, step)| step.clone()).collect();
+        let steps: Vec<CallTemplate> = reads.iter().map(|(_, step)| step.clone()).collect();
         let can_show = !ids.is_empty() && !steps.is_empty() && !keys.is_empty();
         if can_show && let Ok((exchanges, values)) = self.trial(&entity, false, steps).await {
-            let marker = plain(&values["trial"]) + &"c".repeat(parent.setup.len());
+            let marker = values.get("trial").map(plain).unwrap_or_default() + &"c".repeat(parent.setup.len());
             let candidate = |(place, (_, label))| Some(Candidate { id: values.get(&variable(place))?.clone(), label });
             let labelled = ids.iter().map(|(capture, label)| (capture, label.as_slice()));
             let candidates: Vec<Candidate<'_>> = labelled.enumerate().map_while(candidate).collect();
             let readings = reads.iter().zip(&exchanges).filter_map(|((of, step), exchange)| {
                 let answer = Answer::of(&exchange.reply.outcome, &exchange.call.request.arguments)?;
-                let form = self.forms.iter().find(|form| form.name == step.tool)?;
+                let form = self.forms.iter().find(|form| form.name == step.name)?;
                 (answer.reach == Reach::Real && !answer.says_not_found).then_some(Reading {
                     form,
                     of: *of,
@@ -144,14 +143,14 @@ impl Inference<'_, '_, '_> {
             if let Some((place, claim)) = prove(form, &marker, &candidates, &readings.collect::<Vec<_>>()) {
                 // If it was left behind, it can be deleted by this id once a tool for that is known.
                 if let Some((_, left)) = self.leftovers.last_mut().filter(|_| parent.setup.is_empty()) {
-                    left.insert("id".into(), candidates[place].id.clone());
+                    left.set("id", candidates[place].id.clone());
                 }
                 return chosen(place, Origin::Created, is_guessable(&candidates[place].id).then_some(claim));
             }
         }
         // Nothing else has a random id that is the answer's only one, and new in each.
         let is_new = |(capture, _): &(Capture, _)| {
-            let ids = results.map(|result| find_capture(capture, result).unwrap_or_default());
+            let ids = results.map(|result| capture.find(result).unwrap_or_default());
             let is_nested = matches!(capture, Capture::Pointer(pointer) if pointer.matches('/').count() > 1 && crate::discover::nouns(pointer).is_disjoint(&form.nouns));
             !ids.iter().any(is_guessable) && !is_nested && !results[0].to_string().contains(&plain(&ids[1]))
         };
@@ -159,7 +158,7 @@ impl Inference<'_, '_, '_> {
     }
 
     /// The calls of reads that could take this id: those that fit the entity, and then any that takes one id.
-    fn readers_of(&self, key: &Key, entity: &Entity) -> Vec<RaceStep> {
+    fn readers_of(&self, key: &Key, entity: &Entity) -> Vec<CallTemplate> {
         let entity = Entity { keys: [vec![key.clone()], entity.keys.clone()].concat(), ..entity.clone() };
         let reads = || self.forms.iter().filter(|form| form.role == Role::Reads);
         let fitting = reads().filter_map(|form| entity.bind(form)).filter(|bound| !bound.needs_second);

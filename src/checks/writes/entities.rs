@@ -6,7 +6,7 @@ use serde_json::Value;
 
 use super::ownership::Claim;
 use crate::discover::{Form, Slot, is_id_shaped, leaves, singular};
-use crate::model::{Capture, Origin, PLACEHOLDER, RaceStep, TRIAL};
+use crate::model::{CallTemplate, Capture, Origin, PLACEHOLDER, TRIAL};
 use crate::protocol::{structured, texts};
 use crate::text::{is_one_of, words};
 
@@ -20,10 +20,10 @@ const MOST_IDS: usize = 4;
 pub struct Entity {
     pub nouns: BTreeSet<String>,
     /// The calls that make it, those for its parents first.
-    pub setup: Vec<RaceStep>,
+    pub setup: Vec<CallTemplate>,
     /// What names it, or one of its parents; its own come first.
     pub keys: Vec<Key>,
-    pub cleanup: Vec<RaceStep>,
+    pub cleanup: Vec<CallTemplate>,
 }
 
 #[derive(Clone)]
@@ -86,23 +86,23 @@ impl Key {
 }
 
 /// The same step for a second entity of the kind.
-pub fn second(step: &RaceStep, captured: &[String]) -> RaceStep {
+pub fn second(step: &CallTemplate, captured: &[String]) -> CallTemplate {
     let rename = |text: &str| {
         captured.iter().fold(text.replace(TRIAL, "{{trial}}b"), |text, name| {
             text.replace(&format!("{{{{{name}}}}}"), &format!("{{{{{name}_2}}}}"))
         })
     };
-    let capture = step.capture.iter().map(|(name, capture)| (format!("{name}_2"), capture.clone())).collect();
-    RaceStep { capture, ..RaceStep::new(&step.tool, crate::json::map_values(&step.arguments, &rename)) }
+    let captures = step.captures.iter().map(|(name, capture)| (format!("{name}_2"), capture.clone())).collect();
+    CallTemplate { captures, ..CallTemplate::tool(&step.name, crate::json::map_values(&step.arguments, &rename)) }
 }
 
 impl Entity {
     pub fn captured(&self) -> Vec<String> {
-        self.setup.iter().flat_map(|step| step.capture.keys().cloned()).collect()
+        self.setup.iter().flat_map(|step| step.captures.keys().cloned()).collect()
     }
 
     /// These steps, and with `both` the same for a second entity.
-    pub fn doubled(&self, steps: &[RaceStep], both: bool) -> Vec<RaceStep> {
+    pub fn doubled(&self, steps: &[CallTemplate], both: bool) -> Vec<CallTemplate> {
         let seconds = steps.iter().filter(|_| both).map(|step| second(step, &self.captured()));
         steps.iter().cloned().chain(seconds).collect()
     }
@@ -113,18 +113,16 @@ impl Entity {
             let value = bound.value(slot)?;
             let is_it = |key: &&Key| {
                 value == key.value
-                    || value == second(&RaceStep::new("", key.value.clone().into()), &self.captured()).arguments
+                    || value == second(&CallTemplate::tool("", key.value.clone().into()), &self.captured()).arguments
             };
             let key = self.keys.iter().find(is_it)?;
             let why = match key.origin {
                 Origin::Found => "no read that may be called shows this run's marker under that id".into(),
                 Origin::MadeUp | Origin::Created => key.claim.as_ref()?.doubt(slot, &bound.form, forms)?,
             };
-            let creator = &self
-                .setup
-                .iter()
-                .rfind(|step| step.capture.keys().any(|name| key.value == format!("{{{{{name}}}}}")))?
-                .tool;
+            let captures_it =
+                |step: &&CallTemplate| step.captures.keys().any(|name| key.value == format!("{{{{{name}}}}}"));
+            let creator = self.setup.iter().rfind(captures_it).map_or("an earlier call", |step| &step.name);
             Some(format!(
                 "its `{}` would get an id from {creator}, which may name something that was there before: {why}",
                 slot.words.join("_")
@@ -137,7 +135,7 @@ impl Entity {
         let (mut bound, mut used) = (Bound { form: form.clone(), named: Vec::new(), needs_second: false }, Vec::new());
         for slot in &form.slots {
             let Some(place) = self.keys.iter().position(|key| key.suits(slot, form)) else { continue };
-            let mut step = RaceStep::new("", self.keys[place].value.clone().into());
+            let mut step = CallTemplate::tool("", self.keys[place].value.clone().into());
             if used.contains(&place) {
                 if !slot.names_a_second_thing() || bound.needs_second {
                     continue;
@@ -173,15 +171,15 @@ impl Bound {
     }
 
     /// Caller number `nth`'s call: its text is its own, and so is the word that it replaces.
-    pub fn step(&self, nth: usize) -> RaceStep {
+    pub fn step(&self, nth: usize) -> CallTemplate {
         let arguments = self
             .form
             .filled(PLACEHOLDER, |slot| self.value(slot).or(slot.is_searched_for().then(|| SEARCHED[nth % 2].into())));
-        RaceStep::new(&self.form.name, arguments)
+        CallTemplate::tool(&self.form.name, arguments)
     }
 
     /// The call that creates something, and the keys that its arguments give that. Files go in `folder`.
-    pub fn creation(&self, folder: Option<&str>, suffix: &str) -> (RaceStep, Vec<Key>) {
+    pub fn creation(&self, folder: Option<&str>, suffix: &str) -> (CallTemplate, Vec<Key>) {
         let (name, mut keys) = (format!("{TRIAL}{suffix}"), Vec::new());
         let about = format!("{} {} {}", self.form.name, self.form.description(), self.form.definition["inputSchema"]);
         let endings =
@@ -218,7 +216,7 @@ impl Bound {
             slot.is_path().then(|| value.into())
         });
         keys.sort_by_key(|key| !key.words.last().is_some_and(|last| is_one_of(last, "id key name path title")));
-        (RaceStep::new(&self.form.name, arguments), keys)
+        (CallTemplate::tool(&self.form.name, arguments), keys)
     }
 }
 

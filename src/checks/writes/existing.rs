@@ -7,19 +7,19 @@ use super::entities::{Bound, Entity};
 use super::infer::{Inference, suggest};
 use super::pairs::{Subject, lists_for, main_call};
 use crate::discover::{Answer, Form, Role, Slot, existing_values, nouns};
-use crate::model::{PLACEHOLDER, Race, RaceStep, Reach};
+use crate::model::{CallTemplate, PLACEHOLDER, Reach, Workflow};
 use crate::text::word_among;
 
 const MOST_GUESSES: usize = 24;
 
 impl Inference<'_, '_, '_> {
     /// Races for a tool that fits nothing which this run can create.
-    pub(super) async fn on_existing_data(&mut self, form: &Form) -> Vec<Race> {
+    pub(super) async fn on_existing_data(&mut self, form: &Form) -> Vec<Workflow> {
         if !self.touches_existing {
             let why =
                 "it cannot be kept to what this run creates; --allow all lets it change what was there".to_owned();
             self.fail(form, why);
-            suggest(self.stage, form);
+            suggest(self.trials, form);
             return Vec::new();
         }
         let wipes = word_among(&form.name, "clear reset purge flush wipe truncate all").is_some();
@@ -46,7 +46,7 @@ impl Inference<'_, '_, '_> {
             other
                 .named
                 .iter()
-                .for_each(|(_, value)| self.stage.context.recorder.data().add_found(&other.form.name, value));
+                .for_each(|(_, value)| self.trials.context.recorder.data().add_found(&other.form.name, value));
         }
         let related = |other: &&Form| other.name != form.name && !other.nouns.is_disjoint(&form.nouns);
         // A known start: something new for each caller to take, or a call that undoes this one.
@@ -80,7 +80,7 @@ impl Inference<'_, '_, '_> {
             let is_transfer = form.slots.iter().filter(|slot| slot.names_a_second_thing()).count() == 2;
             races.extend(
                 is_transfer
-                    .then(|| Race { name: format!("{} both ways", form.name), together, ..race.clone() })
+                    .then(|| Workflow { name: format!("{} both ways", form.name), together, ..race.clone() })
                     .into_iter()
                     .collect::<Vec<_>>(),
             );
@@ -89,8 +89,8 @@ impl Inference<'_, '_, '_> {
     }
 
     async fn existing_values(&mut self, form: &Form, slots: &[&Slot]) -> Vec<Vec<(String, Value)>> {
-        let context = &self.stage.context;
-        existing_values(self.stage.lab, context.scenario, &context.explorations, form, slots, self.is_dry).await
+        let context = &self.trials.context;
+        existing_values(self.trials.server, context.scenario, &context.explorations, form, slots, self.is_dry).await
     }
 
     /// Arguments with which the tool works on what is already there.
@@ -113,13 +113,13 @@ impl Inference<'_, '_, '_> {
     }
 
     /// One session's choice against another's, each followed by a read on its own session.
-    pub(super) async fn choices(&mut self) -> Vec<Race> {
+    pub(super) async fn choices(&mut self) -> Vec<Workflow> {
         let mut races = Vec::new();
         for form in self.forms.clone().iter().filter(|form| form.role == Role::Chooses) {
             let is_of_session = nouns(form.description()).iter().any(|noun| noun == "session" || noun == "connection");
             let slots: Vec<&Slot> = form.slots.iter().take(1).collect();
             let reads = lists_for(&self.forms, &[form]);
-            if self.stage.lab.is_stdio() || !self.stage.lab.server().has_sessions {
+            if self.trials.server.is_stdio() || !self.trials.server.info().has_sessions {
                 self.fail(
                     form,
                     "it sets a session's context, and this target has no two sessions in one process".into(),
@@ -131,7 +131,7 @@ impl Inference<'_, '_, '_> {
                 let guesses = self.existing_values(form, &slots).await;
                 let made_up = slots.iter().map(|slot| vec![(slot.pointer.clone(), json!(PLACEHOLDER))]).cycle().take(2);
                 for named in guesses.into_iter().take(MOST_GUESSES / 3).chain(made_up) {
-                    let steps: Vec<RaceStep> = [Bound { named, ..Bound::unbound(form) }.step(0)]
+                    let steps: Vec<CallTemplate> = [Bound { named, ..Bound::unbound(form) }.step(0)]
                         .into_iter()
                         .chain(reads.first().cloned())
                         .collect();
@@ -149,12 +149,12 @@ impl Inference<'_, '_, '_> {
                         break;
                     }
                 }
-                self.stage.lab.engine.close_from(0).await;
+                self.trials.server.engine.close_from(0).await;
                 match callers.len() {
-                    2 => races.push(Race {
+                    2 => races.push(Workflow {
                         name: format!("{} on two sessions", form.name),
                         together: callers,
-                        ..Race::default()
+                        ..Workflow::default()
                     }),
                     _ => self.fail(form, "no two choices were found that a read tells apart".into()),
                 }

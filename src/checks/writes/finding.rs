@@ -1,67 +1,132 @@
-//! A proven race as a finding: what each order gives, what happened, the difference, and its pattern.
+//! A proven race as a finding: what happened, what serial runs give, its pattern, and the fewest callers that show it.
 
-use super::contest::{Contest, Mismatch};
-use super::stage::letter;
-use crate::diagnose::{Cause, Occasion, Witness, describe, reproduction_of_race};
+use std::time::Duration;
+
+use tokio::time::Instant;
+
+use super::runner::{Mismatch, Oracle, RaceRunner};
+use super::trial::letter;
+use crate::diagnose::{Cause, FindingBuilder, RoundInfo, Shrinker, describe, reproduction_of_workflow};
 use crate::judge::races::{Entry, Pattern};
 use crate::judge::{Sign, Symptom};
-use crate::model::{Experiment, Finding, Kind, RaceEvidence, Round};
-use crate::text::shorten;
+use crate::model::{Effect, Experiment, Finding, Kind, Observation, RaceEvidence, Round, Sessions, Tally, Workflow};
+use crate::text::{count, shorten};
 
-pub async fn of(contest: &mut Contest<'_, '_, '_>) -> Option<Finding> {
-    if !contest.is_lasting {
-        let alone: Vec<_> = contest.callers().into_iter().map(|caller| vec![caller]).collect();
-        // Without these runs the pattern stays unnamed, which is no reason to lose the finding.
-        let _ = contest.learn(&alone, 2).await;
-    }
-    let (serial, race, stage) = (contest.serial_runs()?, &contest.race, &*contest.stage);
-    let Mismatch { round, entries, history, number, timing, .. } = contest.mismatches.first()?;
-    let difference = serial.describe_difference(history);
-    let symptom = Symptom::certain(Kind::WriteRace, Sign::Content, None, "");
-    let witness = Witness { scenario: stage.context.scenario, oracle: &stage.lab.oracle };
-    // The reads come long after, and would leave the callers no room on a timeline.
-    let mut callers = round.clone();
-    callers.exchanges.truncate(entries.iter().filter(|entry| !entry.is_read).count());
-    let mut finding = witness.finding(super::NAME, &callers, &[], &symptom, Occasion::new(*number, contest.sessions));
-    let lasting = if contest.is_lasting { "; the server then stayed damaged, even for calls made in turn" } else { "" };
-    let processes = if stage.lab.is_stdio() && contest.sessions != crate::model::Sessions::Shared {
-        " from two processes"
-    } else {
-        ""
+/// The time for shrinking, and for each smaller race.
+const SHRINKING: (Duration, Duration) = (Duration::from_secs(4), Duration::from_millis(600));
+
+pub async fn of(runner: &mut RaceRunner<'_, '_, '_>, is_given: bool) -> Option<Finding> {
+    let proof = runner.proof()?;
+    let (observation, causes) = match runner.oracle {
+        Oracle::Markers => (lost_write(runner)?, vec![Cause::UnguardedReadModifyWrite]),
+        Oracle::SerialRuns(_) => no_serial_order(runner).await?,
     };
-    finding.summary = format!(
-        "Made together{processes}, the calls of \"{}\" match no serial order: {difference}{lasting}",
-        race.name
-    );
-    (finding.race, finding.lasting) = (Some(race.name.clone()), contest.is_lasting);
-    finding.tools = race.together.iter().flatten().map(|step| step.tool.clone()).collect();
-    if !contest.is_lasting {
-        (finding.failed_rounds, finding.rounds) = (contest.mismatches.len() as u64, contest.trials);
+    let mut finding = Finding::new(runner.trials.context.current.check, observation, proof);
+    let mut rows = Vec::new();
+    if runner.is_lasting {
+        finding.summary += "; the server then stayed damaged, even for calls made in turn";
+        finding.lasting = true;
+    } else {
+        finding = finding.with_rate(runner.rate());
+        rows = vec![Experiment::new("together", runner.rate()), Experiment::new("in turn", runner.controls)];
     }
-    if let Some(evidence) = &mut finding.evidence {
-        let in_turn = contest.examples.iter().map(|(_, round, entries)| answers(round, entries)).collect();
-        evidence.race = Some(RaceEvidence { in_turn, together: answers(round, entries), difference });
-        evidence.release = Some(timing.0);
+    if finding.kind == Kind::WriteRace {
+        finding.race = Some(runner.race.name.clone());
+        finding.tools = runner.race.together.iter().flatten().map(|step| step.name.clone()).collect();
     }
-    let reads: Vec<bool> = race.together.iter().map(|steps| stage.only_reads(steps)).collect();
-    let causes: Vec<Cause> =
-        serial.pattern(history, race, &reads).filter(|_| !contest.is_lasting).map(cause).into_iter().collect();
-    let row = |setting: &str, failed_rounds, rounds| Experiment { setting: setting.into(), failed_rounds, rounds };
-    let rows = [row("together", finding.failed_rounds, finding.rounds), row("in turn", 0, contest.controls.trials)];
-    describe(&mut finding, &causes, None, rows.into_iter().filter(|_| !contest.is_lasting).collect());
+    let (race, round, rate) = match shrink(runner, is_given).await {
+        Some((race, round, rate)) => {
+            rows.push(Experiment::new(format!("only {}", count(race.together.len(), "caller")), rate));
+            (race, round, rate)
+        }
+        None => {
+            let rate = Tally { hits: finding.failed_rounds, trials: finding.rounds };
+            (runner.race.clone(), runner.mismatches.first()?.round.clone(), rate)
+        }
+    };
+    describe(&mut finding, &causes, None, rows);
     if let Some(diagnosis) = finding.diagnosis.as_mut().filter(|_| causes.is_empty()) {
         diagnosis.explanation =
             "The difference fits no single pattern, but these calls do not each take effect at one instant.".into();
         diagnosis.fix =
             "Hold one lock, or one transaction, from each call's first read of the data until its last write.".into();
     }
-    let reproduction = reproduction_of_race(stage.context.scenario, stage.lab.server(), race, round, contest.sessions);
-    finding.reproduction = Some(crate::model::Reproduction {
-        failed_rounds: finding.failed_rounds,
-        rounds: finding.rounds,
-        ..reproduction
-    });
+    let (scenario, server) = (runner.trials.context.scenario, &*runner.trials.server);
+    finding.reproduction = Some(reproduction_of_workflow(scenario, server, &race, &round, runner.sessions, rate));
     Some(finding)
+}
+
+/// The race with the fewest callers that still fails, one of its failing rounds, and how often it failed.
+async fn shrink(runner: &mut RaceRunner<'_, '_, '_>, is_given: bool) -> Option<(Workflow, Round, Tally)> {
+    let (scenario, started) = (runner.trials.context.scenario, Instant::now());
+    let victim = runner.mismatches.first()?.missing.first().copied();
+    let mut shrinker =
+        Shrinker::new(runner.race.together.len(), &Symptom::weak(Kind::WriteRace, Sign::Content, victim, ""));
+    let (may_shrink, mut smallest) = (runner.trials.context.may_diagnose() && !runner.is_lasting, None);
+    while let Some(callers) = shrinker.candidate().filter(|_| may_shrink && started.elapsed() < SHRINKING.0) {
+        let oracle = Oracle::new(scenario, runner.serial_runs().is_none());
+        let mut smaller = RaceRunner::new(runner.trials, runner.race.only(&callers), runner.sessions, oracle);
+        smaller.settling = runner.settling;
+        smaller.is_diagnosis = true;
+        let has_run =
+            Box::pin(super::prepare(&mut smaller, is_given)).await.is_ok() && smaller.sample(SHRINKING.1).await.is_ok();
+        // One odd trial is a fluke here too.
+        let rate = smaller.rate();
+        shrinker.record(has_run && rate.hits > 1);
+        if has_run && rate.hits > 1 {
+            smallest = Some((smaller.race, smaller.mismatches.swap_remove(0).round, rate));
+        }
+    }
+    smallest
+}
+
+fn lost_write(runner: &RaceRunner<'_, '_, '_>) -> Option<Observation> {
+    let Mismatch { round, history, missing, number, .. } = runner.mismatches.first()?;
+    let acknowledged = history.effects.iter().filter(|&&effect| effect == Effect::Succeeded).count();
+    let detail = format!(
+        "was lost: {} of {} {} missing from {}",
+        missing.len(),
+        count(acknowledged, "acknowledged write"),
+        if missing.len() == 1 { "is" } else { "are" },
+        runner.race.observe[0].name,
+    );
+    let symptom = Symptom::weak(Kind::LostUpdate, Sign::Content, missing.first().copied(), detail);
+    let observation = builder(runner).observation(round, &[], &symptom, RoundInfo::new(*number, runner.sessions));
+    Some(Observation { summary: format!("After concurrent writes, {}", observation.summary), ..observation })
+}
+
+async fn no_serial_order(runner: &mut RaceRunner<'_, '_, '_>) -> Option<(Observation, Vec<Cause>)> {
+    if !runner.is_lasting {
+        let alone: Vec<_> = runner.callers().into_iter().map(|caller| vec![caller]).collect();
+        // Without these runs the pattern stays unnamed, which is no reason to lose the finding.
+        let _ = runner.learn(&alone, 2).await;
+    }
+    let (serial, race, trials) = (runner.serial_runs()?, &runner.race, &*runner.trials);
+    let Mismatch { round, entries, history, number, timing, .. } = runner.mismatches.first()?;
+    let difference = serial.describe_difference(history);
+    // The reads come long after, and would leave the callers no room on a timeline.
+    let mut callers = round.clone();
+    callers.exchanges.truncate(entries.iter().filter(|entry| !entry.is_read).count());
+    let symptom = Symptom::weak(Kind::WriteRace, Sign::Content, None, "");
+    let mut observation =
+        builder(runner).observation(&callers, &[], &symptom, RoundInfo::new(*number, runner.sessions));
+    let processes =
+        if trials.server.is_stdio() && runner.sessions != Sessions::Shared { " from two processes" } else { "" };
+    observation.summary =
+        format!("Made together{processes}, the calls of \"{}\" match no serial order: {difference}", race.name);
+    if let Some(evidence) = &mut observation.evidence {
+        let in_turn = runner.examples.iter().map(|(_, round, entries)| answers(round, entries)).collect();
+        evidence.race = Some(RaceEvidence { in_turn, together: answers(round, entries), difference });
+        evidence.release = Some(timing.0);
+    }
+    let reads: Vec<bool> = race.together.iter().map(|steps| trials.only_reads(steps)).collect();
+    let causes: Vec<Cause> =
+        serial.pattern(history, race, &reads).filter(|_| !runner.is_lasting).map(cause).into_iter().collect();
+    Some((observation, causes))
+}
+
+fn builder<'r>(runner: &'r RaceRunner<'_, '_, '_>) -> FindingBuilder<'r> {
+    FindingBuilder { scenario: runner.trials.context.scenario, oracle: runner.trials.server.oracle() }
 }
 
 /// "A: ..., B: ..., then get_stock: ...", in the order in which they were made.

@@ -7,14 +7,16 @@ use tokio::time::Instant;
 
 use super::entities::{Bound, Entity};
 use super::pairs::{Subject, main_call};
-use super::stage::{How, Stage, Values, captures, effect_of};
+use super::trial::{TrialRunner, effect_of};
 use crate::checks::Context;
 use crate::discover::{
-    Answer, Class, EarlierData, Form, Lab, Leave, Numbers, Role, Slot, UNUSED_NUMBERS, earlier_data, unused_number,
+    Answer, Class, EarlierData, Form, Leave, Numbers, Role, ServerUnderTest, Slot, UNUSED_NUMBERS, earlier_data,
+    unused_number,
 };
 use crate::limits;
 use crate::model::{
-    Allow, CHANGED, Change, Effect, Exchange, NOT_RACED, Race, RaceRun, RaceStep, Sessions, Status, TRIAL,
+    Allow, CHANGED, CallTemplate, Change, Effect, Exchange, NOT_RACED, RaceRun, Schedule, Sessions, Status, TRIAL,
+    Variables, Workflow,
 };
 use crate::text::{shorten, word_among};
 
@@ -28,15 +30,15 @@ const HOLDING: &str = "subscribe psubscribe watch listen monitor connect";
 #[derive(Default)]
 pub struct Inferred {
     /// Each tool beside itself.
-    pub races: Vec<Race>,
+    pub races: Vec<Workflow>,
     /// The less likely pairs, worth running only for tools whose writes have proved visible.
-    pub later: Vec<Race>,
+    pub later: Vec<Workflow>,
     /// Why each writing tool has no race.
     pub unraced: BTreeMap<String, String>,
 }
 
 pub(super) struct Inference<'s, 'a, 'c> {
-    pub stage: &'s mut Stage<'a, 'c>,
+    pub trials: &'s mut TrialRunner<'a, 'c>,
     /// Nothing is called, and every call is taken to work.
     pub is_dry: bool,
     pub touches_existing: bool,
@@ -47,19 +49,19 @@ pub(super) struct Inference<'s, 'a, 'c> {
     /// Why each writing tool has not worked so far.
     pub failures: BTreeMap<String, String>,
     /// What was created before a tool to delete it was known: by which tool, and the values that name it.
-    pub leftovers: Vec<(String, Values)>,
+    pub leftovers: Vec<(String, Variables)>,
     /// What was there before, unless it may be changed.
     earlier: EarlierData,
 }
 
 /// Lists the races that would be run, and calls nothing.
-pub async fn preview(context: &mut Context<'_>, lab: &mut Lab) {
+pub async fn preview(context: &mut Context<'_>, server: &mut ServerUnderTest) {
     let given = context.scenario.races.clone();
-    let Inferred { mut races, later, unraced } = infer(&mut Stage::new(context, lab), true).await;
+    let Inferred { mut races, later, unraced } = infer(&mut TrialRunner::new(context, server), true).await;
     races.extend(later);
     for race in given.iter().chain(&races) {
         let calls: Vec<String> =
-            race.together.iter().flatten().map(|step| format!("{} {}", step.tool, step.arguments)).collect();
+            race.together.iter().flatten().map(|step| format!("{} {}", step.name, step.arguments)).collect();
         context.current.races.push(RaceRun {
             name: race.name.clone(),
             status: Status::NotRun,
@@ -67,7 +69,8 @@ pub async fn preview(context: &mut Context<'_>, lab: &mut Lab) {
             detail: shorten(&calls.join(" beside "), 200),
         });
     }
-    let raced: BTreeSet<&String> = given.iter().chain(&races).flat_map(Race::steps).map(|step| &step.tool).collect();
+    let raced: BTreeSet<&String> =
+        given.iter().chain(&races).flat_map(Workflow::steps).map(|step| &step.name).collect();
     for tool in context.current.tools.iter_mut().filter(|tool| !tool.used) {
         if raced.contains(&tool.name) {
             (tool.used, tool.allowed, tool.reason) = (true, true, "would be called in a race".into());
@@ -77,15 +80,15 @@ pub async fn preview(context: &mut Context<'_>, lab: &mut Lab) {
     }
 }
 
-pub async fn infer(stage: &mut Stage<'_, '_>, is_dry: bool) -> Inferred {
-    let (scenario, mut failures, mut forms) = (stage.context.scenario, BTreeMap::new(), Vec::new());
+pub async fn infer(trials: &mut TrialRunner<'_, '_>, is_dry: bool) -> Inferred {
+    let (scenario, mut failures, mut forms) = (trials.context.scenario, BTreeMap::new(), Vec::new());
     let Some(allow @ (Allow::Writes | Allow::All)) = scenario.allow else { return Inferred::default() };
-    for tool in stage.lab.catalog.tools.clone() {
+    for tool in trials.server.catalog.tools.clone() {
         let (name, class) = (tool["name"].as_str().unwrap_or_default(), Class::of(&tool));
-        let (leave, twins) = (stage.lab.consent.leave(name).clone(), stage.lab.catalog.entries(name).count());
+        let (leave, twins) = (trials.server.consent.leave(name).clone(), trials.server.catalog.entries(name).count());
         match Form::of(&tool) {
-            _ if stage.tool(name).is_none() || twins > 1 => {}
-            Some(form) if matches!(leave, Leave::NeedsItsName(_)) && !class.reads() => suggest(stage, &form),
+            _ if trials.tool(name).is_none() || twins > 1 => {}
+            Some(form) if matches!(leave, Leave::NeedsItsName(_)) && !class.reads() => suggest(trials, &form),
             _ if leave != Leave::Given => {}
             Some(_) if !class.reads() && word_among(name, HOLDING).is_some() => {
                 failures.insert(name.to_owned(), "each call would leave something open or running".to_owned());
@@ -102,16 +105,19 @@ pub async fn infer(stage: &mut Stage<'_, '_>, is_dry: bool) -> Inferred {
         }
     }
     let mut forms = within_bounds(forms, &mut failures);
-    if allow != Allow::All && forms.iter().any(|form| form.role != Role::Reads) {
-        let unused = if is_dry { UNUSED_NUMBERS[0] } else { unused_number(stage.lab, &forms).await };
+    let is_careful = allow != Allow::All && forms.iter().any(|form| form.role != Role::Reads);
+    if is_careful {
+        let unused = if is_dry { UNUSED_NUMBERS[0] } else { unused_number(trials.server, &forms).await };
         forms.iter_mut().filter(|form| form.role != Role::Reads).for_each(|form| form.avoid_small_numbers(unused));
     }
-    let is_watched = !is_dry && allow != Allow::All && forms.iter().any(|form| form.role != Role::Reads);
-    let earlier =
-        if is_watched { earlier_data(stage.lab, &stage.context.explorations).await } else { EarlierData::default() };
+    let earlier = if is_careful && !is_dry {
+        earlier_data(trials.server, &trials.context.explorations).await
+    } else {
+        EarlierData::default()
+    };
     let mut inference = Inference {
         earlier,
-        stage,
+        trials,
         is_dry,
         touches_existing: allow == Allow::All,
         deadline: Instant::now() + scenario.duration.unwrap_or(super::TIME_TO_INFER) / 2,
@@ -131,7 +137,7 @@ pub async fn infer(stage: &mut Stage<'_, '_>, is_dry: bool) -> Inferred {
     });
     for _ in 0..DEEPEST {
         for form in std::mem::take(&mut waiting) {
-            inference.stage.context.progress.stage(format!("writes: trying {}", form.name));
+            inference.trials.context.progress.stage(format!("writes: trying {}", form.name));
             if !inference.on_own_entity(&form).await {
                 waiting.push(form);
             }
@@ -145,9 +151,9 @@ pub async fn infer(stage: &mut Stage<'_, '_>, is_dry: bool) -> Inferred {
     let choices = inference.choices().await;
     let Inference { forms, subjects, failures, .. } = inference;
     let (first, later): (Vec<_>, Vec<_>) = subjects.iter().map(|subject| subject.changes(&forms).into()).unzip();
-    let mut races: Vec<Race> = subjects.iter().flat_map(|subject| subject.creations(&forms)).collect();
+    let mut races: Vec<Workflow> = subjects.iter().flat_map(|subject| subject.creations(&forms)).collect();
     races.extend(first.into_iter().flatten().chain(others).chain(choices));
-    let is_wanted = |race: &Race| {
+    let is_wanted = |race: &Workflow| {
         scenario.replayed_race.as_ref().is_none_or(|name| name.trim_end_matches(super::FROM_TWO_PROCESSES) == race.name)
     };
     let (mut later, mut names) = (later.concat(), BTreeSet::new());
@@ -171,17 +177,17 @@ fn within_bounds(forms: Vec<Form>, failures: &mut BTreeMap<String, String>) -> V
 }
 
 /// Offers a race for a tool that is left out for safety, unless it runs commands.
-pub(super) fn suggest(stage: &mut Stage<'_, '_>, form: &Form) {
-    let call = RaceStep::new(&form.name, form.filled(TRIAL, |_| None));
-    let race = Race {
+pub(super) fn suggest(trials: &mut TrialRunner<'_, '_>, form: &Form) {
+    let call = CallTemplate::tool(&form.name, form.filled(TRIAL, |_| None));
+    let race = Workflow {
         name: format!("{} twice", form.name),
         together: vec![vec![call.clone()], vec![call]],
-        ..Race::default()
+        ..Workflow::default()
     };
     if word_among(&format!("{} {}", form.name, form.arguments), "command cmd script code shell bash exec eval")
         .is_none()
     {
-        stage.context.current.suggested_races.push(crate::scenario::writer::race(&race));
+        trials.context.current.suggested_races.push(crate::scenario::writer::race(&race));
     }
 }
 
@@ -191,40 +197,40 @@ impl Inference<'_, '_, '_> {
         &mut self,
         entity: &Entity,
         both: bool,
-        steps: Vec<RaceStep>,
-    ) -> Result<(Vec<Exchange>, Values), String> {
-        let race = Race {
+        steps: Vec<CallTemplate>,
+    ) -> Result<(Vec<Exchange>, Variables), String> {
+        let race = Workflow {
             setup: entity.doubled(&entity.setup, both),
             together: vec![steps],
             cleanup: entity.doubled(&entity.cleanup, both),
-            ..Race::default()
+            ..Workflow::default()
         };
         if Instant::now() > self.deadline {
             return Err(super::NO_TIME.into());
         }
-        if let Some(reason) = self.stage.why_not(&race) {
+        if let Some(reason) = self.trials.why_not(&race) {
             return Err(format!("{}; {}", reason.what, reason.next));
         }
-        let trial = self.stage.start(&race, Sessions::Shared, How::InTurn(&vec![0])).await;
+        let trial = self.trials.start(&race, Sessions::Shared, &Schedule::Serial(vec![0])).await;
         let (first, mut values) =
-            (race.steps().next().map(|step| step.tool.clone()).unwrap_or_default(), trial.values.clone());
-        let (round, _) = self.stage.finish(&race, trial).await;
+            (race.steps().next().map(|step| step.name.clone()).unwrap_or_default(), trial.values.clone());
+        let (round, _) = self.trials.finish(&race, trial).await;
         let last = round.exchanges.last().ok_or("what it needs could not be created again")?;
         if entity.cleanup.is_empty() && (!entity.setup.is_empty() || effect_of(last) == Effect::Succeeded) {
-            values.extend(captures(&race.together[0][0], last));
+            values.capture(&race.together[0][0].captures, last);
             self.leftovers.push((first, values.clone()));
         }
-        let tool = race.together[0][0].tool.clone();
-        let numbers = match self.stage.tool(&tool).map(|tool| tool.role) {
+        let tool = race.together[0][0].name.clone();
+        let numbers = match self.trials.tool(&tool).map(|tool| tool.role) {
             Some(Role::Creates) => Numbers::Growth,
             Some(Role::Changes | Role::Deletes) => Numbers::None,
             _ => return Ok((round.exchanges, values)),
         };
         // Even a call that failed may have done half of its work.
-        if let Some(read) = self.earlier.changed(self.stage.lab, numbers).await {
-            self.stage.lab.consent.withdraw(&tool);
+        if let Some(read) = self.earlier.changed(self.trials.server, numbers).await {
+            self.trials.server.consent.withdraw(&tool);
             self.failures.insert(tool.clone(), CHANGED.into());
-            self.stage.context.current.writes.add_change(Change { tool, read });
+            self.trials.context.current.writes.add_change(Change { tool, read });
             return Err(CHANGED.into());
         }
         Ok((round.exchanges, values))
@@ -235,7 +241,7 @@ impl Inference<'_, '_, '_> {
         &mut self,
         entity: &Entity,
         both: bool,
-        steps: Vec<RaceStep>,
+        steps: Vec<CallTemplate>,
     ) -> Result<Option<Exchange>, String> {
         if self.is_dry {
             // Nothing else waits in a dry run, and a signal needs a turn.
@@ -254,9 +260,9 @@ impl Inference<'_, '_, '_> {
     async fn sweep(&mut self) {
         for (tool, values) in std::mem::take(&mut self.leftovers) {
             let is_its_kind =
-                |subject: &&Subject| matches!(subject.entity.setup.as_slice(), [only] if only.tool == tool);
+                |subject: &&Subject| matches!(subject.entity.setup.as_slice(), [only] if only.name == tool);
             let cleanup = self.subjects.iter().find(is_its_kind).map(|subject| subject.entity.cleanup.clone());
-            self.stage.sweep(&tool, &cleanup.unwrap_or_default(), values).await;
+            self.trials.sweep(&tool, &cleanup.unwrap_or_default(), &values).await;
         }
     }
 

@@ -1,6 +1,5 @@
 //! `writes`: calls that are made together leave what one of their serial orders would.
 
-pub mod contest;
 mod creation;
 mod entities;
 mod existing;
@@ -8,30 +7,36 @@ mod finding;
 mod infer;
 mod ownership;
 mod pairs;
-pub mod stage;
+pub mod read_back;
+mod runner;
 #[cfg(test)]
 mod tests;
+mod trial;
 
 use std::collections::BTreeMap;
 use std::time::Duration;
 
-use contest::{Contest, Oracle};
 pub use infer::preview;
-use stage::Stage;
+use runner::{Oracle, RaceRunner};
 use tokio::time::Instant;
+use trial::TrialRunner;
 
-use super::Context;
 use super::conclusion::{Checked, Conclusion, Unable, not_applicable};
-use crate::discover::{Lab, Role};
-use crate::judge::races::SerialRuns;
+use super::{Context, Entry, Phase};
+use crate::discover::{Role, ServerUnderTest};
 use crate::model::{
-    Check, InconclusiveReason, NOT_RACED, Race, RaceRun, RaceStep, Reach, ReasonKind, Sample, Sessions, Status, ToolUse,
+    CallTemplate, Check, InconclusiveReason, NOT_RACED, RaceRun, Reach, ReasonKind, Sample, Sessions, Status, ToolUse,
+    Workflow,
 };
 use crate::protocol::Method;
 use crate::scenario::Scenario;
 use crate::text::{count, shorten};
 
-pub const NAME: &str = "writes";
+pub const ENTRY: Entry = Entry {
+    is_implied: Scenario::has_races,
+    left_out: Some("not asked for; add it with --allow writes"),
+    ..Entry::new("writes", Phase::Races, is_chosen, |context, server| Box::pin(check(context, server)))
+};
 /// Trials of one race in one layout, and their time, for a scenario's race and for an inferred one.
 const GIVEN: (u64, Duration) = (40, Duration::from_secs(10));
 const INFERRED: (u64, Duration) = (20, Duration::from_secs(3));
@@ -42,48 +47,50 @@ const TIME_TO_FINISH: Duration = Duration::from_secs(10);
 const FROM_TWO_PROCESSES: &str = ", from two processes";
 const NO_TIME: &str = "there was no time left; give more with --duration";
 
-pub fn is_chosen(scenario: &Scenario) -> bool {
+fn is_chosen(scenario: &Scenario) -> bool {
     scenario.checks.include(Check::Writes, scenario.has_races())
 }
 
 /// A race to run, and in which layouts.
 struct Planned {
-    race: Race,
+    race: Workflow,
     layouts: Vec<Sessions>,
     is_given: bool,
+    /// Its callers are too many for their orders to be learnt, so its reads must show each one's marker.
+    goes_by_markers: bool,
     /// It is run only if earlier races have shown its first tool's writes.
     is_follow_up: bool,
 }
 
 /// The scenario's races, and then the inferred ones, the likeliest first.
-fn plan(stage: &Stage<'_, '_>, first: &[Race], later: &[Race]) -> Vec<Planned> {
-    let scenario = stage.context.scenario;
-    let one = |race: &Race, is_given, is_follow_up| Planned {
-        layouts: layouts(stage, race, is_given),
+fn plan(trials: &TrialRunner<'_, '_>, first: &[Workflow], later: &[Workflow]) -> Vec<Planned> {
+    let scenario = trials.context.scenario;
+    let one = |race: &Workflow, is_given, is_follow_up| Planned {
+        layouts: layouts(trials, race, is_given),
         race: race.clone(),
         is_given,
+        goes_by_markers: false,
         is_follow_up,
     };
     let mut planned: Vec<Planned> = scenario.races.iter().map(|race| one(race, true, false)).collect();
     planned.extend(first.iter().map(|race| one(race, false, false)));
     // A second process shares the store or it does not, and one race for each tool shows which.
     let mut tools = std::collections::BTreeSet::new();
-    for race in first
-        .iter()
-        .filter(|race| stage.lab.is_stdio() && scenario.sessions.is_empty() && tools.insert(&race.together[0][0].tool))
-    {
-        let race = Race { name: format!("{}{FROM_TWO_PROCESSES}", race.name), ..race.clone() };
+    for race in first.iter().filter(|race| {
+        trials.server.is_stdio() && scenario.sessions.is_empty() && tools.insert(&race.together[0][0].name)
+    }) {
+        let race = Workflow { name: format!("{}{FROM_TWO_PROCESSES}", race.name), ..race.clone() };
         planned.push(Planned { layouts: vec![Sessions::Separate], ..one(&race, false, true) });
     }
     planned.extend(later.iter().map(|race| one(race, false, true)));
     planned
 }
 
-fn why_left_out(stage: &Stage<'_, '_>, one: &Planned, is_late: bool, was_blind: bool) -> Option<&'static str> {
-    let (context, findings) = (&*stage.context, &stage.context.current.findings);
-    let is_accused = |step: &RaceStep| {
-        !stage.only_reads(std::slice::from_ref(step))
-            && findings.iter().any(|found| found.race.is_some() && found.tools.contains(&step.tool))
+fn why_left_out(trials: &TrialRunner<'_, '_>, one: &Planned, is_late: bool, was_blind: bool) -> Option<&'static str> {
+    let (context, findings) = (&*trials.context, &trials.context.current.findings);
+    let is_accused = |step: &CallTemplate| {
+        !trials.only_reads(std::slice::from_ref(step))
+            && findings.iter().any(|found| found.race.is_some() && found.tools.contains(&step.name))
     };
     if context.should_fail_fast() || findings.iter().any(|found| found.lasting) {
         Some("a fault was already found")
@@ -99,7 +106,7 @@ fn why_left_out(stage: &Stage<'_, '_>, one: &Planned, is_late: bool, was_blind: 
     }
 }
 
-pub async fn check(context: &mut Context<'_>, lab: &mut Lab) -> Checked {
+async fn check(context: &mut Context<'_>, server: &mut ServerUnderTest) -> Checked {
     let scenario = context.scenario;
     if !scenario.has_races() {
         return not_applicable(
@@ -107,18 +114,19 @@ pub async fn check(context: &mut Context<'_>, lab: &mut Lab) -> Checked {
             "add --allow writes, or a [[race]] to the scenario",
         );
     }
-    let (mut stage, deadline) = (Stage::new(context, lab), Instant::now() + scenario.duration.unwrap_or(TIME_TO_INFER));
-    let infer::Inferred { races, later, mut unraced } = Box::pin(infer::infer(&mut stage, false)).await;
-    let planned = plan(&stage, &races, &later);
-    if planned.is_empty() && unraced.is_empty() && stage.context.current.suggested_races.is_empty() {
+    let (mut trials, deadline) =
+        (TrialRunner::new(context, server), Instant::now() + scenario.duration.unwrap_or(TIME_TO_INFER));
+    let infer::Inferred { races, later, mut unraced } = Box::pin(infer::infer(&mut trials, false)).await;
+    let planned = plan(&trials, &races, &later);
+    if planned.is_empty() && unraced.is_empty() && trials.context.current.suggested_races.is_empty() {
         return not_applicable("no tool that writes may be called", "approve one, or leave this check out");
     }
     let (all, mut unsettled, mut was_raced) = (planned.len(), None, BTreeMap::new());
     for (done, one) in planned.iter().enumerate() {
-        stage.context.progress.stage(format!("writes: {}; {} left", one.race.name, count(all - done - 1, "race")));
-        stage.context.progress.advance_to(done as f64 / all as f64);
-        let (tool, is_late) = (&one.race.together[0][0].tool, Instant::now() > deadline);
-        let left_out = why_left_out(&stage, one, is_late, was_raced.get(tool) == Some(&false));
+        trials.context.progress.stage(format!("writes: {}; {} left", one.race.name, count(all - done - 1, "race")));
+        trials.context.progress.advance_to(done as f64 / all as f64);
+        let (tool, is_late) = (&one.race.together[0][0].name, Instant::now() > deadline);
+        let left_out = why_left_out(&trials, one, is_late, was_raced.get(tool) == Some(&false));
         let mut run = RaceRun {
             name: one.race.name.clone(),
             status: Status::NotRun,
@@ -127,7 +135,7 @@ pub async fn check(context: &mut Context<'_>, lab: &mut Lab) -> Checked {
         };
         if left_out.is_none()
             && let Err(reason) =
-                run_race(&mut stage, one, (!one.is_given).then(|| deadline + TIME_TO_FINISH), &mut run).await?
+                run_race(&mut trials, one, (!one.is_given).then(|| deadline + TIME_TO_FINISH), &mut run).await?
         {
             // An inferred race is a guess, so one that cannot be run is only listed.
             let counts = one.is_given || matches!(reason.kind, ReasonKind::Unsettled | ReasonKind::ServerFailed);
@@ -137,23 +145,23 @@ pub async fn check(context: &mut Context<'_>, lab: &mut Lab) -> Checked {
             unsettled = unsettled.or(counts.then_some(InconclusiveReason { what, ..reason }));
         }
         for step in one.race.together.iter().flatten().filter(|_| run.rounds == 0) {
-            unraced.entry(step.tool.clone()).or_insert_with(|| run.detail.clone());
+            unraced.entry(step.name.clone()).or_insert_with(|| run.detail.clone());
         }
         if left_out.is_none() {
             *was_raced.entry(tool).or_default() |= run.rounds > 0;
         }
-        stage.context.current.races.push(run);
-        stage.context.stamp_findings().await;
+        trials.context.current.races.push(run);
+        trials.context.stamp_findings().await;
     }
-    Ok(conclude(&mut stage, unraced, unsettled))
+    Ok(conclude(&mut trials, unraced, unsettled))
 }
 
 /// A caller's steps may lean on its session, so it gets one of its own unless the user says otherwise.
-fn layouts(stage: &Stage<'_, '_>, race: &Race, is_given: bool) -> Vec<Sessions> {
-    match stage.context.scenario.sessions.as_slice() {
+fn layouts(trials: &TrialRunner<'_, '_>, race: &Workflow, is_given: bool) -> Vec<Sessions> {
+    match trials.context.scenario.sessions.as_slice() {
         [] if race.together.iter().any(|steps| steps.len() > 1) => vec![Sessions::Separate],
-        [] if stage.lab.is_stdio() => vec![Sessions::Shared],
-        [] if is_given && stage.lab.server().has_sessions => vec![Sessions::Separate, Sessions::Shared],
+        [] if trials.server.is_stdio() => vec![Sessions::Shared],
+        [] if is_given && trials.server.info().has_sessions => vec![Sessions::Separate, Sessions::Shared],
         [] => vec![Sessions::Separate],
         _ if !is_given && race.together.iter().any(|steps| steps.len() > 1) => vec![Sessions::Separate],
         chosen => chosen.to_vec(),
@@ -162,47 +170,48 @@ fn layouts(stage: &Stage<'_, '_>, race: &Race, is_given: bool) -> Vec<Sessions> 
 
 /// The outer error is the user's mistake; the inner says why nothing was proven.
 async fn run_race(
-    stage: &mut Stage<'_, '_>,
+    trials: &mut TrialRunner<'_, '_>,
     planned: &Planned,
     deadline: Option<Instant>,
     run: &mut RaceRun,
 ) -> Result<Result<(), InconclusiveReason>, Unable> {
-    let scenario = stage.context.scenario;
-    let (trials, time) = match scenario.rounds {
+    let scenario = trials.context.scenario;
+    let (rounds, time) = match scenario.rounds {
+        _ if planned.goes_by_markers => read_back::BUDGET,
         Some(rounds) if planned.is_given => (rounds, Duration::MAX / 2),
         None if planned.is_given => GIVEN,
         rounds => (rounds.unwrap_or(u64::MAX).min(INFERRED.0), INFERRED.1),
     };
     let mut unable = None;
     for &sessions in &planned.layouts {
-        let oracle = Oracle::SerialRuns(SerialRuns::ignoring(scenario.ignore.clone()));
-        let mut contest = Contest::new(stage, planned.race.clone(), sessions, oracle);
-        contest.deadline = deadline;
-        let ended = match Box::pin(prepare(&mut contest, planned.is_given)).await {
-            Ok(()) => {
-                Box::pin(contest.run(trials, time)).await.and_then(|()| why_unsettled(&contest, planned.is_given))
-            }
+        let mut runner =
+            RaceRunner::new(trials, planned.race.clone(), sessions, Oracle::new(scenario, planned.goes_by_markers));
+        runner.deadline = deadline;
+        let ended = match Box::pin(prepare(&mut runner, planned.is_given)).await {
+            Ok(()) => Box::pin(runner.run(rounds, time)).await.and_then(|()| why_unsettled(&runner, planned.is_given)),
             Err(Unable::Mistake(error)) if planned.is_given => return Err(Unable::Mistake(error)),
             Err(Unable::Mistake(error)) => Err(ReasonKind::SetupFailed.because(error.in_one_line(), "")),
             Err(Unable::NotApplicable(reason) | Unable::Undecided(reason)) => Err(reason),
         };
-        let finding = if contest.is_proven() { Box::pin(finding::of(&mut contest)).await } else { None };
+        let finding = Box::pin(finding::of(&mut runner, planned.is_given)).await;
         if ended.is_ok() || finding.is_some() {
-            run.rounds += contest.trials;
-            list_raced_tools(&mut contest);
+            run.rounds += runner.rounds;
         }
-        if contest.mismatches.len() == 1 && finding.is_none() && ended.is_ok() {
-            contest.stage.context.current.note(format!(
+        if (ended.is_ok() || finding.is_some()) && !planned.goes_by_markers {
+            list_raced_tools(&mut runner);
+        }
+        if runner.mismatches.len() == 1 && finding.is_none() && ended.is_ok() {
+            runner.trials.context.current.note(format!(
                 "Too few to tell: one trial of \"{}\" matched no serial order, and none did again.",
                 run.name
             ));
         }
-        let is_open = contest.mismatches.len() > 1;
-        stage.lab.close_sessions().await;
+        let is_open = runner.is_suspect() && runner.controls.hits == 0;
+        trials.server.close_sessions().await;
         run.status = if finding.is_some() { Status::Found } else { Status::Passed };
         match (finding, ended) {
             (Some(finding), _) => {
-                stage.context.current.add_finding(finding);
+                trials.context.current.add_finding(finding);
                 return Ok(Ok(()));
             }
             (_, Err(reason)) if is_open => {
@@ -215,26 +224,32 @@ async fn run_race(
 }
 
 /// Learns the serial orders, and makes sure that a race could be seen in them.
-async fn prepare(contest: &mut Contest<'_, '_, '_>, is_given: bool) -> Result<(), Unable> {
-    contest.warm_up().await?;
-    contest.learn_all_orders().await?;
-    if why_blind(contest, is_given).is_some() && !contest.race.observe.is_empty() && contest.needs_settling().await? {
-        contest.oracle = Oracle::SerialRuns(SerialRuns::ignoring(contest.stage.context.scenario.ignore.clone()));
-        contest.learn_all_orders().await?;
+async fn prepare(runner: &mut RaceRunner<'_, '_, '_>, is_given: bool) -> Result<(), Unable> {
+    if runner.serial_runs().is_none() {
+        return Ok(read_back::try_serially(runner).await?);
     }
-    why_blind(contest, is_given).map_or(Ok(()), |reason| Err(reason.into()))
+    runner.warm_up().await?;
+    runner.learn_all_orders().await?;
+    if why_blind(runner, is_given).is_some() && !runner.race.observe.is_empty() && runner.needs_settling().await? {
+        runner.oracle = Oracle::new(runner.trials.context.scenario, false);
+        runner.learn_all_orders().await?;
+    }
+    why_blind(runner, is_given).map_or(Ok(()), |reason| Err(reason.into()))
 }
 
-fn why_blind(contest: &Contest<'_, '_, '_>, is_given: bool) -> Option<InconclusiveReason> {
-    let (serial, race, stage) = (contest.serial_runs()?, &contest.race, &*contest.stage);
+fn why_blind(runner: &RaceRunner<'_, '_, '_>, is_given: bool) -> Option<InconclusiveReason> {
+    let (serial, race, trials) = (runner.serial_runs()?, &runner.race, &*runner.trials);
     let creates = || {
-        race.together.iter().flatten().all(|step| stage.tool(&step.tool).is_some_and(|tool| tool.role == Role::Creates))
+        race.together
+            .iter()
+            .flatten()
+            .all(|step| trials.tool(&step.name).is_some_and(|tool| tool.role == Role::Creates))
     };
-    let ends_in_reads = race.together.iter().all(|steps| stage.only_reads(&steps[steps.len() - 1..]));
-    let is_telling = serial.shows_the_writes()
+    let ends_in_reads = race.together.iter().all(|steps| trials.only_reads(&steps[steps.len() - 1..]));
+    let is_distinguishing = serial.shows_the_writes()
         || (ends_in_reads && serial.tells_callers_apart(false))
         || ((race.observe.is_empty() || (!is_given && creates())) && serial.tells_callers_apart(true));
-    let unsteady = serial.unsteady().find(|entry| !is_telling || (is_given && !entry.is_read));
+    let unsteady = serial.unsteady().find(|entry| !is_distinguishing || (is_given && !entry.is_read));
     if let Some(entry) = unsteady {
         let what = format!("serial runs disagree with each other in what {} answers", entry.tool);
         return Some(
@@ -242,8 +257,8 @@ fn why_blind(contest: &Contest<'_, '_, '_>, is_given: bool) -> Option<Inconclusi
                 .because(what, "give each trial a known start with `setup`, or leave what varies out with `ignore`"),
         );
     }
-    let (_, round, _) = contest.examples.first()?;
-    if round.exchanges.iter().all(|exchange| stage::effect_of(exchange) != crate::model::Effect::Succeeded) {
+    let (_, round, _) = runner.examples.first()?;
+    if round.exchanges.iter().all(|exchange| trial::effect_of(exchange) != crate::model::Effect::Succeeded) {
         let what = format!(
             "its calls fail even in turn: {}",
             shorten(&round.exchanges.first()?.reply.outcome.describe(), 120)
@@ -254,31 +269,34 @@ fn why_blind(contest: &Contest<'_, '_, '_>, is_given: bool) -> Option<Inconclusi
     }
     let first = shorten(&round.exchanges.first()?.reply.outcome.describe(), 120);
     let what = format!("no read shows the write, and its answer is the same in any order: {first}");
-    (!is_telling).then(|| {
+    (!is_distinguishing).then(|| {
         ReasonKind::ControlFailed.because(what, "add an `observe` that shows it, or a `setup` that lets it take effect")
     })
 }
 
-fn why_unsettled(contest: &Contest<'_, '_, '_>, is_given: bool) -> Result<(), InconclusiveReason> {
+fn why_unsettled(runner: &RaceRunner<'_, '_, '_>, is_given: bool) -> Result<(), InconclusiveReason> {
+    if runner.controls.hits > 0 && !runner.mismatches.is_empty() {
+        return Err(read_back::lost_serially_too());
+    }
     let what = format!(
         "{} of {} matched no serial order: too few to be sure",
-        contest.mismatches.len(),
-        count(contest.trials, "trial")
+        runner.mismatches.len(),
+        count(runner.rounds, "trial")
     );
     let unsettled =
-        (contest.mismatches.len() > 1).then(|| ReasonKind::Unsettled.because(what, "run it again, with more --rounds"));
+        runner.is_suspect().then(|| ReasonKind::Unsettled.because(what, "run it again, with more --rounds"));
     // The controls may have shown since that what it relied on varies by itself.
-    unsettled.or_else(|| why_blind(contest, is_given)).map_or(Ok(()), Err)
+    unsettled.or_else(|| why_blind(runner, is_given)).map_or(Ok(()), Err)
 }
 
-fn list_raced_tools(contest: &mut Contest<'_, '_, '_>) {
-    let calls = contest
+fn list_raced_tools(runner: &mut RaceRunner<'_, '_, '_>) {
+    let calls = runner
         .examples
         .iter()
         .flat_map(|(_, round, _)| &round.exchanges)
         .filter(|exchange| exchange.success().is_some());
     for exchange in calls {
-        let (request, outcome) = (&exchange.call.request, &mut contest.stage.context.current);
+        let (request, outcome) = (&exchange.call.request, &mut runner.trials.context.current);
         let sample =
             Sample { arguments: request.arguments.clone(), answer: shorten(&exchange.reply.outcome.describe(), 240) };
         let listed = ToolUse {
@@ -304,11 +322,11 @@ fn tool_use(name: &str, reason: String) -> ToolUse {
 }
 
 fn conclude(
-    stage: &mut Stage<'_, '_>,
+    trials: &mut TrialRunner<'_, '_>,
     mut unraced: BTreeMap<String, String>,
     unsettled: Option<InconclusiveReason>,
 ) -> Conclusion {
-    let context = &mut *stage.context;
+    let context = &mut *trials.context;
     for listed in context.outcomes().flat_map(|outcome| &outcome.tools).filter(|listed| listed.works_alone) {
         unraced.remove(&listed.name);
     }

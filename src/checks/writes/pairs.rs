@@ -4,7 +4,7 @@ use serde_json::{Value, json};
 
 use super::entities::{Bound, Entity, second};
 use crate::discover::{Form, Role, nouns};
-use crate::model::{PLACEHOLDER, Race, RaceStep};
+use crate::model::{CallTemplate, PLACEHOLDER, Workflow};
 
 const MOST_READS: usize = 3;
 const MOST_OPTIONS: usize = 4;
@@ -22,7 +22,7 @@ pub struct Subject {
 }
 
 /// The reads that need no argument and may show what these tools do, the likeliest first.
-pub fn lists_for(forms: &[Form], about: &[&Form]) -> Vec<RaceStep> {
+pub fn lists_for(forms: &[Form], about: &[&Form]) -> Vec<CallTemplate> {
     let shared = |list: &Form, with_descriptions: bool| {
         let words =
             |form: &Form| if with_descriptions { &nouns(form.description()) | &form.nouns } else { form.nouns.clone() };
@@ -35,25 +35,25 @@ pub fn lists_for(forms: &[Form], about: &[&Form]) -> Vec<RaceStep> {
     lists.sort_by_cached_key(|list| std::cmp::Reverse((shared(list, false), shared(list, true))));
     let has_namesake = lists.first().is_some_and(|list| shared(list, false) > 0);
     let lists = lists.into_iter().filter(|list| !has_namesake || shared(list, false) > 0);
-    lists.take(MOST_READS).map(|list| RaceStep::new(&list.name, json!({}))).collect()
+    lists.take(MOST_READS).map(|list| CallTemplate::tool(&list.name, json!({}))).collect()
 }
 
 impl Subject {
-    fn race(&self, name: String, together: [RaceStep; 2], both: bool, forms: &[Form]) -> Race {
+    fn race(&self, name: String, together: [CallTemplate; 2], both: bool, forms: &[Form]) -> Workflow {
         let about: Vec<&Form> = forms
             .iter()
-            .filter(|form| together.iter().chain(&self.entity.setup).any(|step| step.tool == form.name))
+            .filter(|form| together.iter().chain(&self.entity.setup).any(|step| step.name == form.name))
             .collect();
         let mut readers: Vec<&Bound> = self.readers.iter().filter(|reader| !reader.needs_second).collect();
         readers.sort_by_key(|reader| {
             about
                 .iter()
-                .filter(|form| together[0].tool == form.name)
+                .filter(|form| together[0].name == form.name)
                 .all(|form| form.nouns.is_disjoint(&reader.form.nouns))
         });
-        let named: Vec<RaceStep> = readers.iter().take(MOST_READS).map(|reader| reader.step(0)).collect();
+        let named: Vec<CallTemplate> = readers.iter().take(MOST_READS).map(|reader| reader.step(0)).collect();
         let lists = lists_for(forms, &about).into_iter().take(if named.is_empty() { MOST_READS } else { 1 });
-        Race {
+        Workflow {
             name,
             setup: self.entity.doubled(&self.entity.setup, both),
             together: together.map(|step| vec![step]).into(),
@@ -63,12 +63,12 @@ impl Subject {
     }
 
     /// Its creating call beside itself, for two things and then for one.
-    pub fn creations(&self, forms: &[Form]) -> Vec<Race> {
+    pub fn creations(&self, forms: &[Form]) -> Vec<Workflow> {
         let Some((create, parents)) = self.entity.setup.split_last().filter(|_| !self.entity.keys.is_empty()) else {
             return Vec::new();
         };
-        let own: Vec<String> = create.capture.keys().cloned().collect();
-        let other = |step: &RaceStep| {
+        let own: Vec<String> = create.captures.keys().cloned().collect();
+        let other = |step: &CallTemplate| {
             // Parents are shared, so only the text that names this one differs.
             let key = self
                 .entity
@@ -82,10 +82,10 @@ impl Subject {
             } else {
                 crate::json::replace(&step.arguments, &from, &format!("{from}b"))
             };
-            RaceStep { arguments, ..step.clone() }
+            CallTemplate { arguments, ..step.clone() }
         };
-        let differing = |steps: Vec<RaceStep>| {
-            let others: Vec<RaceStep> = steps
+        let differing = |steps: Vec<CallTemplate>| {
+            let others: Vec<CallTemplate> = steps
                 .iter()
                 .map(other)
                 .zip(&steps)
@@ -94,12 +94,12 @@ impl Subject {
                 .collect();
             [steps, others].concat()
         };
-        let same = Race {
+        let same = Workflow {
             setup: parents.to_vec(),
-            ..self.race(format!("{} twice with one name", create.tool), [create.clone(), create.clone()], false, forms)
+            ..self.race(format!("{} twice with one name", create.name), [create.clone(), create.clone()], false, forms)
         };
-        let two = Race {
-            name: format!("{} twice", create.tool),
+        let two = Workflow {
+            name: format!("{} twice", create.name),
             together: vec![vec![create.clone()], vec![other(create)]],
             observe: differing(same.observe.clone()),
             cleanup: differing(same.cleanup.clone()),
@@ -110,7 +110,7 @@ impl Subject {
     }
 
     /// Each changing tool beside itself, and then the less likely pairs.
-    pub fn changes(&self, forms: &[Form]) -> [Vec<Race>; 2] {
+    pub fn changes(&self, forms: &[Form]) -> [Vec<Workflow>; 2] {
         let (mut first, mut later) = (Vec::new(), Vec::new());
         for (place, changer) in self.changers.iter().enumerate() {
             let (name, both) = (&changer.form.name, changer.needs_second);
@@ -163,7 +163,7 @@ impl Subject {
         }
         if let Some(reader) = self.readers.first().filter(|_| !self.entity.keys.is_empty()) {
             let calls = [reader.step(0), second(&reader.step(0), &self.entity.captured())];
-            later.push(Race {
+            later.push(Workflow {
                 observe: Vec::new(),
                 ..self.race(format!("{} of two things", reader.form.name), calls, true, forms)
             });
@@ -190,13 +190,13 @@ fn options(changer: &Bound) -> Vec<(String, Value)> {
     options
 }
 
-fn with(mut step: RaceStep, (name, value): &(String, Value)) -> RaceStep {
+fn with(mut step: CallTemplate, (name, value): &(String, Value)) -> CallTemplate {
     step.arguments[name] = value.clone();
     step
 }
 
 /// A tool that needs only to be told which thing changes nothing without one of its options.
-pub fn main_call(changer: &Bound, nth: usize) -> RaceStep {
+pub fn main_call(changer: &Bound, nth: usize) -> CallTemplate {
     let has_nothing_to_say = changer.form.slots.iter().all(|slot| changer.value(slot).is_some());
     options(changer).first().filter(|_| has_nothing_to_say).into_iter().fold(changer.step(nth), with)
 }

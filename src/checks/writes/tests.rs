@@ -6,7 +6,7 @@ use serde_json::{Value, json};
 use tokio::time::sleep;
 
 use crate::checks::testing::{Tested, outcomes, scenario};
-use crate::model::{Check, CheckOutcome, Kind, Outcome, Race, RaceStep, ReasonKind};
+use crate::model::{CallTemplate, Check, CheckOutcome, Kind, Outcome, ReasonKind, Workflow};
 use crate::scenario::Scenario;
 use crate::transport::fake::{FakeServer, Incoming, answer, error, tool};
 
@@ -20,7 +20,7 @@ async fn writes(scenario: Scenario, server: FakeServer) -> CheckOutcome {
     outcomes(&scenario.checks([Check::Writes]), server)
         .await
         .into_iter()
-        .find(|outcome| outcome.check == super::NAME)
+        .find(|outcome| outcome.check == super::ENTRY.name)
         .unwrap()
 }
 
@@ -54,9 +54,13 @@ async fn count(kind: Counter) -> CheckOutcome {
         }
     });
     server.tools = vec![writer("bump", &[]), tool("get", &[])];
-    let step = |name| vec![RaceStep::new(name, json!({}))];
-    let race =
-        Race { name: "two bumps".into(), together: vec![step("bump"); 2], observe: step("get"), ..Race::default() };
+    let step = |name| vec![CallTemplate::tool(name, json!({}))];
+    let race = Workflow {
+        name: "two bumps".into(),
+        together: vec![step("bump"); 2],
+        observe: step("get"),
+        ..Workflow::default()
+    };
     writes(Scenario { races: vec![race], ..scenario() }, server).await
 }
 

@@ -3,7 +3,7 @@
 use super::facts::{Entry, Fact};
 use super::tree::OWN;
 use super::{History, SerialRuns};
-use crate::model::{Effect, Race};
+use crate::model::{Effect, Workflow};
 use crate::quote::Quote;
 use crate::text::shorten;
 
@@ -118,7 +118,7 @@ impl SerialRuns {
     }
 
     /// `reads` says which callers only read. Each caller must have been run by itself, and so must none.
-    pub fn pattern(&self, history: &History, race: &Race, reads: &[bool]) -> Option<Pattern> {
+    pub fn pattern(&self, history: &History, race: &Workflow, reads: &[bool]) -> Option<Pattern> {
         let state = |entry: &Entry| entry.is_read && entry.caller.is_none();
         let ends_as = |order: Vec<usize>| {
             self.first_facts(&order, state)
@@ -130,10 +130,10 @@ impl SerialRuns {
             let answers = |entry: &Entry| !entry.is_read && entry.caller == Some(caller);
             self.first_facts(&vec![caller], answers) == Some(self.facts(history, answers))
         });
-        let fields = |caller: &Vec<crate::model::RaceStep>| {
+        let fields = |caller: &Vec<crate::model::CallTemplate>| {
             caller[0].arguments.as_object().map(|fields| fields.keys().cloned().collect::<Vec<_>>())
         };
-        let names_an_id = |fact: &Fact| sounds_like_an_id(fact) || !race.together[0][0].capture.is_empty();
+        let names_an_id = |fact: &Fact| sounds_like_an_id(fact) || !race.together[0][0].captures.is_empty();
         let shared = self.shared_value(history);
         Some(if race.together.iter().all(|caller| caller.len() > 1) && !differs_in_reads {
             Pattern::SharedBetweenSessions
@@ -162,7 +162,7 @@ impl SerialRuns {
         } else if race
             .together
             .windows(2)
-            .any(|pair| pair[0][0].tool == pair[1][0].tool && fields(&pair[0]) != fields(&pair[1]))
+            .any(|pair| pair[0][0].name == pair[1][0].name && fields(&pair[0]) != fields(&pair[1]))
         {
             Pattern::OverwrittenField
         } else {

@@ -4,7 +4,7 @@ use proptest::prelude::*;
 use serde_json::{Value, json};
 
 use super::*;
-use crate::model::{Marker, Markers, RaceStep};
+use crate::model::{CallTemplate, Marker, Markers};
 
 const BOTH: [Effect; 2] = [Effect::Succeeded; 2];
 
@@ -48,7 +48,10 @@ fn answers(order: &[usize], answer: impl Fn(u64) -> Value) -> [Value; 2] {
 }
 
 fn pattern(serial: &SerialRuns, history: &History) -> Option<Pattern> {
-    let race = crate::model::Race { together: vec![vec![RaceStep::new("write", json!({}))]; 2], ..Default::default() };
+    let race = crate::model::Workflow {
+        together: vec![vec![CallTemplate::tool("write", json!({}))]; 2],
+        ..Default::default()
+    };
     serial.pattern(history, &race, &[false; 2])
 }
 

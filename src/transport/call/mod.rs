@@ -22,7 +22,7 @@ use super::{Outgoing, Prepared, input};
 use crate::json::member;
 use crate::limits;
 use crate::model::{
-    Call, CallerBehaviour, Exchange, Frames, Happening, Marker, Outcome, Refusals, Reply, Stream, Time,
+    Call, CallerBehaviour, EventKind, Exchange, Frames, Marker, Outcome, Refusals, Reply, Stream, Time,
 };
 use crate::protocol::{Id, decode, is_response, outline_of_large};
 use crate::text::shorten;
@@ -173,7 +173,7 @@ impl<'a> Receiver<'a> {
         (Arrival { outcome: self.reply.outcome, size: self.reply.size, whole: self.reply.whole }, ended) =
             self.answer.unwrap_or_else(|| (waited.err().unwrap_or(Outcome::Empty).into(), self.session.now()));
         let outcome = &self.reply.outcome;
-        self.session.trace(|| Happening::CallEnded { id: &self.id, effect: outcome.effect(), outcome: outcome.said() });
+        self.session.trace(|| EventKind::CallEnded { id: &self.id, effect: outcome.effect(), outcome: outcome.said() });
         (self.reply, ended)
     }
 

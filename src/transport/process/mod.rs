@@ -16,7 +16,7 @@ use tokio::time;
 use tokio::time::{Instant, sleep};
 pub use usage::usage_of_tree;
 
-use crate::model::{Happening, InconclusiveReason, ReasonKind};
+use crate::model::{EventKind, InconclusiveReason, ReasonKind};
 use crate::scenario::Command;
 use crate::transport::Recorder;
 pub use connections::{Roots, watch as watch_connections};
@@ -66,14 +66,14 @@ impl Process {
         let (Some(pid), Some(stdin), Some(stdout), Some(stderr)) = pipes else { unreachable!("all three are piped") };
         let group = Arc::new(platform::Group::of(pid, &child));
         let (exited, exit) = watch::channel(None);
-        recorder.trace(None, || Happening::ProcessStarted { pid });
+        recorder.trace(None, || EventKind::ProcessStarted { pid });
         recorder.roots.lock().unwrap().insert(pid);
         let (recorder, at_exit) = (Arc::clone(recorder), Arc::clone(recorder));
         tokio::spawn(async move {
             let status = child.wait().await.ok();
             at_exit.roots.lock().unwrap().remove(&pid);
             status
-                .inspect(|status| at_exit.trace(None, || Happening::ProcessEnded { pid, status: status.to_string() }));
+                .inspect(|status| at_exit.trace(None, || EventKind::ProcessEnded { pid, status: status.to_string() }));
             exited.send(status)
         });
         let process = Self {

@@ -7,20 +7,23 @@ use rand::prelude::*;
 
 use super::catalog::Catalog;
 use crate::engine::Engine;
-use crate::judge::{Oracle, Probe};
-use crate::model::{Call, InconclusiveReason, Marker, Opening, Outcome, Plan, Purpose, Request, Round, Slot, Step};
+use crate::judge::{Oracle, Probe, ProfileUpdate};
+use crate::model::{
+    Call, InconclusiveReason, Marker, Opening, Outcome, Plan, Purpose, Refusals, Request, Round, Slot, Step,
+};
 use crate::transport::{ServerInfo, Transport, back_off, retry_refused, wait_after};
 
-pub struct Lab {
+pub struct ServerUnderTest {
     pub engine: Engine,
     pub catalog: Catalog,
     pub consent: super::Consent,
-    pub oracle: Arc<Oracle>,
+    pub refusals: Refusals,
+    oracle: Arc<Oracle>,
     /// The source of all generated input. Choices that depend on timing use another.
     pub rng: SmallRng,
     pub identities: usize,
     /// The replicas on which calls work.
-    pub replicas: Vec<usize>,
+    replicas: Vec<usize>,
     /// How long the server takes over a request that needs no work.
     pub baseline: Duration,
     /// Why no pass can be earned, if no tool's answers can be told apart. Faults can still be found.
@@ -68,16 +71,17 @@ impl Alone {
     }
 }
 
-impl Lab {
+impl ServerUnderTest {
     pub fn new(transport: Arc<dyn Transport>, identities: usize, seed: u64) -> Self {
         let engine = Engine::new(transport);
-        let ServerInfo { markers, revision, has_sessions, .. } = engine.server;
+        let ServerInfo { markers, revision, has_sessions, .. } = engine.info;
         let modern = revision.is_modern();
         Self {
             oracle: Arc::new(Oracle { markers, revision, has_sessions, probes: Vec::new() }),
             engine,
             catalog: Catalog::default(),
             consent: Default::default(),
+            refusals: Refusals::default(),
             extras: Vec::new(),
             rng: SmallRng::seed_from_u64(seed.wrapping_add(modern.into())),
             identities: identities.max(1),
@@ -95,8 +99,8 @@ impl Lab {
         }
     }
 
-    pub fn server(&self) -> &ServerInfo {
-        &self.engine.server
+    pub fn info(&self) -> &ServerInfo {
+        &self.engine.info
     }
 
     /// The capped calls that are left until this part of the era's share is spent. None if no call is capped.
@@ -113,6 +117,12 @@ impl Lab {
         self.engine.ledger().is_capped(&probe.operation)
     }
 
+    /// Whether the cap leaves room for a plan, even if each of its calls needs a setup of its own.
+    pub fn can_afford(&self, plan: &Plan) -> bool {
+        let capped = plan.calls().filter(|call| self.engine.ledger().is_capped(&call.request.operation)).count();
+        self.engine.ledger().has_room_for(capped + plan.calls().count() * self.engine.setup.longest())
+    }
+
     /// Whether rounds could go on without the capped calls.
     pub fn has_uncapped_work(&self) -> bool {
         let works = |probe: &Probe| {
@@ -122,14 +132,31 @@ impl Lab {
     }
 
     pub fn is_stdio(&self) -> bool {
-        self.server().is_stdio()
+        self.info().is_stdio()
     }
 
     pub fn probes(&self) -> &[Probe] {
         &self.oracle.probes
     }
 
-    pub fn probes_mut(&mut self) -> &mut Vec<Probe> {
+    pub fn oracle(&self) -> &Arc<Oracle> {
+        &self.oracle
+    }
+
+    /// The only way in which a check changes what is known. Returns notes on what is no longer relied on.
+    pub fn update(&mut self, update: ProfileUpdate) -> Vec<String> {
+        if let ProfileUpdate::WorksOn { replica } = update {
+            self.replicas.push(replica);
+        }
+        Arc::make_mut(&mut self.oracle).learn(update)
+    }
+
+    /// Chooses the calls that the checks from now on may make.
+    pub fn set_probes(&mut self, probes: Vec<Probe>) {
+        *self.probes_mut() = probes;
+    }
+
+    pub(super) fn probes_mut(&mut self) -> &mut Vec<Probe> {
         &mut Arc::make_mut(&mut self.oracle).probes
     }
 
@@ -160,7 +187,7 @@ impl Lab {
     }
 
     pub fn short_timeout_of(&self, latency: Duration, calls: usize) -> Duration {
-        (Duration::from_millis(120) + latency * (calls as u32 + 2)).min(self.server().timeout)
+        (Duration::from_millis(120) + latency * (calls as u32 + 2)).min(self.info().timeout)
     }
 
     /// A request id that no session has used.
@@ -205,6 +232,17 @@ impl Lab {
         }
     }
 
+    /// A call on this session whose answer can be judged.
+    pub fn judgeable_call(&mut self, slot: Slot, probe: usize, nth: usize) -> Call {
+        let request = self.judgeable(probe, 0, nth);
+        self.call(slot, request)
+    }
+
+    /// Opens this many sessions for the first identity, one after another.
+    pub fn open_sessions(&self, count: usize) -> Step {
+        Step::OpenSerially((0..count).map(|slot| self.opening(slot)).collect())
+    }
+
     /// A session for the first identity. Sessions are spread over the replicas.
     pub fn opening(&self, slot: Slot) -> Opening {
         Opening { slot, replica: self.replicas[slot % self.replicas.len()], ..Opening::default() }
@@ -220,9 +258,16 @@ impl Lab {
         Call::new(slot, self.next_id(), request)
     }
 
-    /// Runs a plan, and then waits as long as any refusal asked.
+    /// Runs a plan, and marks the calls that were turned away.
+    pub async fn run_unpaced(&mut self, plan: Plan) -> Round {
+        let mut round = self.engine.run(plan).await;
+        round.exchanges.iter_mut().for_each(|exchange| self.refusals.recognise(&mut exchange.reply.outcome));
+        round
+    }
+
+    /// The same, and then waits as long as any refusal asked.
     pub async fn run(&mut self, plan: Plan) -> Round {
-        let round = self.engine.run(plan).await;
+        let round = self.run_unpaced(plan).await;
         back_off(round.refusal()).await;
         round
     }
@@ -260,15 +305,15 @@ impl Lab {
         purpose: Purpose,
         timeout: Option<Duration>,
     ) -> Round {
-        let plan = |lab: &mut Self| {
-            let call = lab.call(opening.slot, Arc::clone(request));
-            Plan { purpose, timeout, steps: vec![Step::Open(vec![opening]), Step::fire(vec![call])] }
+        let plan = |server: &mut Self| {
+            let call = server.call(opening.slot, Arc::clone(request));
+            Plan { timeout, ..Plan::new(purpose, [Step::Open(vec![opening]), Step::fire(vec![call])]) }
         };
         let round = retry_refused(
             self,
-            |lab| {
-                let plan = plan(lab);
-                Box::pin(lab.engine.run(plan))
+            |server| {
+                let plan = plan(server);
+                Box::pin(server.run_unpaced(plan))
             },
             // The engine opens a new session in place of an expired one. In neither case did the call run.
             |round| {
@@ -290,16 +335,14 @@ impl Lab {
 
     /// Opens a session outside any round, waiting out refusals.
     pub async fn open(&mut self, opening: Opening) -> Result<Round, Outcome> {
-        async fn attempt(engine: &mut Engine, opening: Opening) -> Result<Round, Outcome> {
-            let round = engine.run(Plan::new(Purpose::Setup, [Step::Open(vec![opening])])).await;
-            engine.session(opening.slot).map(|_| round)
+        async fn attempt(server: &mut ServerUnderTest, opening: Opening) -> Result<Round, Outcome> {
+            let round = server.engine.run(Plan::new(Purpose::Setup, [Step::Open(vec![opening])])).await;
+            let Err(mut outcome) = server.engine.session(opening.slot) else { return Ok(round) };
+            server.refusals.recognise(&mut outcome);
+            Err(outcome)
         }
-        retry_refused(
-            &mut self.engine,
-            |engine| Box::pin(attempt(engine, opening)),
-            |opened| wait_after(opened.as_ref().err()?),
-        )
-        .await
+        retry_refused(self, |server| Box::pin(attempt(server, opening)), |opened| wait_after(opened.as_ref().err()?))
+            .await
     }
 
     /// Whether a call made alone on a new session succeeds, given long enough for a passing outage to end.

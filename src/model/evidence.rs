@@ -1,10 +1,11 @@
-//! The one rule of evidence, for every symptom that could be innocent.
+//! The one rule of evidence. No finding is built without a [`Proof`], and only this file gives one: for a symptom that
+//! nothing but a fault explains, for damage that recurs in fresh processes, or for odds against the controls.
 //!
 //! If what is suspected makes no difference, a symptom falls in a trial or in a control according to their shares of the
 //! rounds. Each one that shows multiplies the odds against that. Such odds reach N with a chance of 1 in N at most,
 //! however often they are looked at and however the shares change (Ville's inequality).
 
-use crate::model::Tally;
+use super::Tally;
 
 const PROOF: f64 = 10_000.0;
 const BACKGROUND: f64 = 0.1;
@@ -15,8 +16,47 @@ const FLOOR: f64 = 1e-3;
 /// A symptom that showed once is left as a fluke after this many more trials.
 pub const TRIALS_AFTER_A_FLUKE: u64 = 10;
 
+#[derive(Clone, Copy, Debug)]
+pub struct Proof(());
+
+/// How much one symptom says by itself.
 #[derive(Clone, Copy, Debug, PartialEq)]
-pub enum Standing {
+pub enum Strength {
+    /// Nothing but a fault explains it.
+    Certain,
+    /// A match too long for chance, which is still to be confirmed.
+    Strong,
+    /// The same, once the call has given its old answer again alone.
+    Confirmed,
+    /// It counts only if trials show it clearly more often than controls.
+    Weak,
+}
+
+impl Proof {
+    /// That of a finding in a saved report.
+    pub(super) fn saved() -> Self {
+        Self(())
+    }
+
+    fn when(holds: bool) -> Option<Self> {
+        holds.then_some(Self(()))
+    }
+
+    /// Damage that no restart can undo gives one try. The server must have worked until a trial, and have broken in
+    /// it. If all that shows is a lasting error, that `may_be_chance`, as a spent quota is.
+    pub fn of_breakdown(controls: Tally, may_be_chance: bool) -> Option<Self> {
+        Self::when(controls.hits == 0 && !may_be_chance)
+    }
+}
+
+impl Strength {
+    pub fn proof(self) -> Option<Proof> {
+        Proof::when(matches!(self, Self::Certain | Self::Confirmed))
+    }
+}
+
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub enum EvidenceLevel {
     /// No trial showed it.
     Absent,
     /// Controls show it about as often.
@@ -61,18 +101,22 @@ impl Odds {
         self.ratios.iter().zip(EXCESSES).map(|(ratio, (_, part))| ratio * part).sum()
     }
 
-    pub fn standing(&self) -> Standing {
+    pub fn level(&self) -> EvidenceLevel {
         match self.value() {
-            _ if self.in_trials == 0 => Standing::Absent,
-            PROOF.. => Standing::Proven,
-            ..BACKGROUND => Standing::Background,
-            _ => Standing::Open,
+            _ if self.in_trials == 0 => EvidenceLevel::Absent,
+            PROOF.. => EvidenceLevel::Proven,
+            ..BACKGROUND => EvidenceLevel::Background,
+            _ => EvidenceLevel::Open,
         }
+    }
+
+    pub fn proof(&self) -> Option<Proof> {
+        Proof::when(self.level() == EvidenceLevel::Proven)
     }
 
     /// Not proven, yet too uneven for a pass.
     pub fn is_suspicious(&self) -> bool {
-        self.standing() == Standing::Open && self.in_trials >= 3 && self.value() >= 1.0
+        self.level() == EvidenceLevel::Open && self.in_trials >= 3 && self.value() >= 1.0
     }
 }
 
@@ -86,7 +130,7 @@ pub struct Contrast {
 impl Contrast {
     const MOST_TRIALS: u64 = 40;
     /// Controls succeed and so are quick, and more of them make each failed trial say more.
-    const CONTROLS_FOR_EACH: u64 = 3;
+    pub const CONTROLS_FOR_EACH: u64 = 3;
 
     pub fn odds(self) -> Odds {
         let (Self { suspect, control }, mut odds) = (self, Odds::default());
@@ -97,22 +141,20 @@ impl Contrast {
         odds
     }
 
-    pub fn is_proven(self) -> bool {
-        self.odds().standing() == Standing::Proven
-    }
-
-    /// Damage that lasts needs no statistics: it struck two processes in trials, and none in as many controls.
-    pub fn proves_damage(self) -> bool {
-        self.suspect.hits >= 2 && self.control.hits == 0 && self.control.trials >= 2
+    /// Where each try had a fresh process, and counts only if the process stayed that way, no statistics are needed:
+    /// it struck two in trials, and none in as many controls.
+    pub fn proof_in_fresh_processes(self) -> Option<Proof> {
+        Proof::when(self.suspect.hits >= 2 && self.control.hits == 0 && self.control.trials >= 2)
     }
 
     pub fn wants_trial(self) -> bool {
         let is_fluke = self.suspect.hits == 1 && self.control.trials >= Self::CONTROLS_FOR_EACH * TRIALS_AFTER_A_FLUKE;
-        self.odds().standing() == Standing::Open && self.suspect.trials < Self::MOST_TRIALS && !is_fluke
+        self.odds().level() == EvidenceLevel::Open && self.suspect.trials < Self::MOST_TRIALS && !is_fluke
     }
 
     pub fn wants_control(self) -> bool {
-        self.odds().standing() == Standing::Open && self.control.trials < Self::CONTROLS_FOR_EACH * self.suspect.trials
+        self.odds().level() == EvidenceLevel::Open
+            && self.control.trials < Self::CONTROLS_FOR_EACH * self.suspect.trials
     }
 }
 
@@ -128,13 +170,13 @@ mod tests {
 
     #[test]
     fn only_a_clear_excess_over_the_controls_is_proof() {
-        let standing = |suspect, control| contrast(suspect, control).odds().standing();
-        assert_eq!(standing([9, 9], [0, 27]), Standing::Proven);
-        assert_eq!(standing([30, 30], [3, 90]), Standing::Proven);
-        assert_eq!(standing([5, 5], [0, 15]), Standing::Open);
-        assert_eq!(standing([500, 500], [0, 0]), Standing::Open);
-        assert_eq!(standing([3400, 10_000], [2800, 10_000]), Standing::Background);
-        assert_eq!(standing([0, 9], [4, 27]), Standing::Absent);
+        let level = |suspect, control| contrast(suspect, control).odds().level();
+        assert_eq!(level([9, 9], [0, 27]), EvidenceLevel::Proven);
+        assert_eq!(level([30, 30], [3, 90]), EvidenceLevel::Proven);
+        assert_eq!(level([5, 5], [0, 15]), EvidenceLevel::Open);
+        assert_eq!(level([500, 500], [0, 0]), EvidenceLevel::Open);
+        assert_eq!(level([3400, 10_000], [2800, 10_000]), EvidenceLevel::Background);
+        assert_eq!(level([0, 9], [4, 27]), EvidenceLevel::Absent);
         assert!(contrast([3, 9], [0, 27]).odds().is_suspicious() && !contrast([2, 9], [0, 27]).odds().is_suspicious());
     }
 
@@ -145,17 +187,17 @@ mod tests {
         for _ in 0..10_000 {
             let (mut odds, mut was_proven) = (Odds::default(), false);
             for _ in 0..100 {
-                let share = if odds.standing() == Standing::Open { 0.5 } else { 0.1 };
+                let share = if odds.level() == EvidenceLevel::Open { 0.5 } else { 0.1 };
                 if rng.random_bool(share) {
                     odds.add_control(share)
                 } else {
                     odds.add_trial(share)
                 }
-                was_proven |= odds.standing() == Standing::Proven;
+                was_proven |= odds.level() == EvidenceLevel::Proven;
             }
             false_alarms += u32::from(was_proven);
             (0..30).for_each(|_| odds.add_trial(0.5));
-            assert_eq!(odds.standing(), Standing::Proven);
+            assert_eq!(odds.level(), EvidenceLevel::Proven);
         }
         assert!(false_alarms <= 3, "{false_alarms}");
     }

@@ -5,18 +5,19 @@ use std::time::Duration;
 use rand::prelude::*;
 use tokio::time::{Instant, sleep};
 
-use super::stage::{How, Stage, Trial, effect_of};
+use super::trial::{Trial, TrialRunner, effect_of};
 use crate::checks::conclusion::Unable;
-use crate::discover::Lab;
 use crate::error::Error;
 use crate::judge::races::{Entry, History, Order, SerialRuns, orders};
-use crate::judge::{Odds, Standing};
-use crate::model::{Effect, Exchange, InconclusiveReason, Race, ReasonKind, Release, Round, Sessions, Tally};
+use crate::model::{
+    Contrast, Effect, EvidenceLevel, Exchange, InconclusiveReason, Odds, Proof, ReasonKind, Release, Round, Schedule,
+    Sessions, Tally, Workflow,
+};
+use crate::scenario::Scenario;
 use crate::text::shorten;
 
 /// A store may show a write only after a moment, so a read that does not fit is made again after these waits.
 const CATCHING_UP: [Duration; 2] = [Duration::from_millis(100), Duration::from_millis(700)];
-const CONTROLS_FOR_EACH: usize = 3;
 const TRIALS_FOR_EACH_CONTROL: u64 = 8;
 const FEWEST_TRIALS: u64 = 4;
 /// The trials after a lone mismatch, and the most to settle a repeated one, and their time.
@@ -30,6 +31,12 @@ pub enum Oracle {
     Markers,
 }
 
+impl Oracle {
+    pub fn new(scenario: &Scenario, goes_by_markers: bool) -> Self {
+        if goes_by_markers { Self::Markers } else { Self::SerialRuns(SerialRuns::ignoring(scenario.ignore.clone())) }
+    }
+}
+
 /// A trial that no order explains.
 pub struct Mismatch {
     pub round: Round,
@@ -41,14 +48,12 @@ pub struct Mismatch {
     pub timing: (Release, Vec<Duration>),
 }
 
-pub struct Contest<'s, 'a, 'c> {
-    pub stage: &'s mut Stage<'a, 'c>,
-    pub race: Race,
-    /// Gives the callers new arguments for each trial.
-    pub renew: Option<fn(&mut Lab, &mut Race)>,
+pub struct RaceRunner<'s, 'a, 'c> {
+    pub trials: &'s mut TrialRunner<'a, 'c>,
+    pub race: Workflow,
     pub sessions: Sessions,
     pub oracle: Oracle,
-    pub trials: u64,
+    pub rounds: u64,
     pub controls: Tally,
     pub mismatches: Vec<Mismatch>,
     /// One serial run of each whole order, to show.
@@ -59,19 +64,20 @@ pub struct Contest<'s, 'a, 'c> {
     pub settling: Duration,
     /// No trial starts after this, unless a mismatch is to be settled.
     pub deadline: Option<Instant>,
+    /// Its trials count in no rate.
+    pub is_diagnosis: bool,
     longest_call: Duration,
 }
 
-impl<'s, 'a, 'c> Contest<'s, 'a, 'c> {
-    pub fn new(stage: &'s mut Stage<'a, 'c>, race: Race, sessions: Sessions, oracle: Oracle) -> Self {
-        let (renew, trials, controls, mismatches, examples, is_lasting, settling, longest_call) = Default::default();
+impl<'s, 'a, 'c> RaceRunner<'s, 'a, 'c> {
+    pub fn new(trials: &'s mut TrialRunner<'a, 'c>, race: Workflow, sessions: Sessions, oracle: Oracle) -> Self {
+        let (rounds, controls, mismatches, examples, is_lasting, settling, longest_call) = Default::default();
         Self {
-            stage,
+            trials,
             race,
-            renew,
             sessions,
             oracle,
-            trials,
+            rounds,
             controls,
             mismatches,
             examples,
@@ -79,6 +85,7 @@ impl<'s, 'a, 'c> Contest<'s, 'a, 'c> {
             settling,
             longest_call,
             deadline: None,
+            is_diagnosis: false,
         }
     }
 
@@ -90,17 +97,18 @@ impl<'s, 'a, 'c> Contest<'s, 'a, 'c> {
         if let Oracle::SerialRuns(serial) = &self.oracle { Some(serial) } else { None }
     }
 
-    async fn start(&mut self, how: How<'_>) -> Result<Trial, InconclusiveReason> {
+    async fn start(&mut self, schedule: Schedule) -> Result<Trial, InconclusiveReason> {
         if self.mismatches.is_empty() && self.deadline.is_some_and(|deadline| Instant::now() > deadline) {
             return Err(ReasonKind::TooSlow.because(super::NO_TIME, ""));
         }
-        self.renew.into_iter().for_each(|renew| renew(self.stage.lab, &mut self.race));
-        if let Some(reason) = self.stage.why_not(&self.race).filter(|_| self.serial_runs().is_some()) {
+        if let Some(reason) =
+            self.trials.why_not(&self.race).filter(|_| self.serial_runs().is_some() || self.is_diagnosis)
+        {
             return Err(reason);
         }
-        let mut trial = self.stage.start(&self.race, self.sessions, how).await;
+        let mut trial = self.trials.start(&self.race, self.sessions, &schedule).await;
         sleep(self.settling).await;
-        self.stage.observe(&self.race, &mut trial).await;
+        self.trials.observe(&self.race, &mut trial).await;
         Ok(trial)
     }
 
@@ -108,17 +116,15 @@ impl<'s, 'a, 'c> Contest<'s, 'a, 'c> {
     pub async fn warm_up(&mut self) -> Result<(), Unable> {
         let order = self.callers();
         for is_last_try in [false, true] {
-            let trial = self.start(How::InTurn(&order)).await?;
-            let (failed_setup, round) = (trial.failed_setup.clone(), self.stage.finish(&self.race, trial).await.0);
+            let trial = self.start(Schedule::Serial(order.clone())).await?;
+            let (failed_setup, round) = (trial.failed_setup.clone(), self.trials.finish(&self.race, trial).await.0);
             self.longest_call =
                 round.exchanges.iter().take(order.len()).map(Exchange::latency).max().unwrap_or_default();
             let uncaptured =
                 self.race.together.iter().flatten().zip(&round.exchanges).take(self.race.together[0].len()).find_map(
                     |(step, exchange)| {
-                        let (name, _) = step.capture.iter().find(|(_, capture)| {
-                            exchange
-                                .result()
-                                .is_some_and(|result| crate::engine::find_capture(capture, &result).is_none())
+                        let (name, _) = step.captures.iter().find(|(_, capture)| {
+                            exchange.result().is_some_and(|result| capture.find(&result).is_none())
                         })?;
                         Some((step.clone(), exchange.reply.outcome.clone(), Some(name.clone())))
                     },
@@ -127,15 +133,15 @@ impl<'s, 'a, 'c> Contest<'s, 'a, 'c> {
                 Some((step, outcome, Some(name))) => {
                     let error = Error::new(format!(
                         "the capture `{name}` finds nothing in what {} answers: {}",
-                        step.tool,
+                        step.name,
                         shorten(&outcome.describe(), 200)
                     ));
                     return Err(Unable::Mistake(
-                        error.help("correct it, going by that answer").at(step.places[2].clone()),
+                        error.help("correct it, going by that answer").at(step.captures_place.clone()),
                     ));
                 }
                 Some((step, outcome, None)) if is_last_try => {
-                    let what = format!("its setup call {} failed: {}", step.tool, outcome.describe());
+                    let what = format!("its setup call {} failed: {}", step.name, outcome.describe());
                     return Err(ReasonKind::SetupFailed
                         .because(what, "correct that step, going by the server's answer")
                         .into());
@@ -152,7 +158,7 @@ impl<'s, 'a, 'c> Contest<'s, 'a, 'c> {
         for pass in 0..runs + 2 {
             for order in orders {
                 if self.serial_runs().is_some_and(|serial| serial.count(order) < runs.min(pass + 1)) {
-                    self.in_turn(order).await?;
+                    self.run_serially(order).await?;
                 }
             }
         }
@@ -162,31 +168,31 @@ impl<'s, 'a, 'c> Contest<'s, 'a, 'c> {
     /// Whether the reads change if they are made again a moment later. If so, each waits that long from now on.
     pub async fn needs_settling(&mut self) -> Result<bool, InconclusiveReason> {
         let (order, wait) = (self.callers(), CATCHING_UP.iter().sum());
-        let mut trial = self.start(How::InTurn(&order)).await?;
-        let at_once = self.stage.history(&self.race, &trial).map(|history| history.entries);
+        let mut trial = self.start(Schedule::Serial(order.clone())).await?;
+        let at_once = self.trials.history(&self.race, &trial).map(|history| history.entries);
         sleep(wait).await;
-        self.stage.observe(&self.race, &mut trial).await;
-        let differs = at_once != self.stage.history(&self.race, &trial).map(|history| history.entries);
-        self.stage.finish(&self.race, trial).await;
+        self.trials.observe(&self.race, &mut trial).await;
+        let differs = at_once != self.trials.history(&self.race, &trial).map(|history| history.entries);
+        self.trials.finish(&self.race, trial).await;
         self.settling = if differs { wait } else { self.settling };
         Ok(differs)
     }
 
     /// One serial run. None if it showed nothing; otherwise whether it went as the oracle expected.
-    pub async fn in_turn(&mut self, order: &Order) -> Result<Option<bool>, InconclusiveReason> {
-        let mut trial = self.start(How::InTurn(order)).await?;
+    pub async fn run_serially(&mut self, order: &Order) -> Result<Option<bool>, InconclusiveReason> {
+        let mut trial = self.start(Schedule::Serial(order.clone())).await?;
         let is_heard = trial.round.exchanges.iter().all(|exchange| exchange.reply.outcome.answer().is_some());
         let was_ever_readable = self.examples.iter().any(|(_, round, entries)| !has_failed_reads(round, entries));
         let is_usable =
             is_heard && !(trial.is_broken() && was_ever_readable && order.len() == self.race.together.len());
-        let fits = match self.stage.history(&self.race, &trial).filter(|_| is_usable) {
+        let fits = match self.trials.history(&self.race, &trial).filter(|_| is_usable) {
             Some(history) if let Oracle::SerialRuns(serial) = &mut self.oracle => {
                 Some(!serial.add(order.clone(), history))
             }
             Some(_) => Some(self.mismatch(&mut trial, true).await.is_none()),
             None => None,
         };
-        let (round, entries) = self.stage.finish(&self.race, trial).await;
+        let (round, entries) = self.trials.finish(&self.race, trial).await;
         if fits.is_some()
             && order.len() == self.race.together.len()
             && self.examples.iter().all(|(known, ..)| known != order)
@@ -200,14 +206,14 @@ impl<'s, 'a, 'c> Contest<'s, 'a, 'c> {
     /// Runs this many trials, or as many as fit in `time`, and more while a mismatch is unsettled.
     pub async fn run(&mut self, wanted: u64, time: Duration) -> Result<(), InconclusiveReason> {
         let (started, mut wasted) = (Instant::now(), 0);
-        while !self.is_proven() {
-            let is_planned = self.trials < wanted && (self.trials < FEWEST_TRIALS || started.elapsed() < time);
+        while !self.is_lasting && self.proof().is_none() {
+            let is_planned = self.rounds < wanted && (self.rounds < FEWEST_TRIALS || started.elapsed() < time);
             let is_open = match self.mismatches.as_slice() {
                 [] => false,
-                [only] => self.trials < only.number + TO_REPEAT && started.elapsed() < time + TO_SETTLE.1 / 4,
+                [only] => self.rounds < only.number + TO_REPEAT && started.elapsed() < time + TO_SETTLE.1 / 4,
                 _ => {
-                    self.odds().standing() == Standing::Open
-                        && self.trials < TO_SETTLE.0
+                    self.odds().level() == EvidenceLevel::Open
+                        && self.rounds < TO_SETTLE.0
                         && started.elapsed() < time + TO_SETTLE.1
                 }
             };
@@ -222,31 +228,47 @@ impl<'s, 'a, 'c> Contest<'s, 'a, 'c> {
                     "raise the server's limits for the test",
                 ));
             }
-            let is_due = !is_judged || self.trials.is_multiple_of(TRIALS_FOR_EACH_CONTROL);
-            for _ in 0..if self.mismatches.is_empty() { usize::from(is_due) } else { CONTROLS_FOR_EACH } {
+            let is_due = !is_judged || self.rounds.is_multiple_of(TRIALS_FOR_EACH_CONTROL);
+            for _ in 0..if self.mismatches.is_empty() { u64::from(is_due) } else { Contrast::CONTROLS_FOR_EACH } {
                 self.control().await?;
             }
         }
         Ok(())
     }
 
-    /// The first mismatch is why controls were made, so it counts for nothing.
-    pub fn odds(&self) -> Odds {
-        let (mut odds, share) = (Odds::default(), 1.0 - 1.0 / (1 + CONTROLS_FOR_EACH) as f64);
-        (0..self.mismatches.len()).for_each(|nth| odds.add_trial(if nth == 0 { 0.0 } else { share }));
-        (0..self.controls.hits).for_each(|_| odds.add_control(share));
-        odds
+    pub fn rate(&self) -> Tally {
+        Tally { hits: self.mismatches.len() as u64, trials: self.rounds }
     }
 
-    pub fn is_proven(&self) -> bool {
-        self.is_lasting || self.odds().standing() == Standing::Proven
+    /// From the first mismatch on, every trial has its controls.
+    fn odds(&self) -> Odds {
+        let control = Tally { trials: Contrast::CONTROLS_FOR_EACH * self.rounds, ..self.controls };
+        Contrast { suspect: self.rate(), control }.odds()
+    }
+
+    pub fn proof(&self) -> Option<Proof> {
+        if self.is_lasting { Proof::of_breakdown(self.controls, false) } else { self.odds().proof() }
+    }
+
+    /// Whether no pass is earned. One odd trial may be a fluke, but not one that lost an acknowledged write.
+    pub fn is_suspect(&self) -> bool {
+        self.mismatches.len() > usize::from(self.serial_runs().is_some())
+    }
+
+    /// A few trials with no controls, of a race that is already proven in a larger form.
+    pub async fn sample(&mut self, time: Duration) -> Result<(), InconclusiveReason> {
+        let started = Instant::now();
+        for _ in (0..TO_REPEAT).take_while(|&nth| nth < FEWEST_TRIALS || started.elapsed() < time) {
+            self.together().await?;
+        }
+        Ok(())
     }
 
     /// One trial. False if it showed nothing.
     async fn together(&mut self) -> Result<bool, InconclusiveReason> {
         let timing = self.timing();
-        let mut trial = self.start(How::Together(timing.0, &timing.1)).await?;
-        let history = self.stage.history(&self.race, &trial);
+        let mut trial = self.start(Schedule::Concurrent(timing.0, timing.1.clone())).await?;
+        let history = self.trials.history(&self.race, &trial);
         let is_caller = |index: usize| !trial.entries[index].is_read;
         let was_taken = |exchange: &Exchange| {
             matches!(exchange.reply.outcome, crate::model::Outcome::Conflict(_))
@@ -257,7 +279,7 @@ impl<'s, 'a, 'c> Contest<'s, 'a, 'c> {
         // Reads are repeated until they fit, so the first few mismatches show whether that ever helps.
         let mut found =
             if history.is_some() { self.mismatch(&mut trial, self.mismatches.len() < 2).await } else { None };
-        let (round, entries) = self.stage.finish(&self.race, trial).await;
+        let (round, entries) = self.trials.finish(&self.race, trial).await;
         let Some(history) = history else { return Ok(false) };
         if found.is_some() && self.serial_runs().is_some() {
             self.learn(&history.possible_orders(), 2).await?;
@@ -266,10 +288,12 @@ impl<'s, 'a, 'c> Contest<'s, 'a, 'c> {
         if !overlaps && found.is_none() {
             return Ok(timing.0 == Release::Stagger);
         }
-        self.trials += 1;
-        self.count(&round, &entries, &history);
+        self.rounds += 1;
+        if !self.is_diagnosis {
+            self.count(&round, &entries, &history);
+        }
         if let Some((history, missing)) = found {
-            self.mismatches.push(Mismatch { round, entries, history, missing, number: self.trials, timing });
+            self.mismatches.push(Mismatch { round, entries, history, missing, number: self.rounds, timing });
         }
         Ok(true)
     }
@@ -283,7 +307,7 @@ impl<'s, 'a, 'c> Contest<'s, 'a, 'c> {
         let turned_away = calls().find(|(_, entry)| {
             entry.caller.is_some_and(|caller| history.effects[caller] == Effect::Failed) && !fails_in_turn(entry)
         });
-        let outcome = &mut self.stage.context.current;
+        let outcome = &mut self.trials.context.current;
         outcome.shedding.count(turned_away.map(|(exchange, _)| exchange));
         (outcome.calls, outcome.has_overlap) = (outcome.calls + calls().count() as u64, true);
         outcome.overlapped.extend(
@@ -298,17 +322,17 @@ impl<'s, 'a, 'c> Contest<'s, 'a, 'c> {
 
     /// All at once, or one caller after a part of another's call. A timing that has failed is mostly kept.
     fn timing(&mut self) -> (Release, Vec<Duration>) {
-        let (rng, callers) = (&mut self.stage.lab.rng, self.race.together.len());
+        let (rng, callers) = (&mut self.trials.server.rng, self.race.together.len());
         if let Some(earlier) = self.mismatches.choose(rng).filter(|_| rng.random_bool(0.75)) {
             return earlier.timing.clone();
         }
         let (first, wait) = (rng.random_range(0..callers), self.longest_call.mul_f64(rng.random_range(0.05..0.8)));
         match rng.random_range(0..5) {
-            0 | 1 if self.trials > 0 => (
+            0 | 1 if self.rounds > 0 => (
                 Release::Stagger,
                 (0..callers).map(|caller| if caller == first { Duration::ZERO } else { wait }).collect(),
             ),
-            2 if !self.stage.lab.is_stdio() => (Release::LastByte, Vec::new()),
+            2 if !self.trials.server.is_stdio() => (Release::LastByte, Vec::new()),
             _ => (Release::Barrier, Vec::new()),
         }
     }
@@ -324,7 +348,7 @@ impl<'s, 'a, 'c> Contest<'s, 'a, 'c> {
             Duration::ZERO,
         );
         loop {
-            let history = self.stage.history(&self.race, trial)?;
+            let history = self.trials.history(&self.race, trial)?;
             let missing = if self.serial_runs().is_none() { self.missing_markers(trial) } else { Vec::new() };
             let is_unlearnt =
                 |serial: &SerialRuns| history.possible_orders().iter().any(|order| serial.count(order) == 0);
@@ -338,13 +362,13 @@ impl<'s, 'a, 'c> Contest<'s, 'a, 'c> {
             };
             sleep(wait).await;
             waited += wait;
-            self.stage.observe(&self.race, trial).await;
+            self.trials.observe(&self.race, trial).await;
         }
     }
 
     fn missing_markers(&self, trial: &Trial) -> Vec<usize> {
         let (markers, calls) =
-            (self.stage.lab.oracle.markers, trial.entries.iter().zip(&trial.round.exchanges).enumerate());
+            (self.trials.server.oracle().markers, trial.entries.iter().zip(&trial.round.exchanges).enumerate());
         let (reads, writes): (Vec<_>, Vec<_>) = calls.partition(|(_, (entry, _))| entry.is_read);
         let shown: Vec<_> = reads
             .iter()
@@ -358,10 +382,10 @@ impl<'s, 'a, 'c> Contest<'s, 'a, 'c> {
 
     async fn control(&mut self) -> Result<(), InconclusiveReason> {
         let mut order = self.callers();
-        order.shuffle(&mut self.stage.lab.rng);
+        order.shuffle(&mut self.trials.server.rng);
         for wait in [0, 300, 1500].into_iter().filter(|_| !self.is_lasting).collect::<Vec<_>>() {
             sleep(Duration::from_millis(wait)).await;
-            let Some(fits) = self.in_turn(&order).await? else { continue };
+            let Some(fits) = self.run_serially(&order).await? else { continue };
             // What a serial run shows to vary is no longer held against any trial.
             if let Oracle::SerialRuns(serial) = &self.oracle {
                 self.mismatches.retain(|mismatch| fits || serial.explaining(&mismatch.history).is_none());
@@ -377,14 +401,14 @@ impl<'s, 'a, 'c> Contest<'s, 'a, 'c> {
         if self.is_lasting {
             return Ok(());
         }
-        if self.stage.lab.server().can_restart {
-            self.stage.lab.engine.restart().await?;
-            if self.in_turn(order).await?.is_some() {
+        if self.trials.server.info().can_restart {
+            self.trials.server.engine.restart().await?;
+            if self.run_serially(order).await?.is_some() {
                 return Ok(());
             }
         }
         let broke_it =
-            |last: &Mismatch| last.number == self.trials && last.history.effects.contains(&Effect::Succeeded);
+            |last: &Mismatch| last.number == self.rounds && last.history.effects.contains(&Effect::Succeeded);
         self.is_lasting = self.mismatches.last().is_some_and(broke_it);
         self.mismatches.drain(..self.mismatches.len().saturating_sub(1));
         let stopped = || {
