@@ -93,25 +93,34 @@ fn main() {
     let [server, crossing] = ["echo", "echo-crossed"].map(|name| Server::start(pinned("0", &TWIN).arg(name)));
     let (url, stdio) = (server.url(), ["--", TWIN.as_str(), "echo", "--stdio"]);
 
-    let mut rates: [Vec<f64>; 5] = Default::default();
+    let folder = Folder::new();
+    let certificate = folder.path("certificate.pem");
+    let with_tls = Server::start(pinned("0", &TWIN).arg("echo").env("CERTIFICATE", &certificate));
+    let https = [&with_tls.url().replace("http:", "https:"), "--ca", certificate.to_str().unwrap()];
+
+    let mut rates: [Vec<f64>; 7] = Default::default();
     for _ in 0..RUNS {
         rates[0].push(wrk(&url));
         rates[1].push(crosstalk("1", ROUNDS, "separate", &[&url], "pass").calls_a_second);
         rates[2].push(stress(&program, &url));
-        rates[3].push(crosstalk("1", ROUNDS, "shared", &stdio, "pass").calls_a_second);
-        rates[4].push(crosstalk("0,1", ROUNDS, "shared", &stdio, "pass").calls_a_second);
+        rates[3].push(wrk(https[0]));
+        rates[4].push(crosstalk("1", ROUNDS, "separate", &https, "pass").calls_a_second);
+        rates[5].push(crosstalk("1", ROUNDS, "shared", &stdio, "pass").calls_a_second);
+        rates[6].push(crosstalk("0,1", ROUNDS, "shared", &stdio, "pass").calls_a_second);
     }
-    let ceiling = median(&mut rates[0]);
+    let ceilings = [0, 3].map(|wrk| median(&mut rates[wrk]));
     let names = [
         "wrk",
         "mcp-crosstalk",
         "mcp-stress 0.2.1",
+        "wrk, HTTPS",
+        "mcp-crosstalk, HTTPS",
         "mcp-crosstalk, stdio, one core for both",
         "mcp-crosstalk, stdio, two cores",
     ];
     println!("| Client | Calls a second | Range | Of wrk |\n|---|--:|--:|--:|");
     for (name, rates) in names.iter().zip(&mut rates) {
-        let rate = median(rates);
+        let (rate, ceiling) = (median(rates), ceilings[usize::from(name.contains("HTTPS"))]);
         let share = if name.contains("stdio") { String::new() } else { format!("{:.2}", rate / ceiling) };
         println!("| {name} | {rate:.0} | {:.0} to {:.0} | {share} |", rates[0], rates[RUNS - 1]);
     }

@@ -26,6 +26,7 @@ mod diagnose;
 mod discover;
 mod engine;
 mod error;
+mod hints;
 mod json;
 mod judge;
 mod limits;

@@ -110,11 +110,6 @@ pub fn is_one_of(word: &str, list: &str) -> bool {
     list.split_ascii_whitespace().any(|listed| listed == word)
 }
 
-/// The first word of a name that is in the list.
-pub fn word_among(name: &str, list: &str) -> Option<String> {
-    words(name).into_iter().find(|word| is_one_of(word, list))
-}
-
 #[cfg(test)]
 mod tests {
     use super::*;

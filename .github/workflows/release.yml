@@ -31,7 +31,7 @@ jobs:
           rust-toolchain: "1.95"
           target: ${{ matrix.target }}
           manylinux: ${{ matrix.linux && 'musllinux_1_1' || 'off' }}
-          args: --profile dist --out dist ${{ matrix.linux && '--compatibility manylinux_2_17' || '' }}
+          args: --release --out dist ${{ matrix.linux && '--compatibility manylinux_2_17' || '' }}
       - if: ${{ !matrix.cross }}
         run: pipx run --spec dist/*.whl mcp-crosstalk demo
       - uses: actions/upload-artifact@v4

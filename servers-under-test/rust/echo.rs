@@ -2,13 +2,18 @@
 
 use std::borrow::Cow;
 use std::io::{self, BufRead, BufReader, Write};
+use std::path::Path;
+use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use memchr::memmem;
 use serde::Deserialize;
 use serde_json::Value;
-use tokio::io::{AsyncReadExt, AsyncWriteExt};
-use tokio::net::{TcpListener, TcpStream};
+use tokio::io::{AsyncRead, AsyncReadExt, AsyncWrite, AsyncWriteExt};
+use tokio::net::TcpListener;
+use tokio_rustls::TlsAcceptor;
+use tokio_rustls::rustls::ServerConfig;
+use tokio_rustls::rustls::pki_types::PrivateKeyDer;
 
 use crate::kit::Shared;
 
@@ -113,15 +118,28 @@ pub fn serve_stdio(crossed: bool) -> io::Result<()> {
     Ok(())
 }
 
+/// With `$CERTIFICATE` set it speaks TLS, and first writes its certificate to that file.
 pub async fn serve_http(listener: TcpListener, crossed: bool) -> io::Result<()> {
+    let tls = std::env::var_os("CERTIFICATE").map(|path| acceptor(path.as_ref())).transpose()?;
     loop {
         let (socket, _) = listener.accept().await?;
-        tokio::spawn(connection(socket, crossed));
+        socket.set_nodelay(true)?;
+        match tls.clone() {
+            Some(tls) => tokio::spawn(async move { connection(tls.accept(socket).await?, crossed).await }),
+            None => tokio::spawn(connection(socket, crossed)),
+        };
     }
 }
 
-async fn connection(mut socket: TcpStream, crossed: bool) -> io::Result<()> {
-    socket.set_nodelay(true)?;
+fn acceptor(path: &Path) -> io::Result<TlsAcceptor> {
+    let own = rcgen::generate_simple_self_signed(["127.0.0.1".to_owned()]).map_err(io::Error::other)?;
+    std::fs::write(path, own.cert.pem())?;
+    let key = PrivateKeyDer::try_from(own.signing_key.serialize_der()).map_err(io::Error::other)?;
+    let config = ServerConfig::builder().with_no_client_auth().with_single_cert(vec![own.cert.der().clone()], key);
+    Ok(Arc::new(config.map_err(io::Error::other)?).into())
+}
+
+async fn connection(mut socket: impl AsyncRead + AsyncWrite + Unpin, crossed: bool) -> io::Result<()> {
     let (mut input, mut body, mut out) = (Vec::with_capacity(4096), Vec::new(), Vec::new());
     loop {
         let Some((request, length)) = request_body(&input) else {
@@ -146,6 +164,7 @@ async fn connection(mut socket: TcpStream, crossed: bool) -> io::Result<()> {
         write!(out, "HTTP/1.1 {head}\r\ncontent-length: {}\r\n\r\n", body.len())?;
         out.append(&mut body);
         socket.write_all(&out).await?;
+        socket.flush().await?;
         out.clear();
         input.drain(..length);
     }

@@ -123,7 +123,7 @@ mod tests {
     use tokio::time::sleep;
 
     use super::*;
-    use crate::checks::testing::{Tested, outcome_of, outcomes, run_check, scenario};
+    use crate::checks::testing::{Tested, outcome_of, outcomes, run_check, scenario, shown_in, simulate};
     use crate::transport::fake::FakeServer;
 
     /// Its calls take 100 ms, during which it is in this state.
@@ -172,5 +172,12 @@ mod tests {
             run_check(Check::Blocking, slow_server("unlisted")).await,
             Tested::Undecided(ReasonKind::ControlFailed)
         );
+    }
+
+    #[test]
+    fn simulated() {
+        let server = |is_faulty| slow_server(if is_faulty { "blocked" } else { "awaiting" });
+        let finding = simulate(ENTRY.name, scenario().checks([Check::Blocking]), Kind::Blocking, server);
+        assert!(shown_in(&finding).contains(&"only 2 calls"));
     }
 }

@@ -183,12 +183,11 @@ mod tests {
     use serde_json::json;
 
     use super::*;
-    use crate::checks::testing::{Tested, outcomes, scenario};
+    use crate::checks::testing::{Tested, outcomes, scenario, simulate};
     use crate::model::{Check, Outcome};
     use crate::transport::fake::{FakeServer, answer, tool};
 
-    /// The first fault or warning, whichever check meets it.
-    async fn tested(arguments: &[&str], has_cache: bool, scope: &'static str) -> Tested {
+    fn server(arguments: &[&str], has_cache: bool, scope: &'static str) -> FakeServer {
         let mut server = FakeServer::new(move |call| async move {
             let own = json!(format!("user-{}", call.opening.identity));
             let cached = call.state().data.get(&call.text().to_string()).cloned().filter(|_| has_cache);
@@ -202,9 +201,14 @@ mod tests {
             reply
         });
         server.tools = vec![tool("echo", arguments)];
+        server
+    }
+
+    /// The first fault or warning, whichever check meets it.
+    async fn tested(arguments: &[&str], has_cache: bool, scope: &'static str) -> Tested {
         let scenario =
             scenario().identity("ann", "Key", "a").identity("bob", "Key", "b").checks([Check::Crossing]).rounds(2);
-        let outcomes = outcomes(&scenario, server).await;
+        let outcomes = outcomes(&scenario, server(arguments, has_cache, scope)).await;
         Tested::from(
             outcomes.iter().find(|outcome| !outcome.findings.is_empty() || outcome.check == ENTRY.name).unwrap(),
         )
@@ -216,5 +220,12 @@ mod tests {
         assert_eq!(tested(&[], true, "private").await, Tested::Accused(Kind::CrossedIdentity));
         assert_eq!(tested(&["text"], false, "public").await, Tested::Accused(Kind::PublicCache));
         assert_eq!(tested(&["text"], false, "private").await, Tested::Cleared);
+    }
+
+    #[test]
+    fn simulated() {
+        let scenario =
+            scenario().identity("ann", "Key", "a").identity("bob", "Key", "b").checks([Check::Crossing]).rounds(2);
+        simulate(ENTRY.name, scenario, Kind::CrossedIdentity, |is_faulty| server(&[], is_faulty, "private"));
     }
 }

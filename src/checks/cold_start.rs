@@ -314,7 +314,7 @@ mod tests {
     use tokio::time::sleep;
 
     use super::*;
-    use crate::checks::testing::{Tested, run_check};
+    use crate::checks::testing::{Tested, run_check, scenario, shown_in, simulate};
     use crate::transport::fake::{FakeServer, answer, error};
 
     /// Loads its data on first use. Unless it `is_guarded`, each overlapping first call loads it again.
@@ -347,5 +347,17 @@ mod tests {
             async move { if has_seed { call.echo().await } else { error("no data") } }
         });
         assert_eq!(run_check(Check::ColdStart, server).await, Tested::Undecided(ReasonKind::ControlFailed));
+    }
+
+    #[test]
+    fn simulated() {
+        let finding = simulate(ENTRY.name, scenario().checks([Check::ColdStart]), Kind::ColdStart, |is_faulty| {
+            lazy_server(!is_faulty)
+        });
+        assert!(
+            shown_in(&finding).contains(&"only 2 calls") && !shown_in(&finding).contains(&"no overlap"),
+            "{:?}",
+            finding.diagnosis
+        );
     }
 }

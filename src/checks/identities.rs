@@ -96,17 +96,20 @@ mod tests {
     use tokio::time::sleep;
 
     use super::*;
-    use crate::checks::testing::{Tested, outcome_of};
+    use crate::checks::testing::{Tested, outcome_of, scenario, simulate};
     use crate::model::{CallTemplate, Check, Sessions};
     use crate::scenario::Identity;
     use crate::transport::fake::{FakeServer, Incoming, answer, tool};
 
-    async fn tested(who: fn(&Incoming) -> usize) -> Tested {
-        let server = FakeServer::new(move |call| async move {
+    fn server(who: fn(&Incoming) -> usize) -> FakeServer {
+        FakeServer::new(move |call| async move {
             answer(json!({"text": call.text(), "tenant": format!("tenant-{}", who(&call))}))
-        });
-        let scenario = crate::checks::testing::scenario().identity("ann", "Key", "a").identity("bob", "Key", "b");
-        outcome_of(ENTRY.name, &scenario.checks([Check::Crossing]).rounds(3), server).await
+        })
+    }
+
+    async fn tested(who: fn(&Incoming) -> usize) -> Tested {
+        let scenario = scenario().identity("ann", "Key", "a").identity("bob", "Key", "b");
+        outcome_of(ENTRY.name, &scenario.checks([Check::Crossing]).rounds(3), server(who)).await
     }
 
     #[tokio::test(start_paused = true)]
@@ -134,8 +137,7 @@ mod tests {
                 headers: Vec::new(),
                 setup: vec![CallTemplate::tool("select", json!({"text": format!("project-{name}")}))],
             };
-            let scenario =
-                Scenario { identities: vec![identity("web"), identity("app")], ..crate::checks::testing::scenario() };
+            let scenario = Scenario { identities: vec![identity("web"), identity("app")], ..scenario() };
             let expected = if is_global { Tested::Accused(Kind::CrossedIdentity) } else { Tested::Cleared };
             assert_eq!(
                 outcome_of("crossing", &scenario.sessions([sessions]).rounds(20), server).await,
@@ -143,5 +145,14 @@ mod tests {
                 "{sessions}"
             );
         }
+    }
+
+    #[test]
+    fn simulated() {
+        let scenario =
+            scenario().identity("ann", "Key", "a").identity("bob", "Key", "b").checks([Check::Crossing]).rounds(2);
+        let server =
+            |is_faulty| server(if is_faulty { |call| call.opened_as.identity } else { |call| call.opening.identity });
+        simulate(ENTRY.name, scenario, Kind::StaleIdentity, server);
     }
 }

@@ -116,7 +116,7 @@ impl Workload for TwoCalls {
 #[cfg(test)]
 mod tests {
     use super::*;
-    use crate::checks::testing::{Tested, outcome_of, run_check, scenario};
+    use crate::checks::testing::{Tested, outcome_of, run_check, scenario, shown_in, simulate};
     use crate::model::{Outcome, SessionNumber};
     use crate::transport::fake::{FakeServer, error};
 
@@ -153,5 +153,18 @@ mod tests {
             call.echo().await
         });
         assert_eq!(by_default(strict).await, Tested::Cleared);
+    }
+
+    #[test]
+    fn simulated() {
+        let server = |is_faulty| {
+            filing_by(if is_faulty {
+                |id| id.to_json().to_string().replace('"', "")
+            } else {
+                |id| id.to_json().to_string()
+            })
+        };
+        let finding = simulate(ENTRY.name, scenario().checks([Check::Ids]), Kind::IdConfusion, server);
+        assert!(!shown_in(&finding).contains(&"no overlap"));
     }
 }

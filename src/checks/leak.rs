@@ -297,7 +297,7 @@ mod tests {
     use tokio::time::sleep;
 
     use super::*;
-    use crate::checks::testing::{Tested, outcomes, run_check, scenario};
+    use crate::checks::testing::{Tested, outcomes, run_check, scenario, simulate};
     use crate::transport::fake::{FakeServer, State};
 
     /// The first verdict on memory, in KiB after so many sessions.
@@ -321,14 +321,18 @@ mod tests {
     }
 
     /// Each call takes a second and opens this many descriptors, and a closing session runs `on_close`.
-    async fn tested(opened: f64, on_close: fn(&mut State)) -> Tested {
+    fn server(opened: f64, on_close: fn(&mut State)) -> FakeServer {
         let mut server = FakeServer::new(move |call| async move {
             call.state().usage.descriptors += opened;
             sleep(Duration::from_millis(400)).await;
             call.echo().await
         });
         server.on_close = on_close;
-        run_check(Check::Leak, server).await
+        server
+    }
+
+    async fn tested(opened: f64, on_close: fn(&mut State)) -> Tested {
+        run_check(Check::Leak, server(opened, on_close)).await
     }
 
     #[tokio::test(start_paused = true)]
@@ -351,5 +355,11 @@ mod tests {
         assert_eq!(tested(1.0, |_| {}).await, Tested::Accused(Kind::Leak));
         assert_eq!(tested(1.0, |state| state.usage.descriptors = 0.0).await, Tested::Cleared);
         assert_eq!(tested(0.03, |_| {}).await, Tested::Undecided(ReasonKind::Unsettled));
+    }
+
+    #[test]
+    fn simulated() {
+        let server = |is_faulty| server(1.0, if is_faulty { |_| {} } else { |state| state.usage.descriptors = 0.0 });
+        simulate(ENTRY.name, scenario().checks([Check::Leak]), Kind::Leak, server);
     }
 }

@@ -84,6 +84,11 @@ async fn check(context: &mut Context<'_>, server: &mut ServerUnderTest) -> Check
             conclusion.rounds += trials.count();
             continue;
         };
+        if *kind == Kind::OverlapError && trials.proof().is_some() && fails_when_small(server, &workload).await {
+            let (what, next) =
+                ("small calls fail under overlap too", "run --check crossing, and fix what it finds first");
+            return Err(ReasonKind::ControlFailed.because(what, next).into());
+        }
         let circumstance = &match strength {
             Strength::Certain => format!("With {} kB of multibyte text", size / 1000),
             _ => "With large calls at once".into(),
@@ -103,6 +108,22 @@ async fn check(context: &mut Context<'_>, server: &mut ServerUnderTest) -> Check
         }
     }
     Ok(conclusion)
+}
+
+/// Whether as many calls of the usual size meet errors too, as they do under a cap on calls at once.
+async fn fails_when_small(server: &mut ServerUnderTest, large: &LargeCalls<'_>) -> bool {
+    let small = |large: &Large| Large {
+        request: Arc::new(server.fresh(large.request.probe, 0)),
+        whole: Whole::Has(Vec::new()),
+    };
+    let calls: Vec<Large> = large.calls.iter().map(small).collect();
+    for _ in 0..ROUNDS {
+        let plan = LargeCalls { calls: &calls, ..*large }.plan(server, Purpose::Diagnosis, 0);
+        if server.run(plan).await.exchanges.iter().any(|exchange| exchange.reply.outcome.is_error()) {
+            return true;
+        }
+    }
+    false
 }
 
 /// The first tool that shows a large argument in its answer, at the largest size that it takes.
@@ -232,20 +253,26 @@ mod tests {
     use serde_json::json;
 
     use super::*;
-    use crate::checks::testing::{Tested, outcome_of, run_check, scenario};
+    use crate::checks::testing::{Tested, outcome_of, run_check, scenario, shown_in, simulate};
     use crate::transport::fake::{FakeServer, answer, error};
+
+    /// It takes only the smallest of the sizes, which keeps tests quick.
+    fn server(tears: bool) -> FakeServer {
+        FakeServer::new(move |call| async move {
+            call.echo().await;
+            let (text, torn) =
+                (call.text().as_str().unwrap().to_owned(), usize::from(tears && !call.peers().is_empty()));
+            if text.len() > 10_000 {
+                error("too long")
+            } else {
+                answer(json!({"text": text.replacen('€', "\u{fffd}", torn)}))
+            }
+        })
+    }
 
     #[tokio::test(start_paused = true)]
     async fn torn_text_is_accused_and_whole_text_cleared() {
-        let tearing = FakeServer::new(async |call| {
-            let reply = call.echo().await;
-            if call.peers().is_empty() {
-                reply
-            } else {
-                answer(json!({"text": call.text().as_str().unwrap().replacen('€', "\u{fffd}", 1)}))
-            }
-        });
-        assert_eq!(run_check(Check::Payload, tearing).await, Tested::Accused(Kind::CorruptFrame));
+        assert_eq!(run_check(Check::Payload, server(true)).await, Tested::Accused(Kind::CorruptFrame));
         assert_eq!(run_check(Check::Payload, FakeServer::sound()).await, Tested::Cleared);
     }
 
@@ -289,5 +316,11 @@ mod tests {
             if is_spent { error("out of credit") } else { call.echo().await }
         });
         assert_eq!(run_check(Check::Payload, server).await, Tested::Undecided(ReasonKind::ControlFailed));
+    }
+
+    #[test]
+    fn simulated() {
+        let finding = simulate(ENTRY.name, scenario().checks([Check::Payload]).batch(4), Kind::CorruptFrame, server);
+        assert_eq!(shown_in(&finding), ["only 2 calls", "one session"]);
     }
 }

@@ -71,26 +71,37 @@ mod tests {
     use serde_json::json;
 
     use super::*;
-    use crate::checks::testing::{Tested, outcome_of, scenario};
+    use crate::checks::testing::{Tested, outcome_of, scenario, simulate};
     use crate::model::Check;
     use crate::transport::fake::{FakeServer, Incoming};
 
-    async fn tested(steps: fn(&Incoming) -> usize) -> Tested {
-        let server = FakeServer::new(move |call| async move {
+    fn server(steps: fn(&Incoming) -> usize) -> FakeServer {
+        FakeServer::new(move |call| async move {
             let (steps, mut reply) = (steps(&call), call.echo().await);
             let progress = json!({"method": "notifications/progress", "params": {"progress": 1}});
             (0..steps).for_each(|_| reply.side.push(Duration::ZERO, Ok(progress.clone()), 0));
             reply
-        });
-        outcome_of(ENTRY.name, &scenario().checks([Check::Crossing]).rounds(2), server).await
+        })
+    }
+
+    fn piles_up(call: &Incoming) -> usize {
+        if call.call.behaviour == CallerBehaviour::IdAsToken { 1 + call.peers().len() } else { 1 }
+    }
+
+    async fn tested(steps: fn(&Incoming) -> usize) -> Tested {
+        outcome_of(ENTRY.name, &scenario().checks([Check::Crossing]).rounds(2), server(steps)).await
     }
 
     #[tokio::test(start_paused = true)]
     async fn only_progress_that_piles_up_with_equal_tokens_is_accused() {
-        let piles_up = |call: &Incoming| {
-            if call.call.behaviour == CallerBehaviour::IdAsToken { 1 + call.peers().len() } else { 1 }
-        };
         assert_eq!(tested(piles_up).await, Tested::Accused(Kind::StrayMessage));
         assert_eq!((tested(|_| 1).await, tested(|_| 2).await), (Tested::Cleared, Tested::Cleared));
+    }
+
+    #[test]
+    fn simulated() {
+        simulate(ENTRY.name, scenario().checks([Check::Crossing]).rounds(2), Kind::StrayMessage, |is_faulty| {
+            server(if is_faulty { piles_up } else { |_| 1 })
+        });
     }
 }

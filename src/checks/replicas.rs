@@ -125,20 +125,22 @@ impl Workload for Elsewhere {
 #[cfg(test)]
 mod tests {
     use super::*;
-    use crate::checks::testing::{Tested, outcome_of};
+    use crate::checks::testing::{Tested, outcome_of, scenario, simulate};
     use crate::model::{Check, Outcome, Reply};
     use crate::transport::fake::{FakeServer, Incoming};
 
     /// Calls that are `lost` end like this.
-    async fn tested(is_lost: fn(&Incoming) -> bool, outcome: Outcome) -> Tested {
-        let server = FakeServer::new(move |call| {
+    fn server(is_lost: fn(&Incoming) -> bool, outcome: Outcome) -> FakeServer {
+        FakeServer::new(move |call| {
             let lost = is_lost(&call).then(|| outcome.clone());
             async move { lost.map_or(call.echo().await, Reply::from) }
-        });
+        })
+    }
 
-        let mut scenario = crate::checks::testing::scenario().checks([Check::Ids]);
+    async fn tested(is_lost: fn(&Incoming) -> bool, outcome: Outcome) -> Tested {
+        let mut scenario = scenario().checks([Check::Ids]);
         scenario.target.urls.push("http://localhost:2".into());
-        outcome_of(ENTRY.name, &scenario, server).await
+        outcome_of(ENTRY.name, &scenario, server(is_lost, outcome)).await
     }
 
     #[tokio::test(start_paused = true)]
@@ -152,5 +154,18 @@ mod tests {
             tested(|call| call.opening.replica == 1, Outcome::Refused(None)).await,
             Tested::Undecided(ReasonKind::Refused)
         );
+    }
+
+    #[test]
+    fn simulated() {
+        let mut scenario = scenario().checks([Check::Crossing]).rounds(2);
+        scenario.target.urls.push("http://localhost:2".into());
+        let server = |is_faulty| {
+            server(
+                if is_faulty { |call| call.opening.replica == 1 } else { |_| false },
+                Outcome::Status(404, String::new()),
+            )
+        };
+        simulate(ENTRY.name, scenario, Kind::ReplicaBound, server);
     }
 }

@@ -75,12 +75,12 @@ mod tests {
     use serde_json::json;
 
     use super::*;
-    use crate::checks::testing::{Tested, run_check};
+    use crate::checks::testing::{Tested, run_check, scenario, shown_in, simulate};
     use crate::model::Time;
     use crate::transport::fake::{FakeServer, Incoming};
 
     /// Each call logs its text. Asked for the stream again, the server sends the logs of the calls that it `replays`.
-    async fn tested(replays: fn(&Incoming) -> Vec<Call>) -> Tested {
+    fn server(replays: fn(&Incoming) -> Vec<Call>) -> FakeServer {
         let log =
             |call: &Call| Ok(json!({"method": "notifications/message", "params": {"data": call.request.arguments}}));
         let server = FakeServer::new(move |call| async move {
@@ -91,7 +91,11 @@ mod tests {
             }
             reply
         });
-        run_check(Check::Resume, server).await
+        server
+    }
+
+    async fn tested(replays: fn(&Incoming) -> Vec<Call>) -> Tested {
+        run_check(Check::Resume, server(replays)).await
     }
 
     #[tokio::test(start_paused = true)]
@@ -102,5 +106,13 @@ mod tests {
         );
         assert_eq!(tested(|call| vec![call.call.clone()]).await, Tested::Cleared);
         assert_eq!(tested(|_| Vec::new()).await, Tested::NotApplicable);
+    }
+
+    #[test]
+    fn simulated() {
+        let of_peers = |call: &Incoming| call.peers().into_iter().map(|(_, peer)| peer).collect();
+        let server = |is_faulty| server(if is_faulty { of_peers } else { |call| vec![call.call.clone()] });
+        let finding = simulate(ENTRY.name, scenario().checks([Check::Resume]), Kind::StrayMessage, server);
+        assert!(shown_in(&finding).contains(&"only 2 calls"));
     }
 }

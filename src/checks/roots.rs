@@ -85,25 +85,37 @@ mod tests {
     use serde_json::json;
 
     use super::*;
-    use crate::checks::testing::{Tested, outcome_of, scenario};
+    use crate::checks::testing::{Tested, outcome_of, scenario, shown_in, simulate};
     use crate::model::Check;
     use crate::transport::fake::{FakeServer, answer};
 
-    async fn tested(is_shared: Option<bool>) -> Tested {
-        let server = FakeServer::new(move |call| async move {
+    fn server(is_shared: Option<bool>) -> FakeServer {
+        FakeServer::new(move |call| async move {
             let key = if is_shared == Some(true) { String::new() } else { call.session.to_string() };
             let root =
                 (call.opening.roots && is_shared.is_some()).then(|| (key.clone(), root_name(call.session).into()));
             call.state().data.extend(root);
             call.echo().await;
             answer(json!({"text": call.text(), "root": call.state().data.get(&key)}))
-        });
-        outcome_of(ENTRY.name, &scenario().checks([Check::Crossing]).rounds(2), server).await
+        })
+    }
+
+    async fn tested(is_shared: Option<bool>) -> Tested {
+        outcome_of(ENTRY.name, &scenario().checks([Check::Crossing]).rounds(2), server(is_shared)).await
     }
 
     #[tokio::test(start_paused = true)]
     async fn it_goes_by_whose_root_an_answer_shows() {
         assert_eq!(tested(Some(true)).await, Tested::Accused(Kind::CrossedReply));
         assert_eq!((tested(Some(false)).await, tested(None).await), (Tested::Cleared, Tested::NotApplicable));
+    }
+
+    #[test]
+    fn simulated() {
+        let finding =
+            simulate(ENTRY.name, scenario().checks([Check::Crossing]).rounds(2), Kind::CrossedReply, |is_faulty| {
+                server(Some(is_faulty))
+            });
+        assert_eq!(shown_in(&finding), ["only 2 calls"]);
     }
 }

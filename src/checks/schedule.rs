@@ -43,12 +43,8 @@ impl From<InconclusiveReason> for Stop {
 }
 
 impl Context<'_> {
-    /// Lists what a server offers in one era, and chooses what may be called.
-    pub async fn survey(
-        &mut self,
-        server: Arc<dyn Transport>,
-        makes_calls: bool,
-    ) -> Result<(ServerUnderTest, Vec<Candidate>), Stop> {
+    /// Lists what a server offers in one era, and what the user has agreed to. It calls no tool.
+    pub async fn list_tools(&mut self, server: Arc<dyn Transport>) -> Result<ServerUnderTest, Stop> {
         self.begin("discovery");
         let mut server = ServerUnderTest::new(server, self.scenario.identities.len(), self.seed);
         server.refusals.pattern.clone_from(&self.scenario.refusal);
@@ -61,6 +57,16 @@ impl Context<'_> {
         server.catalog.describe_to(&mut self.recorder.data());
         check_races(self.scenario, &server.catalog)?;
         server.consent = Consent::of(self.scenario, &server.catalog)?;
+        Ok(server)
+    }
+
+    /// The same, and chooses what may be called.
+    pub async fn survey(
+        &mut self,
+        server: Arc<dyn Transport>,
+        makes_calls: bool,
+    ) -> Result<(ServerUnderTest, Vec<Candidate>), Stop> {
+        let mut server = self.list_tools(server).await?;
         self.set_terms(&server);
         self.unapproved = server.consent.unanswered(self.scenario);
         if makes_calls {

@@ -119,12 +119,12 @@ mod tests {
     use serde_json::json;
 
     use super::*;
-    use crate::checks::testing::{Tested, outcome_of, scenario};
+    use crate::checks::testing::{Tested, outcome_of, scenario, simulate};
     use crate::model::Check;
     use crate::protocol::Revision;
     use crate::transport::fake::{FakeServer, Incoming};
 
-    async fn tested(announces: fn(&Incoming) -> bool) -> Tested {
+    fn server(announces: fn(&Incoming) -> bool) -> FakeServer {
         let mut server = FakeServer::new(move |call| async move {
             let mut reply = call.echo().await;
             if announces(&call) {
@@ -133,7 +133,11 @@ mod tests {
             reply
         });
         (server.info.revision, server.info.capabilities) = (Revision::Jul2026, json!({"tools": {"listChanged": true}}));
-        outcome_of(ENTRY.name, &scenario().checks([Check::Crossing]).rounds(2), server).await
+        server
+    }
+
+    async fn tested(announces: fn(&Incoming) -> bool) -> Tested {
+        outcome_of(ENTRY.name, &scenario().checks([Check::Crossing]).rounds(2), server(announces)).await
     }
 
     #[tokio::test(start_paused = true)]
@@ -142,5 +146,12 @@ mod tests {
         assert_eq!(tested(only_the_newest).await, Tested::Accused(Kind::CollateralFailure));
         assert_eq!(tested(|call| call.state().subscribed.contains(&call.session)).await, Tested::Cleared);
         assert_eq!(tested(|_| false).await, Tested::NotApplicable);
+    }
+
+    #[test]
+    fn simulated() {
+        let only_the_newest = |call: &Incoming| call.state().subscribed.last() == Some(&call.session);
+        let server = |is_faulty| server(if is_faulty { only_the_newest } else { |_| true });
+        simulate(ENTRY.name, scenario().checks([Check::Crossing]).rounds(2), Kind::CollateralFailure, server);
     }
 }

@@ -158,18 +158,22 @@ async fn reach(server: &mut ServerUnderTest, identity: usize, task: &str) -> Opt
 #[cfg(test)]
 mod tests {
     use super::*;
-    use crate::checks::testing::{Tested, outcome_of, scenario};
+    use crate::checks::testing::{Tested, outcome_of, scenario, shown_in, simulate};
     use crate::model::Check;
     use crate::transport::fake::{FakeServer, Incoming};
 
-    async fn tested(name: fn(&Incoming) -> Option<String>) -> Tested {
+    fn server(name: fn(&Incoming) -> Option<String>) -> FakeServer {
         let mut server = FakeServer::new(move |call| async move {
             let task = name(&call).filter(|_| call.call.behaviour == CallerBehaviour::AsTask).map(Into::into);
             crate::model::Reply { task, ..call.echo().await }
         });
         server.info.capabilities["tasks"] = json!({"requests": {"tools": {"call": {}}}});
         server.tools[0]["execution"] = json!({"taskSupport": "optional"});
-        outcome_of(ENTRY.name, &scenario().checks([Check::Crossing]).rounds(2), server).await
+        server
+    }
+
+    async fn tested(name: fn(&Incoming) -> Option<String>) -> Tested {
+        outcome_of(ENTRY.name, &scenario().checks([Check::Crossing]).rounds(2), server(name)).await
     }
 
     #[tokio::test(start_paused = true)]
@@ -177,5 +181,13 @@ mod tests {
         assert_eq!(tested(|_| Some("task".into())).await, Tested::Accused(Kind::CrossedReply));
         assert_eq!(tested(|call| Some(call.text().to_string())).await, Tested::Cleared);
         assert_eq!(tested(|_| None).await, Tested::NotApplicable);
+    }
+
+    #[test]
+    fn simulated() {
+        let server =
+            |is_faulty| server(if is_faulty { |_| Some("task".into()) } else { |call| Some(call.text().to_string()) });
+        let finding = simulate(ENTRY.name, scenario().checks([Check::Crossing]).rounds(2), Kind::CrossedReply, server);
+        assert!(shown_in(&finding).contains(&"only 2 calls"));
     }
 }

@@ -335,7 +335,7 @@ impl Workload for FirstClose {
 #[cfg(test)]
 mod tests {
     use super::*;
-    use crate::checks::testing::{Tested, run_check};
+    use crate::checks::testing::{Tested, run_check, scenario, simulate};
     use crate::model::Outcome;
     use crate::transport::fake::{FakeServer, Incoming, answer, error};
     use serde_json::{Value, json};
@@ -418,5 +418,12 @@ mod tests {
             async |call| if call.peers().is_empty() { call.echo().await } else { error("cursor in use") },
         );
         assert_eq!(run_check(Check::Teardown, server).await, Tested::Undecided(ReasonKind::ControlFailed));
+    }
+
+    #[test]
+    fn simulated() {
+        simulate(ENTRY.name, scenario().checks([Check::Teardown]), Kind::CollateralFailure, |is_faulty| {
+            pooled(!is_faulty)
+        });
     }
 }

@@ -163,11 +163,10 @@ pub async fn diagnose_plan(
     tidy(server).await;
     // Where the controls have no overlap, they were that experiment.
     let controls_overlap = rerun.workload.plan(server, Purpose::Control, rerun.nth).serial().is_some();
-    let changes: [(&str, fn(Plan) -> Option<Plan>); 2] =
-        [("no overlap", Plan::serial), ("one session", Plan::on_one_session)];
     let vary = async {
-        for nth in usize::from(!controls_overlap)..changes.len() {
-            let (setting, change) = changes[nth];
+        for is_serial in [true, false].into_iter().skip(usize::from(!controls_overlap)) {
+            let (setting, change): (_, fn(Plan) -> _) =
+                if is_serial { ("no overlap", Plan::serial) } else { ("one session", Plan::on_one_session) };
             let Measured { rate, .. } = rerun.with(server, |plan| change(plan.only(&places))).await;
             rows.extend((rate.trials > 0).then(|| Experiment::new(setting, rate)));
         }

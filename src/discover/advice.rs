@@ -3,8 +3,8 @@
 use serde_json::json;
 
 use super::choose::Unfit;
-use super::safety::Class;
 use super::standing::{Calibrated, Standing};
+use crate::hints::Class;
 use crate::model::{Advice, InconclusiveReason, ReasonKind};
 use crate::protocol::{Generator, Method, Style};
 use crate::quote::Quote;

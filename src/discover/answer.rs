@@ -2,37 +2,18 @@
 //! emptiness only ever count against it.
 
 use std::collections::{BTreeSet, VecDeque};
-use std::sync::LazyLock;
 
-use regex::Regex;
 use serde_json::{Value, json};
 
+use crate::hints;
 use crate::json;
 use crate::model::{Outcome, Reach};
 use crate::protocol::texts;
-use crate::text::{is_one_of, shorten, word_among};
+use crate::text::{is_one_of, shorten};
 
 /// JSON inside text inside JSON is unpacked this many times.
 const MOST_UNPACKING: usize = 3;
 const MOST_LEAVES: usize = 2000;
-/// Keys that say how a call went, and may be empty or differ whatever was found.
-const BOOKKEEPING: &str =
-    "error errors warning warnings cursor next prev previous meta metadata took elapsed duration latency ms
-    time timestamp request trace offset more truncated";
-/// Keys under which a server says that it found nothing.
-const MESSAGES: &str = "message msg error status result detail reason text content note output";
-
-static NOT_FOUND: LazyLock<Regex> = LazyLock::new(|| {
-    Regex::new(concat!(
-        r"(?i)not[ _]?found|no such|(does ?n.?t|does not|do not) exist|(could ?n.?t|could not|cannot|can.t|unable to) find|^\W*(none|null|nil)\W*$",
-        r"|\bno (\S+ ){0,4}(found|available|exists?|match\w*|results?|installed|defined)\b|^\W*(no \w+( \w+)?\W*$|nothing\b|0 (results|matches)|found 0\b|unknown \w+)",
-        r"|\bis empty|\(0\):?$|nicht gefunden|introuvable|non trouv|no encontrad|no existe|não encontrad|non trovat|niet gevonden|не найден|未找到|不存在|見つかりません|찾을 수 없",
-    ))
-    .unwrap()
-});
-static FAILED: LazyLock<Regex> = LazyLock::new(|| {
-    Regex::new(r"(?i)^\W*((\w+ ){0,2}\w*error\b|failed\b|(\w+ ){1,3}failed\b|you (need to|must) |invalid \w+\W*(:|$)|access denied|permission denied|exception\b|traceback\b)|\bcall \S+ first\b|\bnot (available|supported|configured|initiali[sz]ed)\b").unwrap()
-});
 
 /// What one answer says, apart from repeating its arguments.
 #[derive(Clone, Debug)]
@@ -79,7 +60,7 @@ impl Answer {
             let is_empty = value.is_null() || ["", "[]", "{}", "none", "None"].contains(&text.trim());
             has_anything |= !is_empty;
             has_items |= !is_empty && path.contains(&"*") && !echoes.contains(&plain(value));
-            if word_among(key, BOOKKEEPING).is_some() || echoes.contains(&plain(value)) {
+            if hints::BOOKKEEPING.in_text(key).decides() || echoes.contains(&plain(value)) {
                 continue;
             }
             has_empty |= is_empty;
@@ -194,17 +175,17 @@ pub fn plain(value: &Value) -> String {
 fn says(path: &[&str], value: &Value, text: &str) -> Reach {
     let key = path.last().map_or(String::new(), |key| key.to_lowercase());
     let opening = shorten(text.trim().lines().next().unwrap_or_default(), 160);
-    let is_message = value.is_string() && (path.is_empty() || is_one_of(&key, MESSAGES));
+    let is_message = value.is_string() && (path.is_empty() || hints::MESSAGES.has(&key).decides());
     let is_set = !(value.is_null() || *value == false || *value == 0 || ["", "[]", "{}"].contains(&text));
     if path.len() > 2 || path.contains(&"*") {
         Reach::Real
-    } else if (is_message && NOT_FOUND.is_match(&opening))
-        || (*value == false && path.len() == 1 && is_one_of(&key, "found exists"))
+    } else if (is_message && hints::says_not_found(&opening).decides())
+        || (*value == false && path.len() == 1 && hints::FOUND.has(&key).decides())
     {
         Reach::Miss
-    } else if (is_message && FAILED.is_match(&opening))
+    } else if (is_message && hints::says_it_failed(&opening).decides())
         || (path.contains(&"error") && is_set)
-        || (*value == false && is_one_of(&key, "success ok"))
+        || (*value == false && hints::SUCCEEDED.has(&key).decides())
     {
         Reach::Error
     } else {
@@ -280,7 +261,7 @@ mod tests {
 
         #[test]
         fn a_miss_has_one_shape_whatever_it_repeats_and_a_hit_another(a in "[a-z]{2}[0-9]{4}", b in "[A-Z]{9}", count in 1..999) {
-            for (miss, hit) in [("?? $ at 12:00", "?? $ is in stock"), (r#"{"id": "$", "n": 0}"#, &format!(r#"{{"id": "$", "n": {count}}}"#))] {
+            for (miss, hit) in [("?? $ at 12:00", "?? $ is in pool"), (r#"{"id": "$", "n": 0}"#, &format!(r#"{{"id": "$", "n": {count}}}"#))] {
                 prop_assert!(said(miss, &b).has_shape_of(&said(miss, &a)) && said(miss, "at").has_shape_of(&said(miss, &a)));
                 prop_assert!(!said(hit, &b).has_shape_of(&said(miss, &a)));
             }

@@ -8,8 +8,9 @@ use futures_util::FutureExt;
 use serde_json::{Value, json};
 use tokio::time::Instant;
 
-use super::{Class, ServerUnderTest};
+use super::ServerUnderTest;
 use crate::error::Error;
+use crate::hints::Class;
 use crate::limits;
 use crate::model::{InconclusiveReason, Outcome, ReasonKind};
 use crate::scenario::Scenario;

@@ -9,16 +9,17 @@ use serde_json::{Map, Value, json};
 use super::ServerUnderTest;
 use super::catalog::{Catalog, LISTED_RESOURCES};
 use super::consent::{Consent, Leave};
-use super::safety::{Class, is_writing_parameter, sql_parameter};
 use super::statement::is_statement;
 use crate::error::{Error, Result};
+use crate::hints;
+use crate::hints::{Class, is_writing_parameter, sql_parameter};
 use crate::json;
 use crate::judge::{Probe, Source};
 use crate::model::{CallTemplate, MARKER_LENGTH, Operation, PLACEHOLDER, Reach, ToolUse};
 use crate::protocol::{Generator, Method, Problem, Schema, Style};
 use crate::quote::Quote;
 use crate::scenario::Scenario;
-use crate::text::{is_one_of, shorten, word_among};
+use crate::text::shorten;
 
 /// Resource templates and prompts that join the batches, of each.
 const MOST_OF_EACH: usize = 3;
@@ -91,10 +92,8 @@ impl Candidate {
     fn describe(&mut self, tool: &Value) {
         (self.definition, self.class) = (tool.clone(), Class::of(tool));
         let parameters = tool["inputSchema"]["properties"].as_object().into_iter().flat_map(Map::keys);
-        let names_a_thing =
-            |name: &String| word_among(name, "id ids key name path paths file query pattern slug table").is_some();
-        let fetches =
-            word_among(&self.name, "get find search list read lookup fetch view show describe query").is_some();
+        let names_a_thing = |name: &String| hints::LOOKUP_PARAMETERS.in_text(name).suggests();
+        let fetches = hints::FETCHING.in_text(&self.name).suggests();
         self.looks_up = self.class.reads() && (fetches || parameters.into_iter().any(names_a_thing));
     }
 
@@ -323,9 +322,9 @@ fn styles(probe: &Probe, tool: &Value) -> Vec<Probe> {
     let mut styles = vec![Style::Required, Style::WithOptional, Style::Examples];
     if matches!(Class::of(tool), Class::SeemsToRead(_)) && properties().any(|(name, _)| is_writing_parameter(name)) {
         styles.remove(1);
-    } else if properties().any(|(name, property)| {
-        is_one_of(name, "duration delay sleep wait seconds") && property["default"].as_f64() >= Some(1.0)
-    }) {
+    } else if properties()
+        .any(|(name, property)| hints::WAITS.has(name).suggests() && property["default"].as_f64() >= Some(1.0))
+    {
         // Left to its default, it would wait for seconds.
         styles.swap(0, 1);
     }

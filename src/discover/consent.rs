@@ -5,8 +5,8 @@ use std::collections::{BTreeMap, BTreeSet};
 use serde_json::Value;
 
 use super::catalog::Catalog;
-use super::safety::Class;
 use crate::error::{Error, Result};
+use crate::hints::Class;
 use crate::model::{Advice, Allow, InconclusiveReason, ReasonKind};
 use crate::scenario::{Approval, Scenario, command_with};
 use crate::text::{count, some_of};

@@ -8,8 +8,9 @@ use serde_json::Value;
 
 use super::ServerUnderTest;
 use super::answer::{Answer, plain};
+use crate::hints;
 use crate::model::{Markers, Purpose, Reach, Request};
-use crate::text::{is_one_of, word_among};
+use crate::text::is_one_of;
 
 /// The reads that are watched, and how many of them where each call comes out of a cap.
 const MOST_READS: (usize, usize) = (16, 2);
@@ -139,9 +140,7 @@ impl Snapshot {
             record.numbers.iter().any(|&number| number != 0.0)
                 || record.words.iter().any(|word| !is_one_of(word, "false null"))
         };
-        let says_so = |place: &str| {
-            word_among(place.rsplit('/').next().unwrap_or(place), "cursor next more truncated continuation").is_some()
-        };
+        let says_so = |place: &str| hints::MORE_PAGES.in_text(place.rsplit('/').next().unwrap_or(place)).suggests();
         self.0.iter().any(|(place, records)| {
             place.ends_with(LONE) && says_so(place.trim_end_matches(LONE)) && records.iter().any(is_set)
         })

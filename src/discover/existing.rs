@@ -1,16 +1,16 @@
 //! What a server already holds: to keep watch over, or under `--allow all` to give to a tool that writes.
 
-use std::collections::BTreeSet;
 use std::sync::Arc;
 
 use serde_json::{Value, json};
 
-use super::answer::{Answer, plain};
-use super::harvest::{Form as Standing, Group, Stock};
+use super::answer::Answer;
+use super::guess::{Guess, Guesser};
 use super::withheld::is_confidential;
-use super::writers::{Form, Role, Slot, nouns};
 use super::{EarlierData, Explorations, ServerUnderTest, named_probes};
-use crate::model::{CallTemplate, Purpose, Reach, Request, has_placeholder};
+use super::{Parameter, ToolModel, ValuePool};
+use crate::hints::ToolEffect;
+use crate::model::{CallTemplate, Origin, Purpose, Reach, Request, has_placeholder};
 use crate::scenario::Scenario;
 
 const MOST_LISTS: usize = 12;
@@ -26,82 +26,46 @@ pub fn writable_folder(scenario: &Scenario) -> Option<String> {
     Some(folder.components().collect::<std::path::PathBuf>().to_str()?.to_owned())
 }
 
-/// Sets of values for these slots, by their pointers, the likeliest first. With `is_dry`, nothing is called.
+/// Sets of values for these parameters, by their pointers, the likeliest first. With `is_dry`, nothing is called.
 pub async fn existing_values(
     server: &mut ServerUnderTest,
     scenario: &Scenario,
-    found: &Explorations,
-    form: &Form,
-    slots: &[&Slot],
+    model: &ToolModel,
+    parameters: &[&Parameter],
     is_dry: bool,
 ) -> Vec<Vec<(String, Value)>> {
     let set = |values: &mut dyn Iterator<Item = Value>| {
-        slots.iter().map(|slot| slot.pointer.clone()).zip(values).collect::<Vec<_>>()
+        parameters.iter().map(|parameter| parameter.pointer.clone()).zip(values).collect::<Vec<_>>()
     };
-    if slots.is_empty() || is_dry {
+    if parameters.is_empty() || is_dry {
         let each = |nth| set(&mut (nth..).map(|nth: usize| json!(format!("(real value {nth})"))));
-        return (1..=2).map(each).filter(|_| !slots.is_empty()).collect();
+        return (1..=2).map(each).filter(|_| !parameters.is_empty()).collect();
     }
-    let stock = stock(server, scenario, form).await;
-    // What has worked for a reading tool's argument of the same name.
-    let proven = |slot: &Slot| {
-        let hits = found
-            .values()
-            .flat_map(|explored| &explored.hits)
-            .filter(|hit| !has_placeholder(hit))
-            .filter_map(Value::as_object)
-            .flatten();
-        hits.filter(|(name, _)| crate::text::words(name) == slot.words)
-            .map(|(_, value)| value.clone())
-            .collect::<Vec<_>>()
+    let pool = pool(server, scenario).await;
+    // A made-up value that suits a read, such as `*`, could have a write reach everything.
+    let guesses = |parameter, favoured| {
+        let all = Guesser::new(model, parameter, None).guesses(&pool, favoured);
+        all.into_iter().filter(|guess: &Guess| guess.origin != Origin::MadeUp)
     };
-    let known = |nth: usize| {
-        slots.iter().filter_map(|slot| Some((slot.pointer.clone(), proven(slot).get(nth)?.clone()))).collect::<Vec<_>>()
-    };
-    let mut sets: Vec<_> = (0..2).map(known).filter(|set| !set.is_empty()).collect();
-    let (own, about): (BTreeSet<String>, _) =
-        (slots.iter().flat_map(|slot| slot.nouns()).collect(), &nouns(form.description()) | &form.nouns);
-    let score = |group: &&Group| {
-        let (label, around) = (nouns(&group.label), nouns(&format!("{} {}", group.parent, group.source)));
-        let is_hint = group.source.is_empty() && group.form != Standing::CommandLine;
-        let is_folder = group.form == Standing::CommandLine && slots[0].is_folder();
-        let is_id = slots[0].names_a_thing() && slots[0].words.last() == crate::text::words(&group.label).last();
-        let points = [
-            (!label.is_disjoint(&own), 8),
-            (is_folder, 8),
-            (!around.is_disjoint(&about), 4),
-            (is_hint, 3),
-            (is_id, 2),
-            (!group.parent.is_empty(), 1),
-        ];
-        std::cmp::Reverse(points.iter().filter(|(applies, _)| *applies).map(|(_, points)| points).sum::<i32>())
-    };
-    let mut groups: Vec<&Group> = stock.groups.iter().filter(|group| group.form != Standing::Word).collect();
-    groups.sort_by_cached_key(score);
-    for (group, skipped) in groups.into_iter().flat_map(|group| [(group, 0), (group, 1)]) {
-        let typed = |(slot, found): (&&Slot, &super::harvest::Found)| {
-            if slot.is_number {
-                plain(&found.value).parse::<i64>().ok().map(Value::from)
-            } else {
-                Some(plain(&found.value).into())
-            }
-        };
-        let values = set(&mut slots.iter().zip(group.values.iter().skip(skipped)).map_while(typed));
-        if !values.is_empty() && !sets.contains(&values) {
-            sets.push(values);
+    let mut sets = Vec::new();
+    for first in guesses(parameters[0], None) {
+        let mut values = vec![first.value];
+        for parameter in &parameters[1..] {
+            // Two things of one kind are likely to come from one list.
+            let favoured = first.group.filter(|_| parameter.nouns() == parameters[0].nouns());
+            let Some(guess) = guesses(parameter, favoured).find(|guess| !values.contains(&guess.value)) else { break };
+            values.push(guess.value);
         }
+        sets.push(set(&mut values.into_iter()));
     }
-    sets.iter().flatten().for_each(|(_, value)| server.engine.recorder().data().add_found(&form.name, value));
+    sets.iter().flatten().for_each(|(_, value)| server.engine.recorder().data().add_found(&model.name, value));
     sets
 }
 
-/// What the tool's own descriptions put forward, and what the reads that need no argument answer.
-async fn stock(server: &mut ServerUnderTest, scenario: &Scenario, form: &Form) -> Stock {
-    let mut stock = Stock::new(scenario, &server.catalog, server.oracle().markers, scenario.secrets());
-    stock.add_hints(form.description(), "", &Value::Null);
-    for (name, property) in form.definition["inputSchema"]["properties"].as_object().into_iter().flatten() {
-        stock.add_hints(property["description"].as_str().unwrap_or_default(), name, &Value::Null);
-    }
+/// What the search for arguments found, and what the reads that need no argument answer now.
+async fn pool(server: &mut ServerUnderTest, scenario: &Scenario) -> ValuePool {
+    let new = || ValuePool::new(scenario, &server.catalog, server.oracle().markers, scenario.secrets());
+    let mut pool = server.values.clone().unwrap_or_else(new);
     for list in lists(server) {
         let Some(request) = request(server, &list.name, json!({})).map(Arc::new) else { continue };
         let round = server.one(server.opening(0), &request, Purpose::Calibration).await;
@@ -110,10 +74,10 @@ async fn stock(server: &mut ServerUnderTest, scenario: &Scenario, form: &Form) -
         if let Some(answer) =
             answer.filter(|answer| !is_confidential(&list.name, list.description(), &answer.content.to_string()))
         {
-            stock.add_answer(&list.name, &request.arguments, &answer.content);
+            pool.add_answer(&list.name, &request.arguments, &answer.content);
         }
     }
-    stock
+    pool
 }
 
 /// Starts to watch the lists, and then the things that reads have found by name.
@@ -133,12 +97,16 @@ pub async fn earlier_data(server: &mut ServerUnderTest, found: &Explorations) ->
 }
 
 /// The reads that need no argument.
-fn lists(server: &ServerUnderTest) -> Vec<Form> {
+fn lists(server: &ServerUnderTest) -> Vec<ToolModel> {
     let reads = server
         .catalog
         .named_tools()
-        .filter(|(name, tool)| server.consent.permits(name) && Role::of(tool) == Role::Reads);
-    reads.filter_map(|(_, tool)| Form::of(tool)).filter(|list| list.slots.is_empty()).take(MOST_LISTS).collect()
+        .filter(|(name, tool)| server.consent.permits(name) && ToolEffect::guess(tool) == ToolEffect::Reads);
+    reads
+        .map(|(_, tool)| ToolModel::of(tool))
+        .filter(|list| list.parameters.is_empty() && !list.takes_sql())
+        .take(MOST_LISTS)
+        .collect()
 }
 
 fn request(server: &mut ServerUnderTest, tool: &str, arguments: Value) -> Option<Request> {
@@ -147,13 +115,14 @@ fn request(server: &mut ServerUnderTest, tool: &str, arguments: Value) -> Option
 }
 
 /// A whole number under which no read shows anything, and no larger than need be, since it may be taken for a size.
-pub async fn unused_number(server: &mut ServerUnderTest, forms: &[Form]) -> u64 {
-    let by_number = forms.iter().filter(|form| {
-        form.role == Role::Reads && matches!(form.slots.as_slice(), [slot] if slot.is_number && slot.names_a_thing())
+pub async fn unused_number(server: &mut ServerUnderTest, models: &[ToolModel]) -> u64 {
+    let by_number = models.iter().filter(|model| {
+        model.effect == ToolEffect::Reads
+            && matches!(model.parameters.as_slice(), [parameter] if parameter.is_number && parameter.names_a_thing())
     });
     'numbers: for number in UNUSED_NUMBERS {
-        for form in by_number.clone().take(MOST_LISTS) {
-            let Some(request) = request(server, &form.name, form.filled("", |_| Some(number.into()))).map(Arc::new)
+        for model in by_number.clone().take(MOST_LISTS) {
+            let Some(request) = request(server, &model.name, model.filled("", |_| Some(number.into()))).map(Arc::new)
             else {
                 continue;
             };

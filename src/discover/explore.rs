@@ -10,27 +10,30 @@ use tokio::time::Instant;
 
 use super::answer::{Answer, plain, reach_of};
 use super::earlier::{EarlierData, Numbers};
-use super::harvest::{Stock, secrets_of};
-use super::parameter::{Guess, Parameter, Proven, Takes};
-use super::safety::{Class, is_writing_parameter};
+use super::guess::{Guess, Guesser};
+use super::pool::{ValuePool, secrets_of};
 use super::sample::Unusable;
 use super::search::{Explored, Search, combinations, made_up_like};
 use super::withheld::is_confidential;
 use super::{Candidate, ServerUnderTest};
+use super::{Parameter, Takes, ToolModel};
+use crate::hints;
+use crate::hints::{Class, is_writing_parameter};
 use crate::json;
 use crate::judge::{Probe, Source};
 use crate::model::{Allow, Outcome, PLACEHOLDER, Purpose, Reach, Request, has_placeholder};
 use crate::progress::Progress;
-use crate::protocol::{Generator, Schema, Style};
+use crate::protocol::Schema;
 use crate::scenario::Scenario;
 use crate::secrets::{Secrets, labels_a_secret};
-use crate::text::{count, word_among};
+use crate::text::count;
 
 /// Each pass tries what the one before unlocked.
 const PASSES: usize = 3;
 const TRIES_FOR_A_HIT: usize = 24;
 const TRIES_FOR_AN_OPTION: usize = 5;
 const TRIES_FOR_MORE: usize = 20;
+const MOST_PARAMETERS: usize = 40;
 const MOST_HITS: usize = 8;
 /// The first call may fail only because it is the first.
 const MADE_UP_TRIES: usize = 3;
@@ -44,8 +47,7 @@ const FOR_EXPLORING: f64 = 0.3;
 pub struct Explorer<'a> {
     server: &'a mut ServerUnderTest,
     identity: usize,
-    pub stock: Stock,
-    proven: Vec<Proven>,
+    pub pool: ValuePool,
     timeout: Duration,
     secrets: Secrets,
     is_throwaway: bool,
@@ -53,12 +55,11 @@ pub struct Explorer<'a> {
 
 impl<'a> Explorer<'a> {
     pub fn new(scenario: &Scenario, server: &'a mut ServerUnderTest, identity: usize, secrets: &Secrets) -> Self {
-        let stock = Stock::new(scenario, &server.catalog, server.oracle().markers, secrets.clone());
+        let pool = ValuePool::new(scenario, &server.catalog, server.oracle().markers, secrets.clone());
         Self {
             server,
             identity,
-            stock,
-            proven: Vec::new(),
+            pool,
             timeout: scenario.timeout,
             secrets: secrets.clone(),
             is_throwaway: scenario.allow == Some(Allow::All),
@@ -88,7 +89,7 @@ impl<'a> Explorer<'a> {
                 if !has_time
                     || calls == 0
                     || search.explored.changed.is_some()
-                    || search.searched_at == Some(self.stock.size())
+                    || search.searched_at == Some(self.pool.size())
                     || search.explored.hits.len() > 1
                 {
                     continue;
@@ -104,7 +105,7 @@ impl<'a> Explorer<'a> {
                     self.try_made_up(search).await;
                 }
                 (search.searched_at, search.deadline) =
-                    (Some(self.stock.size()), Instant::now() + left / (all - done + 1) as u32);
+                    (Some(self.pool.size()), Instant::now() + left / (all - done + 1) as u32);
                 search.last_call = self.server.engine.ledger().outward().saturating_add(calls / (all - done) as u64);
                 if search.explored.made_up != Reach::None {
                     self.search(search, pass).await;
@@ -115,6 +116,8 @@ impl<'a> Explorer<'a> {
             }
         }
         self.server.close_sessions().await;
+        // Tools that write are called as the first identity.
+        self.server.values.get_or_insert_with(|| self.pool.clone());
         searches
             .into_iter()
             .filter(|search| search.searched_at.is_some())
@@ -161,49 +164,50 @@ impl<'a> Explorer<'a> {
     pub fn proposed_setup(&mut self, failing: &str, error: &str) -> Option<(String, Value)> {
         let words: Vec<&str> =
             error.split(|character: char| !character.is_alphanumeric() && !"_-".contains(character)).collect();
-        word_among(error, "first before use call run")?;
+        if !hints::ADVISING.in_text(error).suggests() {
+            return None;
+        }
         let is_asked_for = |tool: &&Value| {
             let is_harmless =
                 !matches!(Class::of(tool), Class::Acts(_)) && tool["annotations"]["destructiveHint"] != true;
-            let is_choice = |name: &str| {
-                word_among(name, "set select use choose switch open load connect activate init initialize login")
-                    .is_some()
-            };
+            let is_choice = |name: &str| hints::PREPARING.in_text(name).suggests();
             tool["name"]
                 .as_str()
                 .is_some_and(|name| name != failing && words.contains(&name) && is_choice(name) && is_harmless)
         };
         let tool = self.server.catalog.tools.iter().find(is_asked_for)?;
-        let mut arguments =
-            Generator::new(&tool["inputSchema"], Style::Required).generate(&mut self.server.rng, "VALUE");
-        for parameter in Parameter::all_of(tool, &self.stock).iter().filter(|parameter| parameter.is_required) {
-            let guesses = parameter.guesses(&self.stock, &self.proven, None);
+        let model = ToolModel::of(tool);
+        let mut arguments = model.filled("VALUE", |_| None);
+        for parameter in model.all_parameters().filter(|parameter| parameter.is_required && parameter.is_searched()) {
+            let guesses = Guesser::new(&model, parameter, None).guesses(&self.pool, None);
             if let Some(guess) = guesses.iter().find(|guess| guess.score >= 40 && !has_placeholder(&guess.value)) {
                 self.server.engine.recorder().data().add_found(&parameter.name, &guess.value);
-                arguments[&parameter.name] = parameter.holding(&guess.value);
+                parameter.set(&mut arguments, guess.value.clone());
             }
         }
         Some((tool["name"].as_str()?.to_owned(), arguments))
     }
 
     fn search_for<'c>(&mut self, candidate: &'c Candidate) -> Option<Search<'c>> {
-        let (tool, probe) = (&candidate.definition, candidate.first_probe()?);
+        let (tool, probe) = (ToolModel::of(&candidate.definition), candidate.first_probe()?);
         let (markers, marker) = (self.server.oracle().markers, self.server.next_marker());
         let base = json::replace(
             &probe.source.arguments(&markers.text(marker), &mut self.server.rng),
             &markers.text(marker),
             PLACEHOLDER,
         );
-        let mut parameters = Parameter::all_of(tool, &self.stock);
-        parameters.retain(|parameter| {
-            !labels_a_secret(&parameter.name) && (parameter.is_required || !is_writing_parameter(&parameter.name))
-        });
+        let is_searched = |parameter: &&Parameter| {
+            let may_write = !parameter.is_required && is_writing_parameter(&parameter.name);
+            parameter.is_searched() && !may_write && !parameter.pointer.split('/').any(labels_a_secret)
+        };
+        let parameters = tool.all_parameters().filter(is_searched).take(MOST_PARAMETERS).cloned().collect();
         let (misses, tried, explored) = Default::default();
         Some(Search {
             candidate,
             probe,
+            schema: Schema::new(&tool.definition["inputSchema"]).ok(),
             tool,
-            schema: Schema::new(&tool["inputSchema"]).ok(),
+            error: None,
             parameters,
             base,
             misses,
@@ -250,10 +254,7 @@ impl<'a> Explorer<'a> {
             if let Some((arguments, outcome)) =
                 search.explored.example.as_ref().filter(|_| place == 0 && reach < Reach::Real)
             {
-                search
-                    .parameters
-                    .iter_mut()
-                    .for_each(|parameter| parameter.learn_from_error(&outcome.said(), arguments));
+                search.error = Some((outcome.said(), arguments.clone()));
             }
             if reach < Reach::Real || !search.required().is_empty() {
                 search.misses.extend(answers);
@@ -268,13 +269,8 @@ impl<'a> Explorer<'a> {
         let (required, works_as_it_is) = (search.required(), search.explored.made_up == Reach::Real);
         if works_as_it_is && !required.is_empty() {
             // It may have a miss that no words give away, which only a likely value would show.
-            let is_likely = |place: &usize| {
-                search.parameters[*place].looks_up()
-                    && search.parameters[*place]
-                        .guesses(&self.stock, &self.proven, None)
-                        .first()
-                        .is_some_and(|guess| guess.score >= 45)
-            };
+            let is_likely =
+                |&place: &usize| search.parameters[place].looks_up() && search.best_score(place, &self.pool) >= 45;
             if required.iter().any(is_likely) {
                 self.find_hits(search, &required, 2).await;
             }
@@ -283,32 +279,28 @@ impl<'a> Explorer<'a> {
         }
         // Made-up calls draw from an enum at random, and may have drawn only values under which there is nothing.
         let choices = search.places(|parameter| parameter.takes == Takes::Choice);
-        if !works_as_it_is && !choices.is_empty() {
-            let with_others = (!required.is_empty()).then(|| [&required[..], &choices].concat());
-            for places in [choices].into_iter().chain(with_others) {
-                if search.explored.hits.is_empty() {
-                    self.find_hits(search, &places, TRIES_FOR_A_HIT).await;
-                }
-            }
+        let needs_choices =
+            |search: &Search<'_>| !works_as_it_is && !choices.is_empty() && search.explored.hits.is_empty();
+        if needs_choices(search) {
+            self.find_hits(search, &choices, TRIES_FOR_A_HIT).await;
+        }
+        if needs_choices(search) && !required.is_empty() {
+            self.find_hits(search, &[&required[..], &choices].concat(), TRIES_FOR_A_HIT).await;
         }
         // Optional arguments wait for what the other tools give. One at a time, they widen a tool that takes one input.
         if pass > 0 && required.is_empty() {
-            let best = |place: &usize| {
-                search.parameters[*place]
-                    .guesses(&self.stock, &self.proven, None)
-                    .first()
-                    .map_or(0, |guess| guess.score)
-            };
             let mut optional =
                 search.places(|parameter| !parameter.is_required && (parameter.looks_up() || !works_as_it_is));
-            optional.sort_by_cached_key(|place| (search.parameters[*place].takes != Takes::SearchWords, -best(place)));
+            optional.sort_by_cached_key(|place| {
+                (search.parameters[*place].takes != Takes::SearchWords, -search.best_score(*place, &self.pool))
+            });
             for &place in optional.iter().take(2) {
                 if search.explored.hits.len() < 2 {
                     self.find_hits(search, &[place], TRIES_FOR_AN_OPTION).await;
                 }
             }
         } else if required.is_empty() && !search.parameters.is_empty() {
-            // No stock has this size, so the next pass comes back for them.
+            // No pool has this size, so the next pass comes back for them.
             search.searched_at = Some(usize::MAX);
         }
     }
@@ -319,8 +311,7 @@ impl<'a> Explorer<'a> {
 
     /// Looks for values for these parameters together and, given one hit, for more like it.
     async fn find_hits(&mut self, search: &mut Search<'_>, places: &[usize], tries: usize) {
-        let lists: Vec<Vec<Guess>> =
-            places.iter().map(|&place| search.parameters[place].guesses(&self.stock, &self.proven, None)).collect();
+        let lists: Vec<Vec<Guess>> = places.iter().map(|&place| search.guesses(place, &self.pool, None)).collect();
         let untried =
             combinations(&lists).into_iter().map(|guesses| (search.with(&search.base, places, &guesses), guesses));
         let untried: Vec<_> = untried.filter(|(arguments, _)| search.is_worth_trying(arguments)).take(tries).collect();
@@ -342,9 +333,9 @@ impl<'a> Explorer<'a> {
     async fn find_more(&mut self, search: &mut Search<'_>, places: &[usize], hit: &Value, guesses: &[&Guess]) {
         let mut variants: Vec<(usize, Value)> = Vec::new();
         for (&place, first) in
-            places.iter().zip(guesses).filter(|(place, _)| !has_placeholder(&hit[&search.parameters[**place].name]))
+            places.iter().zip(guesses).filter(|(place, _)| !has_placeholder(search.parameters[**place].get(hit)))
         {
-            let others = search.parameters[place].guesses(&self.stock, &self.proven, first.group);
+            let others = search.guesses(place, &self.pool, first.group);
             variants.extend(
                 others
                     .iter()
@@ -405,19 +396,19 @@ impl<'a> Explorer<'a> {
         }
         for &place in places {
             let parameter = search.parameters[place].clone();
-            let value = &hit[&parameter.name];
+            let value = parameter.get(&hit);
             if has_placeholder(value) || matches!(parameter.takes, Takes::Arithmetic | Takes::Choice) {
                 continue;
             }
             let mut changed = hit.clone();
             let same_form = match parameter.takes {
-                Takes::Id | Takes::Path => made_up_like(value.get(0).unwrap_or(value), &mut self.server.rng),
-                Takes::Address => plain(value.get(0).unwrap_or(value))
-                    .rsplit_once('/')
-                    .map(|(above, _)| format!("{above}/{PLACEHOLDER}").into()),
+                Takes::Id | Takes::Path => made_up_like(value, &mut self.server.rng),
+                Takes::Address => {
+                    plain(value).rsplit_once('/').map(|(above, _)| format!("{above}/{PLACEHOLDER}").into())
+                }
                 _ => None,
             };
-            changed[&parameter.name] = parameter.holding(&same_form.unwrap_or(PLACEHOLDER.into()));
+            parameter.set(&mut changed, same_form.unwrap_or(PLACEHOLDER.into()));
             let request = self.request(search, &changed);
             let Some(control) = self.call(search, &request).await.0 else { continue };
             if control.reach == Reach::Real && answer.has_shape_of(&control) {
@@ -438,17 +429,8 @@ impl<'a> Explorer<'a> {
     }
 
     fn keep(&mut self, search: &mut Search<'_>, places: &[usize], hit: Value) {
-        for name in places.iter().map(|&place| &search.parameters[place].name) {
-            let value = hit[name].get(0).unwrap_or(&hit[name]);
-            if !has_placeholder(value)
-                && !self.proven.iter().any(|known| known.parameter == *name && known.value == *value)
-            {
-                self.proven.push(Proven {
-                    parameter: name.clone(),
-                    tool: search.candidate.name.clone(),
-                    value: value.clone(),
-                });
-            }
+        for parameter in places.iter().map(|&place| &search.parameters[place]) {
+            self.pool.add_proven(&search.candidate.name, &parameter.name, parameter.get(&hit));
         }
         search.explored.hits.push(hit);
     }
@@ -486,11 +468,11 @@ impl<'a> Explorer<'a> {
     }
 
     fn harvest(&mut self, search: &Search<'_>, request: &Request, answer: &Answer) {
-        let (name, description) = (&search.candidate.name, search.tool["description"].as_str().unwrap_or_default());
+        let (name, description) = (&search.candidate.name, search.tool.description());
         if answer.reach == Reach::Real && !is_confidential(name, description, &answer.content.to_string()) {
             let is_real = |(_, value): &(&String, &Value)| self.server.oracle().markers.find_in(value).is_empty();
             let given = request.arguments.as_object().into_iter().flatten().filter(is_real);
-            self.stock.add_answer(
+            self.pool.add_answer(
                 name,
                 &given.map(|(name, value)| (name.clone(), value.clone())).collect(),
                 &answer.content,

@@ -9,8 +9,9 @@ use tokio::time::Instant;
 
 use super::Candidate;
 use super::answer::Answer;
-use super::parameter::{Guess, Parameter, Takes};
+use super::guess::{Guess, Guesser};
 use super::sample::Unusable;
+use super::{Parameter, Takes, ToolModel, ValuePool};
 use crate::json;
 use crate::judge::Probe;
 use crate::model::{MARKER_LENGTH, Outcome, PLACEHOLDER, Reach};
@@ -42,7 +43,9 @@ pub struct Explored {
 pub struct Search<'a> {
     pub candidate: &'a Candidate,
     pub probe: &'a Probe,
-    pub tool: &'a Value,
+    pub tool: ToolModel,
+    /// What it said to the first made-up call, and that call's arguments.
+    pub error: Option<(String, Value)>,
     pub schema: Option<Schema>,
     pub parameters: Vec<Parameter>,
     /// Made-up arguments, into which guesses are put.
@@ -50,7 +53,7 @@ pub struct Search<'a> {
     /// Answers to made-up values.
     pub misses: Vec<Answer>,
     pub tried: HashSet<String>,
-    /// The size of the stock when it last searched; None before its first call.
+    /// The size of the pool when it last searched; None before its first call.
     pub searched_at: Option<usize>,
     /// When this turn must end.
     pub deadline: Instant,
@@ -69,6 +72,14 @@ impl Search<'_> {
         self.places(|parameter| parameter.is_required && parameter.takes != Takes::Choice)
     }
 
+    pub fn guesses(&self, place: usize, pool: &ValuePool, favoured: Option<usize>) -> Vec<Guess> {
+        Guesser::new(&self.tool, &self.parameters[place], self.error.as_ref()).guesses(pool, favoured)
+    }
+
+    pub fn best_score(&self, place: usize, pool: &ValuePool) -> i32 {
+        self.guesses(place, pool, None).first().map_or(0, |guess| guess.score)
+    }
+
     pub fn places(&self, is_wanted: impl Fn(&Parameter) -> bool) -> Vec<usize> {
         (0..self.parameters.len()).filter(|&place| is_wanted(&self.parameters[place])).collect()
     }
@@ -77,14 +88,16 @@ impl Search<'_> {
     pub fn with(&self, arguments: &Value, places: &[usize], guesses: &[&Guess]) -> Value {
         let mut arguments = arguments.clone();
         let parameters = || places.iter().map(|&place| &self.parameters[place]).zip(guesses);
-        parameters().for_each(|(parameter, guess)| arguments[&parameter.name] = parameter.holding(&guess.value));
+        parameters().for_each(|(parameter, guess)| parameter.set(&mut arguments, guess.value.clone()));
         for (parameter, guess) in parameters() {
             let is_container = |other: &&Parameter| {
-                other.is_required && other.name != parameter.name && matches!(other.takes, Takes::Id | Takes::Path)
+                other.is_required
+                    && other.pointer != parameter.pointer
+                    && matches!(other.takes, Takes::Id | Takes::Path)
             };
             for other in self.parameters.iter().filter(is_container) {
-                if let Some(given) = guess.given.get(&other.name) {
-                    arguments[&other.name] = given.clone();
+                if let Some(given) = guess.given.pointer(&other.pointer) {
+                    other.set(&mut arguments, given.clone());
                 }
             }
         }

@@ -18,6 +18,8 @@ pub struct ServerUnderTest {
     pub catalog: Catalog,
     pub consent: super::Consent,
     pub refusals: Refusals,
+    /// What the search for arguments has found, once there has been one.
+    pub values: Option<super::ValuePool>,
     oracle: Arc<Oracle>,
     /// The source of all generated input. Choices that depend on timing use another.
     pub rng: SmallRng,
@@ -82,6 +84,7 @@ impl ServerUnderTest {
             catalog: Catalog::default(),
             consent: Default::default(),
             refusals: Refusals::default(),
+            values: None,
             extras: Vec::new(),
             rng: SmallRng::seed_from_u64(seed.wrapping_add(modern.into())),
             identities: identities.max(1),
@@ -174,7 +177,7 @@ impl ServerUnderTest {
     pub fn only_reads(&self, probe: usize) -> bool {
         let operation = &self.probes()[probe].operation;
         operation.method != crate::protocol::Method::CallTool
-            || self.catalog.entries(&operation.name).all(|tool| super::safety::Class::of(tool).reads())
+            || self.catalog.entries(&operation.name).all(|tool| crate::hints::Class::of(tool).reads())
     }
 
     pub fn slowest_latency(&self) -> Duration {

@@ -7,7 +7,7 @@ use serde_json::Value;
 use super::Candidate;
 use super::answer::Answer;
 use super::choose::Unfit;
-use super::harvest::secrets_of;
+use super::pool::secrets_of;
 use super::sample::Unusable;
 use super::withheld::{is_confidential, random_words};
 use crate::json;

@@ -6,11 +6,7 @@ use regex::Regex;
 use sqlparser::dialect::{Dialect, GenericDialect, MsSqlDialect, MySqlDialect, PostgreSqlDialect, SQLiteDialect};
 use sqlparser::parser::Parser;
 
-use crate::text::{is_one_of, word_among};
-
-const LABELS: &str = "sql query queries statement statements stmt command commands cmd script mutation cypher";
-/// Alone, one of these is a command, or the start of one that a lenient server completes.
-const DESTROYING: &str = "del delete remove insert update alter drop destroy purge prune clear reset erase wipe truncate kill shutdown reboot reindex";
+use crate::hints;
 
 /// What a shell or a query language has and a name has not: an option, an operator, a call, a block, or a program
 /// before a path.
@@ -21,7 +17,7 @@ static SYNTAX: LazyLock<Regex> = LazyLock::new(|| {
 
 /// `label` is the key or the heading under which the text was found.
 pub fn is_statement(text: &str, label: &str) -> bool {
-    word_among(label, LABELS).is_some() || SYNTAX.is_match(text) || orders_a_change(text) || is_sql(text)
+    hints::STATEMENT_LABELS.in_text(label).suggests() || SYNTAX.is_match(text) || orders_a_change(text) || is_sql(text)
 }
 
 /// A verb of change where a command has it: in capitals, as stores write theirs, or among the first words of a line
@@ -32,9 +28,9 @@ fn orders_a_change(text: &str) -> bool {
     let is_in_place =
         |&(place, word): &(usize, &&str)| (is_lower && place < 3) || word.chars().all(|one| one.is_ascii_uppercase());
     words.iter().enumerate().filter(is_in_place).map(|(_, word)| word.to_lowercase()).any(|word| {
-        is_one_of(&word, DESTROYING)
+        hints::DESTROYING.has(&word).suggests()
             || word.starts_with("flush")
-            || (words.len() > 1 && super::safety::is_writing_verb(&word))
+            || (words.len() > 1 && crate::hints::is_writing_verb(&word))
     })
 }
 

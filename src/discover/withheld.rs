@@ -4,14 +4,11 @@ use std::sync::LazyLock;
 
 use regex::Regex;
 
+use crate::hints;
 use crate::secrets::labels_a_secret;
-use crate::text::word_among;
-
-const ADDRESS_LABELS: &str =
-    "host hosts hostname domain domains url urls link href endpoint website ip addr server proxy webhook";
 
 pub fn names_an_address(label: &str) -> bool {
-    word_among(label, ADDRESS_LABELS).is_some()
+    hints::ADDRESS_LABELS.in_text(label).suggests()
 }
 
 /// The words of a text that are long and random enough to be keys, though nothing says that they are.
@@ -26,7 +23,7 @@ pub fn random_words(text: &str) -> impl Iterator<Item = &str> {
 pub fn is_confidential(tool: &str, description: &str, answer: &str) -> bool {
     static VARIABLE: LazyLock<Regex> =
         LazyLock::new(|| Regex::new(r#"\b[A-Z][A-Z0-9]*_[A-Z0-9_]+\\?"?\s*[=:]"#).unwrap());
-    let is_about_secrets = labels_a_secret(tool) || word_among(tool, "environment environ printenv vault").is_some();
+    let is_about_secrets = labels_a_secret(tool) || hints::CONFIDENTIAL.in_text(tool).suggests();
     is_about_secrets
         || description.to_lowercase().contains("environment variables")
         || VARIABLE.find_iter(answer).count() >= 3

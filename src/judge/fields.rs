@@ -11,10 +11,10 @@ use foldhash::HashMap;
 use foldhash::quality::FixedState;
 use serde_json::Value;
 
+use crate::hints;
 use crate::json;
 use crate::limits;
 use crate::model::{MARKER_LENGTH, Marker, Markers};
-use crate::text::{is_one_of, word_among};
 
 /// The words at each end of a text that get a field each. Those between share one with their neighbours.
 const WORDS_AT_EACH_END: usize = 2000;
@@ -23,8 +23,6 @@ const WORDS_IN_A_BLOCK: usize = 100;
 const MOST_MENTIONS: usize = 4000;
 /// The items of lists are added up whenever there are this many fields, so that they take no room.
 const UNMERGED: usize = 4096;
-const TIMINGS: &str = "elapsed took latency duration runtime ms millis milliseconds seconds secs";
-const UNITS_OF_TIME: &str = "ns us µs ms s sec secs second seconds millisecond milliseconds";
 /// JSON inside text inside JSON is unpacked this many times.
 const MOST_UNPACKING: usize = 3;
 
@@ -210,7 +208,7 @@ impl<'a> Reader<'a> {
                 self.add_value(&other.to_string(), None, key, false);
                 self.label(key, |label| {
                     let name = label.path.rsplit('/').next().unwrap_or_default();
-                    label.is_timing = other.is_number() && word_among(name, TIMINGS).is_some();
+                    label.is_timing = other.is_number() && hints::TIMINGS.in_text(name).decides();
                 });
             }
         }
@@ -337,7 +335,7 @@ fn ends_word(character: char) -> bool {
 }
 
 fn is_unit_of_time(word: &str) -> bool {
-    is_one_of(word.trim_end_matches(|character: char| character.is_ascii_punctuation()), UNITS_OF_TIME)
+    hints::UNITS_OF_TIME.has(word.trim_end_matches(|character: char| character.is_ascii_punctuation())).decides()
 }
 
 fn hash(parent: Key, step: impl Hash) -> Key {

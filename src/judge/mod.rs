@@ -17,10 +17,8 @@ pub use probe::{Probe, Source, pointer_in};
 pub use profile::{Profile, Role, Sampled};
 use serde_json::Value;
 
-use crate::model::{
-    Exchange, InconclusiveReason, Kind, Markers, Outcome, Reach, ReasonKind, Round, Strength, asks_for_a_retry,
-    sounds_like_a_refusal,
-};
+use crate::hints::{asks_for_a_retry, sounds_like_a_refusal};
+use crate::model::{Exchange, InconclusiveReason, Kind, Markers, Outcome, Reach, ReasonKind, Round, Strength};
 use crate::protocol::{Problem, Revision, response_text};
 
 /// All that is known about what a server should answer.
@@ -277,7 +275,7 @@ impl Oracle {
     /// Some servers shed load with a result that is no error, and that the tool never gives alone.
     fn is_polite_refusal(&self, exchange: &Exchange, symptom: &Symptom) -> bool {
         let mut lone_answers = self.probes.iter().flat_map(|probe| &probe.profile.pool);
-        let refuses = |said: &str| sounds_like_a_refusal(said) || asks_for_a_retry(said);
+        let refuses = |said: &str| sounds_like_a_refusal(said).decides() || asks_for_a_retry(said).decides();
         (symptom.strength != Strength::Certain || symptom.kind == Kind::WrongResult)
             && refuses(&exchange.reply.outcome.said())
             && !lone_answers.any(|entry| refuses(&response_text(&entry.response)))

@@ -267,3 +267,19 @@ fn a_match_stands_only_if_the_call_gets_its_old_answer_alone() {
     assert!(oracle.learn(update.unwrap())[0].starts_with("/lon of tool0 changed by itself"));
     assert!(!oracle.probes[0].profile.tells_calls_apart());
 }
+
+#[test]
+fn a_saved_trace_loads_whole_and_shows_the_crossing_of_its_run() {
+    let trace = include_str!("../../tests/samples/trace-1.jsonl");
+    let events = crate::model::trace::events(trace).unwrap();
+    for (event, line) in events.iter().zip(trace.lines()) {
+        assert_eq!(serde_json::to_value(event).unwrap(), serde_json::from_str::<Value>(line).unwrap());
+    }
+    let oracle = calibrated(&[|_, marker, _| json!({"text": marker})]);
+    let rounds = crate::model::trace::rounds(&events, markers());
+    let crosses =
+        |round: &&Round| oracle.judge(round, None).certain().any(|symptom| symptom.kind == Kind::CrossedReply);
+    let (crossed, clean): (Vec<&Round>, Vec<&Round>) = rounds.iter().partition(crosses);
+    assert!(!crossed.is_empty() && crossed.iter().all(|round| round.purpose == crate::model::Purpose::Trial));
+    assert!(!clean.is_empty() && clean.iter().all(|round| round.all_answered()));
+}

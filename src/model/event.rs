@@ -1,61 +1,60 @@
-//! One thing that happened on the wire or in a started command, as `--trace` writes it.
+//! One thing that happened on the wire or in a started command, as `--trace` writes it on a line.
 
-use std::borrow::Cow;
 use std::collections::BTreeMap;
 
-use serde::Serialize;
+use serde::{Deserialize, Serialize};
 use serde_json::Value;
 
 use super::{Effect, Purpose, SessionNumber};
 use crate::protocol::Id;
 
 /// docs/logs.md describes these fields, which are only ever added to.
-#[derive(Debug, Serialize)]
-pub struct Event<'a> {
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Event {
     pub at_ms: f64,
-    pub check: &'a str,
+    pub check: String,
     pub purpose: Purpose,
     /// Counts the plans of a run.
     pub round: u64,
     #[serde(skip_serializing_if = "Option::is_none")]
     pub session: Option<SessionNumber>,
     #[serde(flatten)]
-    pub what: EventKind<'a>,
+    pub kind: EventKind,
 }
 
-#[derive(Debug, Serialize)]
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 #[serde(tag = "event", rename_all = "kebab-case")]
-pub enum EventKind<'a> {
+pub enum EventKind {
     SessionOpened {
         identity: usize,
         replica: usize,
     },
     SessionClosed,
     HttpRequest {
-        stream: &'a Stream,
-        method: &'a str,
-        url: &'a str,
-        headers: BTreeMap<&'a str, &'a str>,
+        stream: Stream,
+        method: String,
+        url: String,
+        headers: BTreeMap<String, String>,
     },
     HttpResponse {
-        stream: &'a Stream,
+        stream: Stream,
         status: u16,
     },
     Sent {
-        stream: &'a Stream,
+        stream: Stream,
         message: Value,
     },
     Received {
-        stream: &'a Stream,
+        stream: Stream,
         message: Value,
     },
     /// Bytes that are no JSON-RPC message.
     Garbled {
-        stream: &'a Stream,
-        text: Cow<'a, str>,
+        stream: Stream,
+        text: String,
     },
     CallEnded {
-        id: &'a Id,
+        id: Id,
         effect: Effect,
         outcome: String,
     },
@@ -68,12 +67,12 @@ pub enum EventKind<'a> {
     },
     Printed {
         pid: u32,
-        text: &'a str,
+        text: String,
     },
 }
 
 /// Where a message travelled, which is kept apart from the id that it claims.
-#[derive(Debug, Serialize)]
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 #[serde(rename_all = "kebab-case")]
 pub enum Stream {
     /// The session's own: a pipe, the HTTP+SSE stream, the GET stream or a subscription.

@@ -16,6 +16,8 @@ mod reason;
 mod refusal;
 mod reproduction;
 mod stats;
+#[cfg(test)]
+pub mod trace;
 mod variables;
 mod vocabulary;
 mod workflow;
@@ -38,7 +40,7 @@ pub use outcome::{CheckOutcome, Ending, MOST_NOTES, Shedding};
 pub use plan::{Call, CallerBehaviour, Opening, Operation, Plan, Purpose, Request, Slot, Step};
 pub use race::{CHANGED, Change, NOT_RACED, RaceEvidence, RaceRun, Writes};
 pub use reason::{Advice, InconclusiveReason, ReasonKind};
-pub use refusal::{Refusals, asks_for_a_retry, sounds_like_a_refusal};
+pub use refusal::Refusals;
 pub(crate) use reproduction::{Reproduction, ReproductionCall, SetupStep, WireLine};
 pub use stats::{Tally, interval, rounds_to_catch, upper_bound};
 pub use variables::{Capture, Captures, Variables, placeholders};

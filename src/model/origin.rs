@@ -4,7 +4,9 @@
 pub enum Origin {
     /// The harness made it up around a marker, so it names nothing that was there before.
     MadeUp,
-    /// An answer held it. Even a creating tool's answer may name something that was there before.
+    /// The user gave it, as on the server's command line.
+    Given,
+    /// An answer or a description held it. Even a creating tool's answer may name something that was there before.
     Found,
     /// An answer held it, and it is proven to name what this trial created.
     Created,

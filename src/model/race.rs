@@ -28,7 +28,7 @@ pub struct RaceEvidence {
     pub difference: String,
 }
 
-/// How a tool's line begins if it was to be raced, and was not.
+/// How a tool's line begins if it was to be raced, and was not. In a saved report nothing else says so.
 pub const NOT_RACED: &str = "not raced: ";
 
 pub const CHANGED: &str = "data from before the run changed when it was called";

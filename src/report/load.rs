@@ -44,12 +44,6 @@ fn counts_add_up(report: &Report) -> bool {
 /// Verdicts are given again from the reasons, so one that came without any must not turn into a pass.
 fn keep_inconclusive(report: &mut Report) {
     report.scenarios.iter_mut().for_each(keep_inconclusive);
-    // Reports that give their reasons no kind still have to lose this one when more runs are merged in.
-    for reason in report.reasons.iter_mut().filter(|reason| reason.kind == ReasonKind::Unknown) {
-        if reason.next == "run with --assure and without --rounds or --duration, or merge more runs" {
-            reason.kind = ReasonKind::Unassured;
-        }
-    }
     if report.verdict == Verdict::Inconclusive && report.reasons.is_empty() && report.scenarios.is_empty() {
         report.add_reason(
             ReasonKind::Unknown.because("the saved report is inconclusive and does not say why", "run it again"),

@@ -6,7 +6,8 @@ use serde_json::Value;
 
 use super::{Run, Surroundings, until};
 use crate::checks::{Stop, calibrate};
-use crate::discover::{Class, ServerUnderTest};
+use crate::discover::ServerUnderTest;
+use crate::hints::Class;
 use crate::json;
 use crate::judge::Source;
 use crate::model::{Allow, InconclusiveReason, Marker, PLACEHOLDER, Reach, has_placeholder};

@@ -13,7 +13,7 @@ pub(crate) use refind::refind;
 pub use test_target::test_main;
 
 use crate::checks::{Context, Stop, test_client, test_server};
-use crate::discover::{Consent, Proposal};
+use crate::discover::Proposal;
 use crate::error::{Error, Result};
 use crate::model::{InconclusiveReason, Markers, Purpose, ReasonKind};
 use crate::progress::Progress;
@@ -104,8 +104,8 @@ pub(crate) async fn execute(
 pub(crate) async fn proposals(scenario: &Scenario, surroundings: &Surroundings) -> Result<Vec<Proposal>> {
     let listed = look(scenario, surroundings, async |run| {
         let era = run.reach().await?.remove(0);
-        let (server, _) = run.context.survey(era, false).await?;
-        Ok(Consent::of(run.context.scenario, &server.catalog)?.proposals(&server.catalog))
+        let server = run.context.list_tools(era).await?;
+        Ok(server.consent.proposals(&server.catalog))
     });
     Ok(listed.await?.unwrap_or_default())
 }

@@ -39,6 +39,8 @@ pub struct State {
     /// The calls that are running, oldest first, each with its session.
     pub running: Vec<(SessionNumber, Call)>,
     pub calls: u64,
+    /// The same, for each session.
+    pub served: BTreeMap<SessionNumber, u64>,
     pub usage: Usage,
     pub has_crashed: bool,
     /// The sessions that have opened a second GET stream.
@@ -138,6 +140,19 @@ impl FakeServer {
         Self::new(async |call| call.echo().await)
     }
 
+    /// The same server behind a gateway, which may answer a call in its place.
+    pub fn behind(
+        self,
+        gateway: impl Fn(&Incoming) -> BoxFuture<'static, Option<Reply>> + Send + Sync + 'static,
+    ) -> Self {
+        let inner: Arc<Handler> = self.handler.into();
+        let handler = move |call: Incoming| -> BoxFuture<'static, Reply> {
+            let (instead, inner) = (gateway(&call), Arc::clone(&inner));
+            Box::pin(async move { if let Some(reply) = instead.await { reply } else { inner(call).await } })
+        };
+        Self { handler: Box::new(handler), ..self }
+    }
+
     fn crashed(&self) -> Option<Outcome> {
         self.state.lock().unwrap().has_crashed.then(|| Outcome::Gone(Absence::NotListening, "it has crashed".into()))
     }
@@ -204,6 +219,7 @@ impl FakeSession {
         {
             let mut state = state.lock().unwrap();
             state.calls += 1;
+            *state.served.entry(self.number).or_default() += 1;
             state.running.push((self.number, call.clone()));
         }
         let Self { number: session, opening, opened_as, .. } = *self;

@@ -128,7 +128,7 @@ impl Recorder {
 
     /// Writes an event to the trace. Without one, `what` is never called.
     #[inline]
-    pub fn trace<'a>(&self, session: Option<SessionNumber>, what: impl FnOnce() -> EventKind<'a>) {
+    pub fn trace(&self, session: Option<SessionNumber>, what: impl FnOnce() -> EventKind) {
         if let Some(trace) = &self.files.trace {
             self.write_event(trace, session, what());
         }
@@ -138,16 +138,16 @@ impl Recorder {
     #[inline]
     pub fn trace_frame(&self, session: SessionNumber, stream: &Stream, sent: bool, frame: &[u8]) {
         self.trace(Some(session), || match crate::protocol::parse(&String::from_utf8_lossy(frame)) {
-            Ok(message) if sent => EventKind::Sent { stream, message },
-            Ok(message) => EventKind::Received { stream, message },
-            Err(_) => EventKind::Garbled { stream, text: String::from_utf8_lossy(frame) },
+            Ok(message) if sent => EventKind::Sent { stream: stream.clone(), message },
+            Ok(message) => EventKind::Received { stream: stream.clone(), message },
+            Err(_) => EventKind::Garbled { stream: stream.clone(), text: String::from_utf8_lossy(frame).into() },
         });
     }
 
     #[cold]
-    fn write_event(&self, trace: &LogFile, session: Option<SessionNumber>, what: EventKind<'_>) {
+    fn write_event(&self, trace: &LogFile, session: Option<SessionNumber>, what: EventKind) {
         let Scope { check, purpose, round } = *self.scope.lock().unwrap();
-        let event = Event { at_ms: milliseconds(self.now()), check, purpose, round, session, what };
+        let event = Event { at_ms: milliseconds(self.now()), check: check.into(), purpose, round, session, kind: what };
         let mut event = serde_json::to_value(event).expect("an event holds only JSON data");
         if self.files.hides_data {
             leave_out_data(&mut event);
@@ -171,7 +171,7 @@ impl Recorder {
     /// Takes whole lines that a started command printed.
     pub fn printed(&self, pid: u32, lines: &[u8]) {
         let text = String::from_utf8_lossy(lines);
-        text.lines().for_each(|text| self.trace(None, || EventKind::Printed { pid, text }));
+        text.lines().for_each(|text| self.trace(None, || EventKind::Printed { pid, text: text.into() }));
         if let Some(log) = &self.files.server_log {
             let redacted = redact_labelled(&self.secrets.redact(&text), false);
             let line = |line: &str| line.split('\t').map(crate::text::printable).collect::<Vec<_>>().join("\t");

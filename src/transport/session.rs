@@ -123,7 +123,7 @@ impl WireSession {
         self.endpoint.wire.recorder.now()
     }
 
-    pub(super) fn trace<'a>(&self, what: impl FnOnce() -> EventKind<'a>) {
+    pub(super) fn trace(&self, what: impl FnOnce() -> EventKind) {
         self.endpoint.wire.recorder.trace(Some(self.number), what);
     }
 
@@ -139,8 +139,15 @@ impl WireSession {
         };
         self.trace(|| {
             let headers = request.headers.lines().filter_map(|line| line.split_once(": "));
-            let headers = headers.map(|(name, value)| (name, if is_ours(name) { value } else { REDACTED })).collect();
-            EventKind::HttpRequest { stream, method: request.method, url: request.url.as_str(), headers }
+            let headers = headers
+                .map(|(name, value)| (name.into(), if is_ours(name) { value } else { REDACTED }.into()))
+                .collect();
+            EventKind::HttpRequest {
+                stream: stream.clone(),
+                method: request.method.into(),
+                url: request.url.to_string(),
+                headers,
+            }
         });
     }
 
@@ -151,7 +158,7 @@ impl WireSession {
         response.head.wants_new_token =
             self.endpoint.wire.credentials.answered(self.opening.identity, token, response.head.status);
         response.head.details().cookies.iter().for_each(|cookie| self.cookies.set(cookie));
-        self.trace(|| EventKind::HttpResponse { stream, status: response.head.status });
+        self.trace(|| EventKind::HttpResponse { stream: stream.clone(), status: response.head.status });
         Ok(response)
     }
 

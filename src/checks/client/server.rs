@@ -220,7 +220,7 @@ impl MockServer {
     }
 
     fn trace(&self, session: usize, sent: bool, message: &Value) {
-        let stream = &if self.is_stdio {
+        let stream = if self.is_stdio {
             Stream::Session
         } else {
             Id::of(&message["id"]).map_or(Stream::Notice, Stream::Request)

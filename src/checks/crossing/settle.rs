@@ -5,10 +5,10 @@ use super::{Era, damage, shedding};
 use crate::checks::Context;
 use crate::diagnose::Batch;
 use crate::discover::ServerUnderTest;
+use crate::hints::asks_for_a_retry;
 use crate::judge::Sign;
 use crate::model::{
     EvidenceLevel, Finding, InconclusiveReason, Kind, Outcome, Proof, Purpose, Rate, ReasonKind, Tally,
-    asks_for_a_retry,
 };
 use crate::text::count;
 
@@ -55,7 +55,7 @@ pub async fn proven(
 }
 
 fn says_to_retry(Example { outcome, .. }: &Example) -> bool {
-    outcome.is_error() && asks_for_a_retry(&outcome.said())
+    outcome.is_error() && asks_for_a_retry(&outcome.said()).decides()
 }
 
 /// Makes a case a finding, and counts the rounds that showed it.

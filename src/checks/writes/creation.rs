@@ -6,14 +6,15 @@ use super::entities::{Bound, Entity, Key, ids_in};
 use super::infer::Inference;
 use super::ownership::{Candidate, Reading, is_guessable, prove};
 use super::pairs::{Subject, lists_for};
-use crate::discover::{Answer, Form, Role, plain, writable_folder};
+use crate::discover::{Answer, ToolModel, plain, writable_folder};
+use crate::hints;
+use crate::hints::ToolEffect;
 use crate::model::{CallTemplate, Capture, Origin, Reach};
-use crate::text::word_among;
 
 /// The reads that each possible id is tried on.
 const MOST_READERS: usize = 10;
 
-fn id_key(creator: &Form, words: Vec<String>, variable: &str) -> Key {
+fn id_key(creator: &ToolModel, words: Vec<String>, variable: &str) -> Key {
     let value = format!("{{{{{variable}}}}}");
     Key { nouns: creator.nouns.clone(), words, value, origin: Origin::Found, claim: None, is_path: false }
 }
@@ -21,13 +22,13 @@ fn id_key(creator: &Form, words: Vec<String>, variable: &str) -> Key {
 impl Inference<'_, '_, '_> {
     /// Adds what this tool creates to the subjects, if it works with new text alone.
     pub(super) async fn create(&mut self, bound: &Bound, parent: &Entity) -> bool {
-        let form = &bound.form;
+        let model = &bound.model;
         let folder = writable_folder(self.trials.context.scenario);
         let (mut step, mut keys) = bound.creation(folder.as_deref(), &"c".repeat(parent.setup.len()));
-        if keys.is_empty() && !form.slots.is_empty() && word_among(&form.name, "create new").is_none() {
+        if keys.is_empty() && !model.parameters.is_empty() && !hints::MAKING.in_text(&model.name).suggests() {
             if !self.touches_existing {
                 self.fail(
-                    form,
+                    model,
                     "it takes no text that would make what it adds this run's own; --allow all permits that".into(),
                 );
             }
@@ -41,25 +42,25 @@ impl Inference<'_, '_, '_> {
             match self.attempt(parent, false, vec![step.clone()]).await {
                 Ok(exchange) => results.push(exchange.and_then(|exchange| Some(exchange.result()?.into_owned()))),
                 Err(why) => {
-                    self.fail(form, why);
+                    self.fail(model, why);
                     return false;
                 }
             }
         }
-        self.failures.remove(&form.name);
+        self.failures.remove(&model.name);
         let has_text = !keys.is_empty();
         let first_two = self.leftovers.len();
-        self.trials.unproven.insert(form.name.clone());
+        self.trials.unproven.insert(model.name.clone());
         let id = match &results[..] {
-            [Some(first), Some(second)] => self.identify(form, parent, &step, &keys, [first, second]).await,
+            [Some(first), Some(second)] => self.identify(model, parent, &step, &keys, [first, second]).await,
             _ => Some((
                 Capture::Pointer("/id".into()),
-                Key { origin: Origin::Created, ..id_key(form, vec!["id".into()], "") },
+                Key { origin: Origin::Created, ..id_key(model, vec!["id".into()], "") },
             )),
         };
         if let Some((capture, key)) = id {
             if key.origin == Origin::Created {
-                self.trials.unproven.remove(&form.name);
+                self.trials.unproven.remove(&model.name);
             }
             let name = if parent.setup.is_empty() { "id".to_owned() } else { format!("id{}", parent.setup.len() + 1) };
             keys.insert(0, Key { value: format!("{{{{{name}}}}}"), ..key });
@@ -74,17 +75,21 @@ impl Inference<'_, '_, '_> {
             step.captures.insert(name, capture);
         }
         let entity = Entity {
-            nouns: form.nouns.clone(),
+            nouns: model.nouns.clone(),
             setup: [parent.setup.clone(), vec![step]].concat(),
             keys: [keys, parent.keys.clone()].concat(),
             cleanup: parent.cleanup.clone(),
         };
         let mut readers = Vec::new();
-        for reader in
-            self.forms.clone().iter().filter(|other| other.role == Role::Reads).filter_map(|other| entity.bind(other))
+        for reader in self
+            .models
+            .clone()
+            .iter()
+            .filter(|other| other.effect == ToolEffect::Reads)
+            .filter_map(|other| entity.bind(other))
         {
             // A read of something else under the same id would be taken for a write that went wrong.
-            let is_doubtful = entity.doubt(&reader, &self.forms).is_some() && (!self.touches_existing || has_text);
+            let is_doubtful = entity.doubt(&reader, &self.models).is_some() && (!self.touches_existing || has_text);
             if !is_doubtful
                 && readers.len() < 4
                 && self.attempt(&entity, reader.needs_second, vec![reader.step(0)]).await.is_ok()
@@ -99,19 +104,19 @@ impl Inference<'_, '_, '_> {
     /// Creates one more, and reads every id in its answer, to see which is its own. `results` are two earlier answers.
     async fn identify(
         &mut self,
-        form: &Form,
+        model: &ToolModel,
         parent: &Entity,
         step: &CallTemplate,
         keys: &[Key],
         results: [&Value; 2],
     ) -> Option<(Capture, Key)> {
-        let ids = ids_in(results, &form.nouns);
+        let ids = ids_in(results, &model.nouns);
         let variable = |place: usize| format!("new_{}", super::trial::letter(place));
         let id_keys: Vec<Key> =
-            ids.iter().enumerate().map(|(place, (_, words))| id_key(form, words.clone(), &variable(place))).collect();
+            ids.iter().enumerate().map(|(place, (_, words))| id_key(model, words.clone(), &variable(place))).collect();
         let capture = ids.iter().enumerate().map(|(place, (capture, _))| (variable(place), capture.clone())).collect();
         let entity = Entity {
-            nouns: form.nouns.clone(),
+            nouns: model.nouns.clone(),
             setup: [parent.setup.clone(), vec![CallTemplate { captures: capture, ..step.clone() }]].concat(),
             ..parent.clone()
         };
@@ -123,7 +128,7 @@ impl Inference<'_, '_, '_> {
         for (place, key) in id_keys.iter().enumerate() {
             reads.extend(self.readers_of(key, &entity).into_iter().map(|read| (Some(place), read)));
         }
-        reads.extend(lists_for(&self.forms, &[form]).into_iter().map(|list| (None, list)));
+        reads.extend(lists_for(&self.models, &[model]).into_iter().map(|list| (None, list)));
         let steps: Vec<CallTemplate> = reads.iter().map(|(_, step)| step.clone()).collect();
         let can_show = !ids.is_empty() && !steps.is_empty() && !keys.is_empty();
         if can_show && let Ok((exchanges, values)) = self.trial(&entity, false, steps).await {
@@ -133,14 +138,14 @@ impl Inference<'_, '_, '_> {
             let candidates: Vec<Candidate<'_>> = labelled.enumerate().map_while(candidate).collect();
             let readings = reads.iter().zip(&exchanges).filter_map(|((of, step), exchange)| {
                 let answer = Answer::of(&exchange.reply.outcome, &exchange.call.request.arguments)?;
-                let form = self.forms.iter().find(|form| form.name == step.name)?;
+                let model = self.models.iter().find(|model| model.name == step.name)?;
                 (answer.reach == Reach::Real && !answer.says_not_found).then_some(Reading {
-                    form,
+                    model,
                     of: *of,
                     content: answer.content,
                 })
             });
-            if let Some((place, claim)) = prove(form, &marker, &candidates, &readings.collect::<Vec<_>>()) {
+            if let Some((place, claim)) = prove(model, &marker, &candidates, &readings.collect::<Vec<_>>()) {
                 // If it was left behind, it can be deleted by this id once a tool for that is known.
                 if let Some((_, left)) = self.leftovers.last_mut().filter(|_| parent.setup.is_empty()) {
                     left.set("id", candidates[place].id.clone());
@@ -151,7 +156,7 @@ impl Inference<'_, '_, '_> {
         // Nothing else has a random id that is the answer's only one, and new in each.
         let is_new = |(capture, _): &(Capture, _)| {
             let ids = results.map(|result| capture.find(result).unwrap_or_default());
-            let is_nested = matches!(capture, Capture::Pointer(pointer) if pointer.matches('/').count() > 1 && crate::discover::nouns(pointer).is_disjoint(&form.nouns));
+            let is_nested = matches!(capture, Capture::Pointer(pointer) if pointer.matches('/').count() > 1 && crate::hints::nouns(pointer).is_disjoint(&model.nouns));
             !ids.iter().any(is_guessable) && !is_nested && !results[0].to_string().contains(&plain(&ids[1]))
         };
         chosen(0, if matches!(ids.as_slice(), [only] if is_new(only)) { Origin::Created } else { Origin::Found }, None)
@@ -160,13 +165,13 @@ impl Inference<'_, '_, '_> {
     /// The calls of reads that could take this id: those that fit the entity, and then any that takes one id.
     fn readers_of(&self, key: &Key, entity: &Entity) -> Vec<CallTemplate> {
         let entity = Entity { keys: [vec![key.clone()], entity.keys.clone()].concat(), ..entity.clone() };
-        let reads = || self.forms.iter().filter(|form| form.role == Role::Reads);
-        let fitting = reads().filter_map(|form| entity.bind(form)).filter(|bound| !bound.needs_second);
-        let others = reads().filter(|form| entity.bind(form).is_none()).filter_map(|form| {
-            let [slot] = form.slots.as_slice() else { return None };
-            let named = vec![(slot.pointer.clone(), key.value.clone().into())];
-            ((slot.names_a_thing() || slot.is_number) && !slot.is_path())
-                .then(|| Bound { named, ..Bound::unbound(form) })
+        let reads = || self.models.iter().filter(|model| model.effect == ToolEffect::Reads);
+        let fitting = reads().filter_map(|model| entity.bind(model)).filter(|bound| !bound.needs_second);
+        let others = reads().filter(|model| entity.bind(model).is_none()).filter_map(|model| {
+            let [parameter] = model.parameters.as_slice() else { return None };
+            let named = vec![(parameter.pointer.clone(), key.value.clone().into())];
+            ((parameter.names_a_thing() || parameter.is_number) && !parameter.is_path())
+                .then(|| Bound { named, ..Bound::unbound(model) })
         });
         // A read that is given the marker could show it without having found anything.
         let steps = fitting.chain(others).map(|bound| bound.step(0));

@@ -5,10 +5,12 @@ use std::collections::BTreeSet;
 use serde_json::Value;
 
 use super::ownership::Claim;
-use crate::discover::{Form, Slot, is_id_shaped, leaves, singular};
+use crate::discover::{Parameter, ToolModel, is_id_shaped, leaves};
+use crate::hints;
+use crate::hints::singular;
 use crate::model::{CallTemplate, Capture, Origin, PLACEHOLDER, TRIAL};
 use crate::protocol::{structured, texts};
-use crate::text::{is_one_of, words};
+use crate::text::words;
 
 /// Two words for edits to find, in whatever holds a body of text.
 const BODY: &str = "{{trial}}p\n{{trial}}r";
@@ -41,8 +43,8 @@ pub struct Key {
 /// A tool's arguments, filled in for one entity.
 #[derive(Clone)]
 pub struct Bound {
-    pub form: Form,
-    /// The pointers of the slots that name the entity, or a second one like it, and their values.
+    pub model: ToolModel,
+    /// The pointers of the parameters that name the entity, or a second one like it, and their values.
     pub named: Vec<(String, Value)>,
     pub needs_second: bool,
 }
@@ -53,35 +55,34 @@ impl Key {
         self.origin != Origin::MadeUp
     }
 
-    fn suits(&self, slot: &Slot, form: &Form) -> bool {
+    fn suits(&self, parameter: &Parameter, model: &ToolModel) -> bool {
         let last = |words: &[String]| words.last().map(|word| singular(word));
-        let takes_its_type = self.is_captured() || (slot.is_free && !slot.is_number);
-        if slot.is_folder() || slot.is_searched_for() || !takes_its_type {
+        let takes_its_type = self.is_captured() || (parameter.is_free && !parameter.is_number);
+        if parameter.is_folder() || parameter.is_searched_for() || !takes_its_type {
             return false;
         }
-        if self.is_path || slot.is_path() {
-            return self.is_path && (slot.is_path() || slot.words == ["source"]);
+        if self.is_path || parameter.is_path() {
+            return self.is_path && (parameter.is_path() || parameter.words == ["source"]);
         }
         // Its own name says what it takes or, failing that, its tool's does.
-        let about = if slot.nouns().is_empty() { form.nouns.clone() } else { slot.nouns() };
+        let about = if parameter.nouns().is_empty() { model.nouns.clone() } else { parameter.nouns() };
         let is_mentioned =
-            slot.nouns().is_empty() && !crate::discover::nouns(form.description()).is_disjoint(&self.nouns);
+            parameter.nouns().is_empty() && !crate::hints::nouns(model.description()).is_disjoint(&self.nouns);
         let is_about_it = !about.is_disjoint(&self.nouns)
-            || ((about.is_empty() || !self.is_captured() || slot.names_a_second_thing()) && is_mentioned);
-        let is_an_id =
-            |words: &[String]| last(words).is_some_and(|last| is_one_of(&last, "id uuid number no identifier ref"));
-        let is_vague = !slot.names_a_thing()
-            && !slot.is_free_text()
-            && (slot.names_a_second_thing() || slot.nouns().is_subset(&self.nouns));
-        let is_same_field = last(&slot.words) == last(&self.words)
-            && (slot.names_a_thing() || !slot.is_free_text() || form.slots.len() == 1);
-        let is_same_name = !self.is_captured() && slot.words == self.words && !slot.is_free_text();
+            || ((about.is_empty() || !self.is_captured() || parameter.names_a_second_thing()) && is_mentioned);
+        let is_an_id = |words: &[String]| last(words).is_some_and(|last| hints::IDS.has(&last).suggests());
+        let is_vague = !parameter.names_a_thing()
+            && !parameter.is_free_text()
+            && (parameter.names_a_second_thing() || parameter.nouns().is_subset(&self.nouns));
+        let is_same_field = last(&parameter.words) == last(&self.words)
+            && (parameter.names_a_thing() || !parameter.is_free_text() || model.parameters.len() == 1);
+        let is_same_name = !self.is_captured() && parameter.words == self.words && !parameter.is_free_text();
         is_same_name
             || (is_about_it
                 && (is_same_field
                     || is_vague
-                    || (is_an_id(&slot.words)
-                        && (self.is_captured() || slot.words.last().is_some_and(|last| last != "id")))))
+                    || (is_an_id(&parameter.words)
+                        && (self.is_captured() || parameter.words.last().is_some_and(|last| last != "id")))))
     }
 }
 
@@ -108,128 +109,128 @@ impl Entity {
     }
 
     /// Why a changing tool must not get these arguments: one of them may name what was there before.
-    pub fn doubt(&self, bound: &Bound, forms: &[Form]) -> Option<String> {
-        bound.form.slots.iter().find_map(|slot| {
-            let value = bound.value(slot)?;
+    pub fn doubt(&self, bound: &Bound, models: &[ToolModel]) -> Option<String> {
+        bound.model.parameters.iter().find_map(|parameter| {
+            let value = bound.value(parameter)?;
             let is_it = |key: &&Key| {
                 value == key.value
                     || value == second(&CallTemplate::tool("", key.value.clone().into()), &self.captured()).arguments
             };
             let key = self.keys.iter().find(is_it)?;
             let why = match key.origin {
-                Origin::Found => "no read that may be called shows this run's marker under that id".into(),
-                Origin::MadeUp | Origin::Created => key.claim.as_ref()?.doubt(slot, &bound.form, forms)?,
+                Origin::Found | Origin::Given => {
+                    "no read that may be called shows this run's marker under that id".into()
+                }
+                Origin::MadeUp | Origin::Created => key.claim.as_ref()?.doubt(parameter, &bound.model, models)?,
             };
             let captures_it =
                 |step: &&CallTemplate| step.captures.keys().any(|name| key.value == format!("{{{{{name}}}}}"));
             let creator = self.setup.iter().rfind(captures_it).map_or("an earlier call", |step| &step.name);
             Some(format!(
                 "its `{}` would get an id from {creator}, which may name something that was there before: {why}",
-                slot.words.join("_")
+                parameter.words.join("_")
             ))
         })
     }
 
     /// None unless one of the tool's arguments names this entity itself.
-    pub fn bind(&self, form: &Form) -> Option<Bound> {
-        let (mut bound, mut used) = (Bound { form: form.clone(), named: Vec::new(), needs_second: false }, Vec::new());
-        for slot in &form.slots {
-            let Some(place) = self.keys.iter().position(|key| key.suits(slot, form)) else { continue };
+    pub fn bind(&self, model: &ToolModel) -> Option<Bound> {
+        let (mut bound, mut used) =
+            (Bound { model: model.clone(), named: Vec::new(), needs_second: false }, Vec::new());
+        for parameter in &model.parameters {
+            let Some(place) = self.keys.iter().position(|key| key.suits(parameter, model)) else { continue };
             let mut step = CallTemplate::tool("", self.keys[place].value.clone().into());
             if used.contains(&place) {
-                if !slot.names_a_second_thing() || bound.needs_second {
+                if !parameter.names_a_second_thing() || bound.needs_second {
                     continue;
                 }
                 (step, bound.needs_second) = (second(&step, &self.captured()), true);
             }
             used.push(place);
-            bound.named.push((slot.pointer.clone(), step.arguments));
+            bound.named.push((parameter.pointer.clone(), step.arguments));
         }
         used.iter().any(|&place| self.keys[place].nouns == self.nouns).then_some(bound)
     }
 }
 
 impl Bound {
-    pub fn unbound(form: &Form) -> Self {
-        Self { form: form.clone(), named: Vec::new(), needs_second: false }
+    pub fn unbound(model: &ToolModel) -> Self {
+        Self { model: model.clone(), named: Vec::new(), needs_second: false }
     }
 
-    pub fn value(&self, slot: &Slot) -> Option<Value> {
-        self.named.iter().find(|(pointer, _)| *pointer == slot.pointer).map(|(_, value)| value.clone())
+    pub fn value(&self, parameter: &Parameter) -> Option<Value> {
+        self.named.iter().find(|(pointer, _)| *pointer == parameter.pointer).map(|(_, value)| value.clone())
     }
 
     /// The argument that could reach data which this run did not create, if there is one. New text names nothing.
-    pub fn foreign_argument(&self) -> Option<&Slot> {
-        let may_be_foreign = |slot: &&Slot| {
-            slot.is_folder()
-                || (!slot.is_free
-                    && (slot.names_a_thing()
-                        || slot.names_a_second_thing()
-                        || (!slot.is_number && self.named.is_empty() && !slot.nouns().is_disjoint(&self.form.nouns))))
+    pub fn foreign_argument(&self) -> Option<&Parameter> {
+        let may_be_foreign = |parameter: &&Parameter| {
+            parameter.is_folder()
+                || (!parameter.is_free
+                    && (parameter.names_a_thing()
+                        || parameter.names_a_second_thing()
+                        || (!parameter.is_number
+                            && self.named.is_empty()
+                            && !parameter.nouns().is_disjoint(&self.model.nouns))))
         };
-        self.form.slots.iter().filter(|slot| self.value(slot).is_none()).find(may_be_foreign)
+        self.model.parameters.iter().filter(|parameter| self.value(parameter).is_none()).find(may_be_foreign)
     }
 
     /// Caller number `nth`'s call: its text is its own, and so is the word that it replaces.
     pub fn step(&self, nth: usize) -> CallTemplate {
-        let arguments = self
-            .form
-            .filled(PLACEHOLDER, |slot| self.value(slot).or(slot.is_searched_for().then(|| SEARCHED[nth % 2].into())));
-        CallTemplate::tool(&self.form.name, arguments)
+        let arguments = self.model.filled(PLACEHOLDER, |parameter| {
+            self.value(parameter).or(parameter.is_searched_for().then(|| SEARCHED[nth % 2].into()))
+        });
+        CallTemplate::tool(&self.model.name, arguments)
     }
 
     /// The call that creates something, and the keys that its arguments give that. Files go in `folder`.
     pub fn creation(&self, folder: Option<&str>, suffix: &str) -> (CallTemplate, Vec<Key>) {
         let (name, mut keys) = (format!("{TRIAL}{suffix}"), Vec::new());
-        let about = format!("{} {} {}", self.form.name, self.form.description(), self.form.definition["inputSchema"]);
-        let endings =
-            [("directory folder", ""), ("workbook excel xlsx", ".xlsx"), ("docx", ".docx"), ("markdown", ".md")];
-        let mentions = |list: &str, text: &str| crate::text::word_among(text, list).is_some();
-        let ending = endings
-            .iter()
-            .find(|(list, ending)| mentions(list, if ending.is_empty() { &self.form.name } else { &about }))
-            .map_or(".txt", |(_, ending)| ending);
-        let has_other_text = |slot: &Slot| {
-            self.form.slots.iter().any(|other| other.pointer != slot.pointer && (other.is_free || other.is_path()))
+        let ending = hints::file_ending(&self.model.definition);
+        let has_other_text = |parameter: &Parameter| {
+            self.model
+                .parameters
+                .iter()
+                .any(|other| other.pointer != parameter.pointer && (other.is_free || other.is_path()))
         };
-        let arguments = self.form.filled(&name, |slot| {
-            if let Some(value) = self.value(slot) {
+        let arguments = self.model.filled(&name, |parameter| {
+            if let Some(value) = self.value(parameter) {
                 return Some(value);
             }
-            if slot.holds_a_body() && has_other_text(slot) {
+            if parameter.holds_a_body() && has_other_text(parameter) {
                 return Some(BODY.into());
             }
             let value = match folder {
-                Some(folder) if slot.is_path() => format!("{}/{name}{ending}", folder.trim_end_matches('/')),
-                _ if slot.is_path() => format!("{name}{ending}"),
+                Some(folder) if parameter.is_path() => format!("{}/{name}{ending}", folder.trim_end_matches('/')),
+                _ if parameter.is_path() => format!("{name}{ending}"),
                 _ => name.clone(),
             };
             let key = Key {
-                nouns: self.form.nouns.clone(),
-                words: slot.words.clone(),
+                nouns: self.model.nouns.clone(),
+                words: parameter.words.clone(),
                 value: value.clone(),
                 origin: Origin::MadeUp,
                 claim: None,
-                is_path: slot.is_path(),
+                is_path: parameter.is_path(),
             };
-            keys.extend((slot.is_free || slot.is_path()).then_some(key));
-            slot.is_path().then(|| value.into())
+            keys.extend((parameter.is_free || parameter.is_path()).then_some(key));
+            parameter.is_path().then(|| value.into())
         });
-        keys.sort_by_key(|key| !key.words.last().is_some_and(|last| is_one_of(last, "id key name path title")));
-        (CallTemplate::tool(&self.form.name, arguments), keys)
+        keys.sort_by_key(|key| !key.words.last().is_some_and(|last| hints::TITLES.has(last).suggests()));
+        (CallTemplate::tool(&self.model.name, arguments), keys)
     }
 }
 
 /// Where two answers of a creating tool may give the new thing's id, and what it is called there. It must be labelled
 /// as an id: a count of items also differs.
 pub fn ids_in([first, second]: [&Value; 2], nouns: &BTreeSet<String>) -> Vec<(Capture, Vec<String>)> {
-    let is_label =
-        |word: &str| is_one_of(word, "id uuid number no key slug permalink") || nouns.contains(&singular(word));
+    let is_label = |word: &str| hints::ID_LABELS.has(word).suggests() || nouns.contains(&singular(word));
     let (ours, theirs) = (structured(first), structured(second));
     let in_json = leaves(&ours).into_iter().filter_map(|(path, value)| {
         let (pointer, label) =
             (path.iter().map(|step| format!("/{}", step.replace('*', "0"))).collect::<String>(), words(path.last()?));
-        let is_own = label.last().is_some_and(|last| is_one_of(last, "id uuid number no key slug permalink"))
+        let is_own = label.last().is_some_and(|last| hints::ID_LABELS.has(last).suggests())
             && (label.len() == 1 || label.iter().all(|word| is_label(word)));
         (is_own && theirs.pointer(&pointer).is_some_and(|other| other != value))
             .then_some((Capture::Pointer(pointer), label))

@@ -6,60 +6,66 @@ use tokio::time::Instant;
 use super::entities::{Bound, Entity};
 use super::infer::{Inference, suggest};
 use super::pairs::{Subject, lists_for, main_call};
-use crate::discover::{Answer, Form, Role, Slot, existing_values, nouns};
+use crate::discover::{Answer, Parameter, ToolModel, existing_values};
+use crate::hints;
+use crate::hints::ToolEffect;
 use crate::model::{CallTemplate, PLACEHOLDER, Reach, Workflow};
-use crate::text::word_among;
 
 const MOST_GUESSES: usize = 24;
 
 impl Inference<'_, '_, '_> {
     /// Races for a tool that fits nothing which this run can create.
-    pub(super) async fn on_existing_data(&mut self, form: &Form) -> Vec<Workflow> {
+    pub(super) async fn on_existing_data(&mut self, model: &ToolModel) -> Vec<Workflow> {
         if !self.touches_existing {
             let why =
                 "it cannot be kept to what this run creates; --allow all lets it change what was there".to_owned();
-            self.fail(form, why);
-            suggest(self.trials, form);
+            self.fail(model, why);
+            suggest(self.trials, model);
             return Vec::new();
         }
-        let wipes = word_among(&form.name, "clear reset purge flush wipe truncate all").is_some();
-        if form.role == Role::Deletes || wipes {
-            self.fail(form, "it deletes what this run cannot create again".into());
+        let wipes = hints::WIPING.in_text(&model.name).suggests();
+        if model.effect == ToolEffect::Deletes || wipes {
+            self.fail(model, "it deletes what this run cannot create again".into());
             return Vec::new();
         }
         if Instant::now() > self.deadline {
-            self.fail(form, super::NO_TIME.into());
+            self.fail(model, super::NO_TIME.into());
             return Vec::new();
         }
-        let Some(bound) = self.find_existing(form).await else { return Vec::new() };
-        self.failures.remove(&form.name);
-        let named = |other: &Form| {
-            let value =
-                |slot: &Slot| form.slots.iter().filter(|own| own.words == slot.words).find_map(|own| bound.value(own));
-            let named: Vec<_> =
-                other.slots.iter().filter_map(|slot| Some((slot.pointer.clone(), value(slot)?))).collect();
-            (!named.is_empty() && named.len() == other.slots.len()).then(|| Bound { named, ..Bound::unbound(other) })
+        let Some(bound) = self.find_existing(model).await else { return Vec::new() };
+        self.failures.remove(&model.name);
+        let named = |other: &ToolModel| {
+            let value = |parameter: &Parameter| {
+                model.parameters.iter().filter(|own| own.words == parameter.words).find_map(|own| bound.value(own))
+            };
+            let named: Vec<_> = other
+                .parameters
+                .iter()
+                .filter_map(|parameter| Some((parameter.pointer.clone(), value(parameter)?)))
+                .collect();
+            (!named.is_empty() && named.len() == other.parameters.len())
+                .then(|| Bound { named, ..Bound::unbound(other) })
         };
-        let readers = self.forms.iter().filter(|other| other.role == Role::Reads).filter_map(named).collect();
+        let readers = self.models.iter().filter(|other| other.effect == ToolEffect::Reads).filter_map(named).collect();
         // Its readers and its inverse are given the same values.
-        for other in self.forms.iter().filter_map(named) {
+        for other in self.models.iter().filter_map(named) {
             other
                 .named
                 .iter()
-                .for_each(|(_, value)| self.trials.context.recorder.data().add_found(&other.form.name, value));
+                .for_each(|(_, value)| self.trials.context.recorder.data().add_found(&other.model.name, value));
         }
-        let related = |other: &&Form| other.name != form.name && !other.nouns.is_disjoint(&form.nouns);
+        let related = |other: &&ToolModel| other.name != model.name && !other.nouns.is_disjoint(&model.nouns);
         // A known start: something new for each caller to take, or a call that undoes this one.
         let supply = self.subjects.iter().find(|subject| {
-            form.slots.iter().all(|slot| slot.is_free)
+            model.parameters.iter().all(|parameter| parameter.is_free)
                 && bound.named.is_empty()
-                && !subject.entity.nouns.is_disjoint(&form.nouns)
+                && !subject.entity.nouns.is_disjoint(&model.nouns)
         });
         let inverse = self
-            .forms
+            .models
             .iter()
             .filter(related)
-            .filter(|other| matches!(other.role, Role::Changes | Role::Deletes))
+            .filter(|other| matches!(other.effect, ToolEffect::Changes | ToolEffect::Deletes))
             .find_map(named);
         let setup = match (supply, inverse) {
             (Some(subject), _) => subject.entity.doubled(&subject.entity.setup, true),
@@ -72,15 +78,15 @@ impl Inference<'_, '_, '_> {
             deleter: None,
             readers,
         };
-        let [mut races, _] = subject.changes(&self.forms);
+        let [mut races, _] = subject.changes(&self.models);
         // Two amounts that go opposite ways take their locks in opposite orders.
         if let ([(first, a), (second, b)], Some(race)) = (bound.named.as_slice(), races.first()) {
             let back = Bound { named: vec![(first.clone(), b.clone()), (second.clone(), a.clone())], ..bound.clone() };
             let together = vec![vec![bound.step(0)], vec![bound.step(1)], vec![back.step(0)]];
-            let is_transfer = form.slots.iter().filter(|slot| slot.names_a_second_thing()).count() == 2;
+            let is_transfer = model.parameters.iter().filter(|parameter| parameter.names_a_second_thing()).count() == 2;
             races.extend(
                 is_transfer
-                    .then(|| Workflow { name: format!("{} both ways", form.name), together, ..race.clone() })
+                    .then(|| Workflow { name: format!("{} both ways", model.name), together, ..race.clone() })
                     .into_iter()
                     .collect::<Vec<_>>(),
             );
@@ -88,50 +94,57 @@ impl Inference<'_, '_, '_> {
         races
     }
 
-    async fn existing_values(&mut self, form: &Form, slots: &[&Slot]) -> Vec<Vec<(String, Value)>> {
+    async fn existing_values(&mut self, model: &ToolModel, parameters: &[&Parameter]) -> Vec<Vec<(String, Value)>> {
         let context = &self.trials.context;
-        existing_values(self.trials.server, context.scenario, &context.explorations, form, slots, self.is_dry).await
+        existing_values(self.trials.server, context.scenario, model, parameters, self.is_dry).await
     }
 
     /// Arguments with which the tool works on what is already there.
-    async fn find_existing(&mut self, form: &Form) -> Option<Bound> {
-        let wanting: Vec<&Slot> =
-            form.slots.iter().filter(|slot| !slot.is_free_text() && (slot.is_free || slot.names_a_thing())).collect();
-        let mut guesses = self.existing_values(form, &wanting).await;
+    async fn find_existing(&mut self, model: &ToolModel) -> Option<Bound> {
+        let wanting: Vec<&Parameter> = model
+            .parameters
+            .iter()
+            .filter(|parameter| !parameter.is_free_text() && (parameter.is_free || parameter.names_a_thing()))
+            .collect();
+        let mut guesses = self.existing_values(model, &wanting).await;
         guesses.truncate(MOST_GUESSES);
         for named in guesses.into_iter().chain([Vec::new()]) {
-            let bound = Bound { named, ..Bound::unbound(form) };
+            let bound = Bound { named, ..Bound::unbound(model) };
             match self.attempt(&Entity::default(), false, vec![main_call(&bound, 0)]).await {
                 Ok(_) => return Some(bound),
-                Err(why) => self.fail(form, why),
+                Err(why) => self.fail(model, why),
             }
         }
         // It may have nothing to take until something has been created.
         let has_supply =
-            wanting.is_empty() && self.subjects.iter().any(|subject| !subject.entity.nouns.is_disjoint(&form.nouns));
-        has_supply.then(|| Bound::unbound(form))
+            wanting.is_empty() && self.subjects.iter().any(|subject| !subject.entity.nouns.is_disjoint(&model.nouns));
+        has_supply.then(|| Bound::unbound(model))
     }
 
     /// One session's choice against another's, each followed by a read on its own session.
     pub(super) async fn choices(&mut self) -> Vec<Workflow> {
         let mut races = Vec::new();
-        for form in self.forms.clone().iter().filter(|form| form.role == Role::Chooses) {
-            let is_of_session = nouns(form.description()).iter().any(|noun| noun == "session" || noun == "connection");
-            let slots: Vec<&Slot> = form.slots.iter().take(1).collect();
-            let reads = lists_for(&self.forms, &[form]);
+        for model in self.models.clone().iter().filter(|model| model.effect == ToolEffect::Chooses) {
+            let is_of_session = hints::OF_A_SESSION.in_text(model.description()).suggests();
+            let parameters: Vec<&Parameter> = model.parameters.iter().take(1).collect();
+            let reads = lists_for(&self.models, &[model]);
             if self.trials.server.is_stdio() || !self.trials.server.info().has_sessions {
                 self.fail(
-                    form,
+                    model,
                     "it sets a session's context, and this target has no two sessions in one process".into(),
                 );
             } else if !self.touches_existing && !is_of_session {
-                self.fail(form, "what it chooses may outlast the session; --allow all permits that".into());
+                self.fail(model, "what it chooses may outlast the session; --allow all permits that".into());
             } else {
                 let (mut callers, mut last) = (Vec::new(), None);
-                let guesses = self.existing_values(form, &slots).await;
-                let made_up = slots.iter().map(|slot| vec![(slot.pointer.clone(), json!(PLACEHOLDER))]).cycle().take(2);
+                let guesses = self.existing_values(model, &parameters).await;
+                let made_up = parameters
+                    .iter()
+                    .map(|parameter| vec![(parameter.pointer.clone(), json!(PLACEHOLDER))])
+                    .cycle()
+                    .take(2);
                 for named in guesses.into_iter().take(MOST_GUESSES / 3).chain(made_up) {
-                    let steps: Vec<CallTemplate> = [Bound { named, ..Bound::unbound(form) }.step(0)]
+                    let steps: Vec<CallTemplate> = [Bound { named, ..Bound::unbound(model) }.step(0)]
                         .into_iter()
                         .chain(reads.first().cloned())
                         .collect();
@@ -152,11 +165,11 @@ impl Inference<'_, '_, '_> {
                 self.trials.server.engine.close_from(0).await;
                 match callers.len() {
                     2 => races.push(Workflow {
-                        name: format!("{} on two sessions", form.name),
+                        name: format!("{} on two sessions", model.name),
                         together: callers,
                         ..Workflow::default()
                     }),
-                    _ => self.fail(form, "no two choices were found that a read tells apart".into()),
+                    _ => self.fail(model, "no two choices were found that a read tells apart".into()),
                 }
             }
         }

@@ -10,22 +10,23 @@ use super::pairs::{Subject, main_call};
 use super::trial::{TrialRunner, effect_of};
 use crate::checks::Context;
 use crate::discover::{
-    Answer, Class, EarlierData, Form, Leave, Numbers, Role, ServerUnderTest, Slot, UNUSED_NUMBERS, earlier_data,
+    Answer, EarlierData, Leave, Numbers, Parameter, ServerUnderTest, ToolModel, UNUSED_NUMBERS, earlier_data,
     unused_number,
 };
+use crate::hints;
+use crate::hints::ToolEffect;
 use crate::limits;
 use crate::model::{
     Allow, CHANGED, CallTemplate, Change, Effect, Exchange, NOT_RACED, RaceRun, Schedule, Sessions, Status, TRIAL,
     Variables, Workflow,
 };
-use crate::text::{shorten, word_among};
+use crate::text::shorten;
 
 /// A sheet in a workbook in a folder.
 const DEEPEST: usize = 3;
 /// Every tool is fitted to every other, and a run has time to race far fewer than these.
 const MOST_WRITERS: usize = 120;
 const MOST_READS: usize = 200;
-const HOLDING: &str = "subscribe psubscribe watch listen monitor connect";
 
 #[derive(Default)]
 pub struct Inferred {
@@ -44,7 +45,7 @@ pub(super) struct Inference<'s, 'a, 'c> {
     pub touches_existing: bool,
     /// Half of the time is kept for the races themselves.
     pub deadline: Instant,
-    pub forms: Vec<Form>,
+    pub models: Vec<ToolModel>,
     pub subjects: Vec<Subject>,
     /// Why each writing tool has not worked so far.
     pub failures: BTreeMap<String, String>,
@@ -81,34 +82,42 @@ pub async fn preview(context: &mut Context<'_>, server: &mut ServerUnderTest) {
 }
 
 pub async fn infer(trials: &mut TrialRunner<'_, '_>, is_dry: bool) -> Inferred {
-    let (scenario, mut failures, mut forms) = (trials.context.scenario, BTreeMap::new(), Vec::new());
+    let (scenario, mut failures, mut models) = (trials.context.scenario, BTreeMap::new(), Vec::new());
     let Some(allow @ (Allow::Writes | Allow::All)) = scenario.allow else { return Inferred::default() };
     for tool in trials.server.catalog.tools.clone() {
-        let (name, class) = (tool["name"].as_str().unwrap_or_default(), Class::of(&tool));
+        let name = tool["name"].as_str().unwrap_or_default();
         let (leave, twins) = (trials.server.consent.leave(name).clone(), trials.server.catalog.entries(name).count());
-        match Form::of(&tool) {
-            _ if trials.tool(name).is_none() || twins > 1 => {}
-            Some(form) if matches!(leave, Leave::NeedsItsName(_)) && !class.reads() => suggest(trials, &form),
-            _ if leave != Leave::Given => {}
-            Some(_) if !class.reads() && word_among(name, HOLDING).is_some() => {
-                failures.insert(name.to_owned(), "each call would leave something open or running".to_owned());
+        if trials.tool(name).is_none() || twins > 1 || !matches!(leave, Leave::Given | Leave::NeedsItsName(_)) {
+            continue;
+        }
+        let model = ToolModel::of(&tool);
+        let why_not = if leave != Leave::Given {
+            if !model.class.reads() && !model.takes_sql() {
+                suggest(trials, &model);
             }
-            Some(form) if form.slots.len() + form.options.len() > limits::ARGUMENTS => {
-                failures.extend(
-                    (!class.reads()).then(|| (form.name, format!("it takes more than {} values", limits::ARGUMENTS))),
-                );
-            }
-            Some(form) => forms.push(form),
-            None => failures.extend(
-                (!class.reads()).then(|| (name.to_owned(), "it takes SQL, which only a [[race]] can give".to_owned())),
-            ),
+            continue;
+        } else if model.takes_sql() {
+            "it takes SQL, which only a [[race]] can give".into()
+        } else if !model.class.reads() && hints::HOLDING.in_text(name).suggests() {
+            "each call would leave something open or running".into()
+        } else if model.parameters.len() + model.options.len() > limits::ARGUMENTS {
+            format!("it takes more than {} values", limits::ARGUMENTS)
+        } else {
+            models.push(model);
+            continue;
+        };
+        if !model.class.reads() {
+            failures.insert(model.name, why_not);
         }
     }
-    let mut forms = within_bounds(forms, &mut failures);
-    let is_careful = allow != Allow::All && forms.iter().any(|form| form.role != Role::Reads);
+    let mut models = within_bounds(models, &mut failures);
+    let is_careful = allow != Allow::All && models.iter().any(|model| model.effect != ToolEffect::Reads);
     if is_careful {
-        let unused = if is_dry { UNUSED_NUMBERS[0] } else { unused_number(trials.server, &forms).await };
-        forms.iter_mut().filter(|form| form.role != Role::Reads).for_each(|form| form.avoid_small_numbers(unused));
+        let unused = if is_dry { UNUSED_NUMBERS[0] } else { unused_number(trials.server, &models).await };
+        models
+            .iter_mut()
+            .filter(|model| model.effect != ToolEffect::Reads)
+            .for_each(|model| model.avoid_small_numbers(unused));
     }
     let earlier = if is_careful && !is_dry {
         earlier_data(trials.server, &trials.context.explorations).await
@@ -121,37 +130,45 @@ pub async fn infer(trials: &mut TrialRunner<'_, '_>, is_dry: bool) -> Inferred {
         is_dry,
         touches_existing: allow == Allow::All,
         deadline: Instant::now() + scenario.duration.unwrap_or(super::TIME_TO_INFER) / 2,
-        forms,
+        models,
         subjects: Vec::new(),
         leftovers: Vec::new(),
         failures,
     };
-    let mut waiting: Vec<Form> =
-        inference.forms.iter().filter(|form| !matches!(form.role, Role::Reads | Role::Chooses)).cloned().collect();
+    let mut waiting: Vec<ToolModel> = inference
+        .models
+        .iter()
+        .filter(|model| !matches!(model.effect, ToolEffect::Reads | ToolEffect::Chooses))
+        .cloned()
+        .collect();
     // Tools that need an entity are tried on each that is known, before any is taken for one that creates its own.
-    waiting.sort_by_key(|form| {
+    waiting.sort_by_key(|model| {
         (
-            form.slots.iter().filter(|slot| slot.names_a_thing() && !slot.nouns().is_subset(&form.nouns)).count(),
-            form.slots.len(),
+            model
+                .parameters
+                .iter()
+                .filter(|parameter| parameter.names_a_thing() && !parameter.nouns().is_subset(&model.nouns))
+                .count(),
+            model.parameters.len(),
         )
     });
     for _ in 0..DEEPEST {
-        for form in std::mem::take(&mut waiting) {
-            inference.trials.context.progress.stage(format!("writes: trying {}", form.name));
-            if !inference.on_own_entity(&form).await {
-                waiting.push(form);
+        for model in std::mem::take(&mut waiting) {
+            inference.trials.context.progress.stage(format!("writes: trying {}", model.name));
+            if !inference.on_own_entity(&model).await {
+                waiting.push(model);
             }
         }
     }
     inference.sweep().await;
     let mut others = Vec::new();
-    for form in waiting {
-        others.extend(inference.on_existing_data(&form).await);
+    for model in waiting {
+        others.extend(inference.on_existing_data(&model).await);
     }
     let choices = inference.choices().await;
-    let Inference { forms, subjects, failures, .. } = inference;
-    let (first, later): (Vec<_>, Vec<_>) = subjects.iter().map(|subject| subject.changes(&forms).into()).unzip();
-    let mut races: Vec<Workflow> = subjects.iter().flat_map(|subject| subject.creations(&forms)).collect();
+    let Inference { models, subjects, failures, .. } = inference;
+    let (first, later): (Vec<_>, Vec<_>) = subjects.iter().map(|subject| subject.changes(&models).into()).unzip();
+    let mut races: Vec<Workflow> = subjects.iter().flat_map(|subject| subject.creations(&models)).collect();
     races.extend(first.into_iter().flatten().chain(others).chain(choices));
     let is_wanted = |race: &Workflow| {
         scenario.replayed_race.as_ref().is_none_or(|name| name.trim_end_matches(super::FROM_TWO_PROCESSES) == race.name)
@@ -164,12 +181,13 @@ pub async fn infer(trials: &mut TrialRunner<'_, '_>, is_dry: bool) -> Inferred {
 }
 
 /// The first of the writing tools, and the reads that have most to do with those.
-fn within_bounds(forms: Vec<Form>, failures: &mut BTreeMap<String, String>) -> Vec<Form> {
-    let (mut reads, mut writers): (Vec<Form>, Vec<Form>) = forms.into_iter().partition(|form| form.role == Role::Reads);
+fn within_bounds(models: Vec<ToolModel>, failures: &mut BTreeMap<String, String>) -> Vec<ToolModel> {
+    let (mut reads, mut writers): (Vec<ToolModel>, Vec<ToolModel>) =
+        models.into_iter().partition(|model| model.effect == ToolEffect::Reads);
     let why = format!("a run takes the first {MOST_WRITERS} tools that write; approve only some to reach it");
-    failures.extend(writers.drain(MOST_WRITERS.min(writers.len())..).map(|form| (form.name, why.clone())));
+    failures.extend(writers.drain(MOST_WRITERS.min(writers.len())..).map(|model| (model.name, why.clone())));
     if reads.len() > MOST_READS {
-        let about: BTreeSet<&String> = writers.iter().flat_map(|form| &form.nouns).collect();
+        let about: BTreeSet<&String> = writers.iter().flat_map(|model| &model.nouns).collect();
         reads.sort_by_cached_key(|read| read.nouns.iter().filter(|noun| !about.contains(noun)).count());
         reads.truncate(MOST_READS);
     }
@@ -177,16 +195,14 @@ fn within_bounds(forms: Vec<Form>, failures: &mut BTreeMap<String, String>) -> V
 }
 
 /// Offers a race for a tool that is left out for safety, unless it runs commands.
-pub(super) fn suggest(trials: &mut TrialRunner<'_, '_>, form: &Form) {
-    let call = CallTemplate::tool(&form.name, form.filled(TRIAL, |_| None));
+pub(super) fn suggest(trials: &mut TrialRunner<'_, '_>, model: &ToolModel) {
+    let call = CallTemplate::tool(&model.name, model.filled(TRIAL, |_| None));
     let race = Workflow {
-        name: format!("{} twice", form.name),
+        name: format!("{} twice", model.name),
         together: vec![vec![call.clone()], vec![call]],
         ..Workflow::default()
     };
-    if word_among(&format!("{} {}", form.name, form.arguments), "command cmd script code shell bash exec eval")
-        .is_none()
-    {
+    if !hints::RUNNING_CODE.in_text(&format!("{} {}", model.name, model.arguments)).suggests() {
         trials.context.current.suggested_races.push(crate::scenario::writer::race(&race));
     }
 }
@@ -221,9 +237,9 @@ impl Inference<'_, '_, '_> {
             self.leftovers.push((first, values.clone()));
         }
         let tool = race.together[0][0].name.clone();
-        let numbers = match self.trials.tool(&tool).map(|tool| tool.role) {
-            Some(Role::Creates) => Numbers::Growth,
-            Some(Role::Changes | Role::Deletes) => Numbers::None,
+        let numbers = match self.trials.tool(&tool).map(|tool| tool.effect) {
+            Some(ToolEffect::Creates) => Numbers::Growth,
+            Some(ToolEffect::Changes | ToolEffect::Deletes) => Numbers::None,
             _ => return Ok((round.exchanges, values)),
         };
         // Even a call that failed may have done half of its work.
@@ -267,93 +283,96 @@ impl Inference<'_, '_, '_> {
     }
 
     /// The first attempt was the best guess, so its failure says most.
-    pub fn fail(&mut self, form: &Form, why: String) {
-        self.failures.entry(form.name.clone()).or_insert(why);
+    pub fn fail(&mut self, model: &ToolModel, why: String) {
+        self.failures.entry(model.name.clone()).or_insert(why);
     }
 
     /// Whether the tool may be called with these arguments.
     pub fn is_allowed(&mut self, bound: &Bound, entity: &Entity) -> bool {
-        if let Some(why) = entity.doubt(bound, &self.forms).filter(|_| !self.touches_existing) {
-            self.fail(&bound.form, why);
+        if let Some(why) = entity.doubt(bound, &self.models).filter(|_| !self.touches_existing) {
+            self.fail(&bound.model, why);
             return false;
         }
-        let Some(slot) = bound.foreign_argument() else { return true };
+        let Some(parameter) = bound.foreign_argument() else { return true };
         let why = format!(
             "its `{}` would name something that was there before; --allow all permits that",
-            slot.words.join("_")
+            parameter.words.join("_")
         );
         if !self.touches_existing {
-            self.fail(&bound.form, why);
+            self.fail(&bound.model, why);
         }
         false
     }
 
     /// Fits a tool to something that this run creates. False if it does not fit yet.
-    async fn on_own_entity(&mut self, form: &Form) -> bool {
+    async fn on_own_entity(&mut self, model: &ToolModel) -> bool {
         let mut fitting: Vec<(usize, Bound)> = self
             .subjects
             .iter()
             .enumerate()
-            .filter_map(|(place, subject)| Some((place, subject.entity.bind(form)?)))
+            .filter_map(|(place, subject)| Some((place, subject.entity.bind(model)?)))
             .collect();
         fitting.sort_by_key(|(place, bound)| {
-            (std::cmp::Reverse(bound.named.len()), self.subjects[*place].entity.nouns.is_disjoint(&form.nouns))
+            (std::cmp::Reverse(bound.named.len()), self.subjects[*place].entity.nouns.is_disjoint(&model.nouns))
         });
         for (place, bound) in fitting.into_iter().take(DEEPEST) {
             let entity = self.subjects[place].entity.clone();
-            let is_its_own_name = form.role == Role::Creates
+            let is_its_own_name = model.effect == ToolEffect::Creates
                 && bound
                     .named
                     .iter()
                     .any(|(_, value)| entity.keys.iter().any(|key| *value == key.value && !key.is_captured()))
-                && form.slots.iter().all(|slot| {
-                    bound.value(slot).is_none() || (slot.nouns().is_subset(&form.nouns) && !slot.names_a_second_thing())
+                && model.parameters.iter().all(|parameter| {
+                    bound.value(parameter).is_none()
+                        || (parameter.nouns().is_subset(&model.nouns) && !parameter.names_a_second_thing())
                 })
-                && form
-                    .slots
-                    .iter()
-                    .all(|slot| !slot.is_path() || form.slots.len() == 1 || form.slots.iter().any(Slot::holds_a_body));
-            if is_its_own_name && form.nouns != entity.nouns || !self.is_allowed(&bound, &entity) {
+                && model.parameters.iter().all(|parameter| {
+                    !parameter.is_path()
+                        || model.parameters.len() == 1
+                        || model.parameters.iter().any(Parameter::holds_a_body)
+                });
+            if is_its_own_name && model.nouns != entity.nouns || !self.is_allowed(&bound, &entity) {
                 continue;
             }
             if let Err(why) = self.attempt(&entity, bound.needs_second, vec![main_call(&bound, 0)]).await {
-                self.fail(form, why);
+                self.fail(model, why);
                 continue;
             }
-            self.failures.remove(&form.name);
+            self.failures.remove(&model.name);
             let subject = &mut self.subjects[place];
-            if form.role == Role::Deletes
+            if model.effect == ToolEffect::Deletes
                 && subject.deleter.is_none()
-                && (!form.nouns.is_disjoint(&entity.nouns) || form.nouns.is_empty())
+                && (!model.nouns.is_disjoint(&entity.nouns) || model.nouns.is_empty())
             {
                 subject.entity.cleanup.insert(0, bound.step(0));
                 subject.deleter = Some(bound);
             } else {
                 subject.changers.push(bound.clone());
                 // What is added to an entity may be one itself, if some tool names it.
-                if form.role == Role::Creates && !bound.needs_second && self.is_named_elsewhere(form, &entity) {
+                if model.effect == ToolEffect::Creates && !bound.needs_second && self.is_named_elsewhere(model, &entity)
+                {
                     self.create(&bound, &entity).await;
                 }
             }
             return true;
         }
-        form.role == Role::Creates && self.create(&Bound::unbound(form), &Entity::default()).await
+        model.effect == ToolEffect::Creates && self.create(&Bound::unbound(model), &Entity::default()).await
     }
 
-    fn is_named_elsewhere(&self, creator: &Form, parent: &Entity) -> bool {
+    fn is_named_elsewhere(&self, creator: &ToolModel, parent: &Entity) -> bool {
         let own = &creator.nouns - &parent.nouns;
-        let names_it = |slot: &Slot| {
-            slot.nouns().iter().any(|noun| own.iter().any(|own| own.ends_with(noun.as_str())))
-                && (slot.names_a_thing() || !slot.is_free_text())
+        let names_it = |parameter: &Parameter| {
+            parameter.nouns().iter().any(|noun| own.iter().any(|own| own.ends_with(noun.as_str())))
+                && (parameter.names_a_thing() || !parameter.is_free_text())
         };
-        self.forms.iter().any(|form| {
-            form.name != creator.name
-                && form.slots.iter().any(|slot| {
-                    names_it(slot)
-                        || (slot.names_a_thing()
-                            && slot.nouns().is_empty()
-                            && !slot.is_path()
-                            && !form.nouns.is_disjoint(&own))
+        self.models.iter().any(|model| {
+            model.name != creator.name
+                && model.parameters.iter().any(|parameter| {
+                    names_it(parameter)
+                        || (parameter.names_a_thing()
+                            && parameter.nouns().is_empty()
+                            && !parameter.is_path()
+                            && !model.nouns.is_disjoint(&own))
                 })
         })
     }

@@ -23,7 +23,8 @@ use trial::TrialRunner;
 
 use super::conclusion::{Checked, Conclusion, Unable, not_applicable};
 use super::{Context, Entry, Phase};
-use crate::discover::{Role, ServerUnderTest};
+use crate::discover::ServerUnderTest;
+use crate::hints::ToolEffect;
 use crate::model::{
     CallTemplate, Check, InconclusiveReason, NOT_RACED, RaceRun, Reach, ReasonKind, Sample, Sessions, Status, ToolUse,
     Workflow,
@@ -243,7 +244,7 @@ fn why_blind(runner: &RaceRunner<'_, '_, '_>, is_given: bool) -> Option<Inconclu
         race.together
             .iter()
             .flatten()
-            .all(|step| trials.tool(&step.name).is_some_and(|tool| tool.role == Role::Creates))
+            .all(|step| trials.tool(&step.name).is_some_and(|tool| tool.effect == ToolEffect::Creates))
     };
     let ends_in_reads = race.together.iter().all(|steps| trials.only_reads(&steps[steps.len() - 1..]));
     let is_distinguishing = serial.shows_the_writes()

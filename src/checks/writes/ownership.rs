@@ -5,15 +5,17 @@ use std::collections::BTreeSet;
 
 use serde_json::Value;
 
-use crate::discover::{Form, Role, Slot, plain, singular};
-use crate::text::{is_one_of, words};
+use crate::discover::{Parameter, ToolModel, plain};
+use crate::hints;
+use crate::hints::{ToolEffect, singular};
+use crate::text::words;
 
 /// Shorter ids, and any that count, may also be those of things of another kind.
 const UNGUESSABLE: usize = 16;
 
 /// A read that was made after a creation, and what it showed.
 pub struct Reading<'a> {
-    pub form: &'a Form,
+    pub model: &'a ToolModel,
     /// Which of the candidates it was given. None for a list.
     pub of: Option<usize>,
     pub content: Value,
@@ -46,7 +48,7 @@ pub fn is_guessable(id: &Value) -> bool {
 
 /// The one candidate under which a read shows `marker`, and what it may be used for.
 pub fn prove(
-    creator: &Form,
+    creator: &ToolModel,
     marker: &str,
     candidates: &[Candidate<'_>],
     readings: &[Reading<'_>],
@@ -69,25 +71,28 @@ pub fn prove(
     let mut claim =
         Claim { kinds: head(creator).into_iter().collect(), nouns: creator.nouns.clone(), rivals: Vec::new() };
     for reading in readings.iter().filter(|reading| reading.of == Some(place)) {
-        let form = reading.form;
+        let model = reading.model;
         // A user's page that lists the new note shows the marker too, and is still a user.
         if shows(reading, place) && holders(&reading.content, marker, false).iter().any(|holder| !holder.is_in_a_list) {
-            claim.kinds.extend(head(form));
-            claim.nouns.extend(form.nouns.iter().cloned());
-        } else if form.slots.iter().all(|slot| slot.nouns().is_disjoint(&claim.kinds))
-            && !(shows(reading, place) && form.nouns == creator.nouns)
+            claim.kinds.extend(head(model));
+            claim.nouns.extend(model.nouns.iter().cloned());
+        } else if model.parameters.iter().all(|parameter| parameter.nouns().is_disjoint(&claim.kinds))
+            && !(shows(reading, place) && model.nouns == creator.nouns)
         {
-            claim.rivals.push((form.name.clone(), &form.nouns | &form.slots.iter().flat_map(Slot::nouns).collect()));
+            claim.rivals.push((
+                model.name.clone(),
+                &model.nouns | &model.parameters.iter().flat_map(Parameter::nouns).collect(),
+            ));
         }
     }
     Some((place, claim))
 }
 
 impl Claim {
-    /// Why this argument of a changing tool could mean something else by the id. `forms` are the server's tools.
-    pub fn doubt(&self, slot: &Slot, form: &Form, forms: &[Form]) -> Option<String> {
-        let is_named = !slot.nouns().is_empty();
-        let about = if is_named { slot.nouns() } else { form.nouns.clone() };
+    /// Why this argument of a changing tool could mean something else by the id. `models` are the server's tools.
+    pub fn doubt(&self, parameter: &Parameter, model: &ToolModel, models: &[ToolModel]) -> Option<String> {
+        let is_named = !parameter.nouns().is_empty();
+        let about = if is_named { parameter.nouns() } else { model.nouns.clone() };
         let rival = |is_meant: &dyn Fn(&BTreeSet<String>) -> bool| {
             let (read, _) = self.rivals.iter().find(|(_, nouns)| is_meant(nouns))?;
             Some(format!("{read} shows something else under the same id"))
@@ -97,18 +102,21 @@ impl Claim {
         }
         // In `remove_task_tag(id, tag)` the tag has an argument of its own.
         let passed_apart =
-            form.slots.iter().filter(|other| other.pointer != slot.pointer).flat_map(|other| &other.words);
+            model.parameters.iter().filter(|other| other.pointer != parameter.pointer).flat_map(|other| &other.words);
         let further = &(&about - &self.nouns) - &passed_apart.map(|word| singular(word)).collect();
-        let is_a_kind = |other: &Form| {
-            (other.role == Role::Creates
-                && other.name != form.name
+        let is_a_kind = |other: &ToolModel| {
+            (other.effect == ToolEffect::Creates
+                && other.name != model.name
                 && head(other).is_some_and(|head| further.contains(&head)))
-                || other.slots.iter().any(|slot| slot.names_a_thing() && !slot.nouns().is_disjoint(&further))
+                || other
+                    .parameters
+                    .iter()
+                    .any(|parameter| parameter.names_a_thing() && !parameter.nouns().is_disjoint(&further))
         };
         // `delete_note_attachment` has its verb, so its last word is a noun. In `note_archive` that may be the verb.
-        let has_verb = words(&form.name).iter().any(|word| !form.nouns.contains(&singular(word)));
-        let is_compound = has_verb && head(form).is_some_and(|head| further.contains(&head));
-        if about.is_disjoint(&self.kinds) || (!is_named && (is_compound || forms.iter().any(is_a_kind))) {
+        let has_verb = words(&model.name).iter().any(|word| !model.nouns.contains(&singular(word)));
+        let is_compound = has_verb && head(model).is_some_and(|head| further.contains(&head));
+        if about.is_disjoint(&self.kinds) || (!is_named && (is_compound || models.iter().any(is_a_kind))) {
             return Some("the tool may mean another kind of thing by it".into());
         }
         rival(&|nouns| !nouns.is_disjoint(&further) || (!nouns.is_disjoint(&self.kinds) && nouns.is_subset(&about)))
@@ -116,10 +124,10 @@ impl Claim {
 }
 
 /// The noun that says what a tool is about: in `create_user_note` and `add_note_to_user`, the note.
-fn head(form: &Form) -> Option<String> {
-    let name = words(&form.name);
-    let before = name.iter().take_while(|word| !is_one_of(word, "for to in on from with of by at"));
-    before.map(|word| singular(word)).filter(|word| form.nouns.contains(word)).last()
+fn head(model: &ToolModel) -> Option<String> {
+    let name = words(&model.name);
+    let before = name.iter().take_while(|word| !hints::PREPOSITIONS.has(word).suggests());
+    before.map(|word| singular(word)).filter(|word| model.nouns.contains(word)).last()
 }
 
 /// The record, or the line of text, in which the marker stands.
@@ -177,30 +185,30 @@ mod tests {
     const MARKER: &str = "xtaaaa00000001";
 
     /// A tool from `name(argument, ...)`, whose arguments are numbers.
-    fn form(call: &str) -> Form {
+    fn model(call: &str) -> ToolModel {
         let (name, arguments) = call.trim_end_matches(')').split_once('(').unwrap();
         let required: Vec<&str> = arguments.split(", ").filter(|name| !name.is_empty()).collect();
         let properties: Value = required.iter().map(|name| (*name, json!({"type": "integer"}))).collect();
-        Form::of(
+        ToolModel::of(
             &json!({"name": name, "inputSchema": {"type": "object", "properties": properties, "required": required}}),
         )
-        .unwrap()
     }
 
     fn proof(creator: &str, ids: &[u64], reads: &[(&str, Option<usize>, Value)]) -> Option<(usize, Claim)> {
-        let (label, forms): (_, Vec<Form>) = (["id".to_owned()], reads.iter().map(|(call, ..)| form(call)).collect());
+        let (label, models): (_, Vec<ToolModel>) =
+            (["id".to_owned()], reads.iter().map(|(call, ..)| model(call)).collect());
         let candidates: Vec<_> = ids.iter().map(|&id| Candidate { id: id.into(), label: &label }).collect();
-        let readings: Vec<_> = forms
+        let readings: Vec<_> = models
             .iter()
             .zip(reads)
-            .map(|(form, (_, of, content))| Reading { form, of: *of, content: content.clone() })
+            .map(|(model, (_, of, content))| Reading { model, of: *of, content: content.clone() })
             .collect();
-        prove(&form(creator), MARKER, &candidates, &readings)
+        prove(&model(creator), MARKER, &candidates, &readings)
     }
 
     fn may_call(claim: &Claim, call: &str) -> bool {
-        let (form, others) = (form(call), ["add_comment(note_id)", "add_note_tag(id, tag)"].map(form));
-        claim.doubt(&form.slots[0], &form, &others).is_none()
+        let (model, others) = (model(call), ["add_comment(note_id)", "add_note_tag(id, tag)"].map(model));
+        claim.doubt(&model.parameters[0], &model, &others).is_none()
     }
 
     #[test]

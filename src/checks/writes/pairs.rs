@@ -3,7 +3,9 @@
 use serde_json::{Value, json};
 
 use super::entities::{Bound, Entity, second};
-use crate::discover::{Form, Role, nouns};
+use crate::discover::ToolModel;
+use crate::hints;
+use crate::hints::{ToolEffect, nouns};
 use crate::model::{CallTemplate, PLACEHOLDER, Workflow};
 
 const MOST_READS: usize = 3;
@@ -22,16 +24,18 @@ pub struct Subject {
 }
 
 /// The reads that need no argument and may show what these tools do, the likeliest first.
-pub fn lists_for(forms: &[Form], about: &[&Form]) -> Vec<CallTemplate> {
-    let shared = |list: &Form, with_descriptions: bool| {
-        let words =
-            |form: &Form| if with_descriptions { &nouns(form.description()) | &form.nouns } else { form.nouns.clone() };
+pub fn lists_for(models: &[ToolModel], about: &[&ToolModel]) -> Vec<CallTemplate> {
+    let shared = |list: &ToolModel, with_descriptions: bool| {
+        let words = |model: &ToolModel| {
+            if with_descriptions { &nouns(model.description()) | &model.nouns } else { model.nouns.clone() }
+        };
         about
             .iter()
-            .filter(|form| !words(form).is_disjoint(&list.nouns) || !words(list).is_disjoint(&form.nouns))
+            .filter(|model| !words(model).is_disjoint(&list.nouns) || !words(list).is_disjoint(&model.nouns))
             .count()
     };
-    let mut lists: Vec<&Form> = forms.iter().filter(|form| form.role == Role::Reads && form.slots.is_empty()).collect();
+    let mut lists: Vec<&ToolModel> =
+        models.iter().filter(|model| model.effect == ToolEffect::Reads && model.parameters.is_empty()).collect();
     lists.sort_by_cached_key(|list| std::cmp::Reverse((shared(list, false), shared(list, true))));
     let has_namesake = lists.first().is_some_and(|list| shared(list, false) > 0);
     let lists = lists.into_iter().filter(|list| !has_namesake || shared(list, false) > 0);
@@ -39,20 +43,20 @@ pub fn lists_for(forms: &[Form], about: &[&Form]) -> Vec<CallTemplate> {
 }
 
 impl Subject {
-    fn race(&self, name: String, together: [CallTemplate; 2], both: bool, forms: &[Form]) -> Workflow {
-        let about: Vec<&Form> = forms
+    fn race(&self, name: String, together: [CallTemplate; 2], both: bool, models: &[ToolModel]) -> Workflow {
+        let about: Vec<&ToolModel> = models
             .iter()
-            .filter(|form| together.iter().chain(&self.entity.setup).any(|step| step.name == form.name))
+            .filter(|model| together.iter().chain(&self.entity.setup).any(|step| step.name == model.name))
             .collect();
         let mut readers: Vec<&Bound> = self.readers.iter().filter(|reader| !reader.needs_second).collect();
         readers.sort_by_key(|reader| {
             about
                 .iter()
-                .filter(|form| together[0].name == form.name)
-                .all(|form| form.nouns.is_disjoint(&reader.form.nouns))
+                .filter(|model| together[0].name == model.name)
+                .all(|model| model.nouns.is_disjoint(&reader.model.nouns))
         });
         let named: Vec<CallTemplate> = readers.iter().take(MOST_READS).map(|reader| reader.step(0)).collect();
-        let lists = lists_for(forms, &about).into_iter().take(if named.is_empty() { MOST_READS } else { 1 });
+        let lists = lists_for(models, &about).into_iter().take(if named.is_empty() { MOST_READS } else { 1 });
         Workflow {
             name,
             setup: self.entity.doubled(&self.entity.setup, both),
@@ -63,7 +67,7 @@ impl Subject {
     }
 
     /// Its creating call beside itself, for two things and then for one.
-    pub fn creations(&self, forms: &[Form]) -> Vec<Workflow> {
+    pub fn creations(&self, models: &[ToolModel]) -> Vec<Workflow> {
         let Some((create, parents)) = self.entity.setup.split_last().filter(|_| !self.entity.keys.is_empty()) else {
             return Vec::new();
         };
@@ -96,7 +100,7 @@ impl Subject {
         };
         let same = Workflow {
             setup: parents.to_vec(),
-            ..self.race(format!("{} twice with one name", create.name), [create.clone(), create.clone()], false, forms)
+            ..self.race(format!("{} twice with one name", create.name), [create.clone(), create.clone()], false, models)
         };
         let two = Workflow {
             name: format!("{} twice", create.name),
@@ -110,27 +114,33 @@ impl Subject {
     }
 
     /// Each changing tool beside itself, and then the less likely pairs.
-    pub fn changes(&self, forms: &[Form]) -> [Vec<Workflow>; 2] {
+    pub fn changes(&self, models: &[ToolModel]) -> [Vec<Workflow>; 2] {
         let (mut first, mut later) = (Vec::new(), Vec::new());
         for (place, changer) in self.changers.iter().enumerate() {
-            let (name, both) = (&changer.form.name, changer.needs_second);
+            let (name, both) = (&changer.model.name, changer.needs_second);
             let (options, call) = (options(changer), |nth| main_call(changer, nth));
-            first.push(self.race(format!("{name} twice"), [call(0), call(1)], both, forms));
+            first.push(self.race(format!("{name} twice"), [call(0), call(1)], both, models));
             for pair in options.windows(2) {
                 let calls = [0, 1].map(|nth| with(changer.step(nth), &pair[nth]));
-                first.push(self.race(format!("{name} of {} beside {}", pair[0].0, pair[1].0), calls, both, forms));
+                first.push(self.race(format!("{name} of {} beside {}", pair[0].0, pair[1].0), calls, both, models));
             }
             for reader in self.readers.iter().filter(|_| !self.entity.keys.is_empty()).take(2) {
                 later.push(self.race(
-                    format!("{name} beside {}", reader.form.name),
+                    format!("{name} beside {}", reader.model.name),
                     [call(0), reader.step(0)],
                     both,
-                    forms,
+                    models,
                 ));
             }
             if let Some((pointer, _)) = changer.named.first().filter(|_| !self.entity.keys.is_empty()) {
-                let (mut failing, is_number) =
-                    (call(1), changer.form.slots.iter().any(|slot| slot.pointer == *pointer && slot.is_number));
+                let (mut failing, is_number) = (
+                    call(1),
+                    changer
+                        .model
+                        .parameters
+                        .iter()
+                        .any(|parameter| parameter.pointer == *pointer && parameter.is_number),
+                );
                 let unknown = |known: &Value| {
                     known
                         .as_str()
@@ -142,30 +152,30 @@ impl Subject {
                     .pointer_mut(pointer)
                     .into_iter()
                     .for_each(|id| *id = if is_number { UNKNOWN_ID.into() } else { unknown(id).into() });
-                later.push(self.race(format!("{name} beside a call that fails"), [call(0), failing], both, forms));
+                later.push(self.race(format!("{name} beside a call that fails"), [call(0), failing], both, models));
             }
             for other in self.changers.get(place + 1).into_iter().chain(&self.deleter) {
                 later.push(self.race(
-                    format!("{name} beside {}", other.form.name),
+                    format!("{name} beside {}", other.model.name),
                     [call(0), main_call(other, 1)],
                     both || other.needs_second,
-                    forms,
+                    models,
                 ));
             }
         }
         if let Some(deleter) = &self.deleter {
             later.push(self.race(
-                format!("{} twice", deleter.form.name),
+                format!("{} twice", deleter.model.name),
                 [deleter.step(0), deleter.step(1)],
                 false,
-                forms,
+                models,
             ));
         }
         if let Some(reader) = self.readers.first().filter(|_| !self.entity.keys.is_empty()) {
             let calls = [reader.step(0), second(&reader.step(0), &self.entity.captured())];
             later.push(Workflow {
                 observe: Vec::new(),
-                ..self.race(format!("{} of two things", reader.form.name), calls, true, forms)
+                ..self.race(format!("{} of two things", reader.model.name), calls, true, models)
             });
         }
         [first, later]
@@ -174,19 +184,12 @@ impl Subject {
 
 /// Optional arguments are tried one at a time, since two updates may overwrite each other's. None names another thing.
 fn options(changer: &Bound) -> Vec<(String, Value)> {
-    let is_field = |(name, _): &&(String, Value)| {
-        crate::text::word_among(
-            name,
-            "id ids path parent index version revision etag timeout limit offset ttl expiration",
-        )
-        .is_none()
-    };
-    let mut options: Vec<_> = changer.form.options.iter().filter(is_field).cloned().collect();
+    let is_field = |(name, _): &&(String, Value)| !hints::NOT_FIELDS.in_text(name).suggests();
+    let mut options: Vec<_> = changer.model.options.iter().filter(is_field).cloned().collect();
     options.sort_by_key(|(name, _)| {
-        crate::text::word_among(name, "title name").is_none() as u8
-            + crate::text::word_among(name, "title name description body content text").is_none() as u8
+        (!hints::HEADINGS.in_text(name).suggests(), !hints::MAIN_TEXT.in_text(name).suggests())
     });
-    options.truncate(if changer.form.role == Role::Deletes { 0 } else { MOST_OPTIONS });
+    options.truncate(if changer.model.effect == ToolEffect::Deletes { 0 } else { MOST_OPTIONS });
     options
 }
 
@@ -197,6 +200,6 @@ fn with(mut step: CallTemplate, (name, value): &(String, Value)) -> CallTemplate
 
 /// A tool that needs only to be told which thing changes nothing without one of its options.
 pub fn main_call(changer: &Bound, nth: usize) -> CallTemplate {
-    let has_nothing_to_say = changer.form.slots.iter().all(|slot| changer.value(slot).is_some());
+    let has_nothing_to_say = changer.model.parameters.iter().all(|parameter| changer.value(parameter).is_some());
     options(changer).first().filter(|_| has_nothing_to_say).into_iter().fold(changer.step(nth), with)
 }

@@ -91,12 +91,12 @@ mod tests {
     use serde_json::{Value, json};
 
     use super::*;
-    use crate::checks::testing::{Tested, outcome_of};
+    use crate::checks::testing::{Tested, outcome_of, scenario, shown_in, simulate};
     use crate::model::Kind;
     use crate::transport::fake::{FakeServer, answer, tool};
 
     /// `store` makes the new list from the one that a write read before its wait, and the one that is there after it.
-    async fn tested(store: fn(Vec<Value>, Vec<Value>) -> Vec<Value>) -> Tested {
+    fn server(store: fn(Vec<Value>, Vec<Value>) -> Vec<Value>) -> FakeServer {
         let mut server = FakeServer::new(move |call| async move {
             let notes = || call.state().data.get("notes").and_then(Value::as_array).cloned().unwrap_or_default();
             if call.request.operation.name == "list" {
@@ -108,9 +108,12 @@ mod tests {
             reply
         });
         server.tools.push(tool("list", &[]));
-        let scenario =
-            crate::checks::testing::scenario().call("echo", json!({"text": "{{marker}}"})).read_back("list", json!({}));
-        outcome_of(ENTRY.name, &scenario.checks([Check::LostUpdate]), server).await
+        server
+    }
+
+    async fn tested(store: fn(Vec<Value>, Vec<Value>) -> Vec<Value>) -> Tested {
+        let scenario = scenario().call("echo", json!({"text": "{{marker}}"})).read_back("list", json!({}));
+        outcome_of(ENTRY.name, &scenario.checks([Check::LostUpdate]), server(store)).await
     }
 
     #[tokio::test(start_paused = true)]
@@ -118,5 +121,13 @@ mod tests {
         assert_eq!(tested(|before, _| before).await, Tested::Accused(Kind::LostUpdate));
         assert_eq!(tested(|_, after| after).await, Tested::Cleared);
         assert_eq!(tested(|_, _| Vec::new()).await, Tested::Undecided(ReasonKind::ControlFailed));
+    }
+
+    #[test]
+    fn simulated() {
+        let scenario = scenario().call("echo", json!({"text": "{{marker}}"})).read_back("list", json!({})).batch(4);
+        let server = |is_faulty| server(if is_faulty { |before, _| before } else { |_, after| after });
+        let finding = simulate(ENTRY.name, scenario.checks([Check::LostUpdate]), Kind::LostUpdate, server);
+        assert_eq!(shown_in(&finding), ["together", "only 2 callers"]);
     }
 }

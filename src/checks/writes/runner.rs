@@ -255,7 +255,7 @@ impl<'s, 'a, 'c> RaceRunner<'s, 'a, 'c> {
         self.mismatches.len() > usize::from(self.serial_runs().is_some())
     }
 
-    /// A few trials with no controls, of a race that is already proven in a larger form.
+    /// A few trials with no controls, of a race that is already proven in a larger model.
     pub async fn sample(&mut self, time: Duration) -> Result<(), InconclusiveReason> {
         let started = Instant::now();
         for _ in (0..TO_REPEAT).take_while(|&nth| nth < FEWEST_TRIALS || started.elapsed() < time) {

@@ -5,7 +5,7 @@ use std::time::Duration;
 use serde_json::{Value, json};
 use tokio::time::sleep;
 
-use crate::checks::testing::{Tested, outcomes, scenario};
+use crate::checks::testing::{Tested, outcomes, scenario, simulate};
 use crate::model::{CallTemplate, Check, CheckOutcome, Kind, Outcome, ReasonKind, Workflow};
 use crate::scenario::Scenario;
 use crate::transport::fake::{FakeServer, Incoming, answer, error, tool};
@@ -36,7 +36,7 @@ enum Counter {
     Hidden,
 }
 
-async fn count(kind: Counter) -> CheckOutcome {
+fn counter(kind: Counter) -> FakeServer {
     let mut server = FakeServer::new(move |call| async move {
         let now = || call.state().data.get("count").and_then(Value::as_u64).unwrap_or(0);
         if call.request.operation.name == "get" {
@@ -54,14 +54,22 @@ async fn count(kind: Counter) -> CheckOutcome {
         }
     });
     server.tools = vec![writer("bump", &[]), tool("get", &[])];
+    server
+}
+
+fn bumps(callers: usize) -> Scenario {
     let step = |name| vec![CallTemplate::tool(name, json!({}))];
     let race = Workflow {
         name: "two bumps".into(),
-        together: vec![step("bump"); 2],
+        together: vec![step("bump"); callers],
         observe: step("get"),
         ..Workflow::default()
     };
-    writes(Scenario { races: vec![race], ..scenario() }, server).await
+    Scenario { races: vec![race], ..scenario() }
+}
+
+async fn count(kind: Counter) -> CheckOutcome {
+    writes(bumps(2), counter(kind)).await
 }
 
 #[tokio::test(start_paused = true)]
@@ -139,4 +147,11 @@ async fn writes_stop_at_their_cap() {
     let outcome = infer(Scenario { max_writes: 30, ..scenario() }, false).await;
     assert!(outcome.writes.made <= 30 && outcome.races.iter().any(|race| race.detail.contains("cap of 30 writes")));
     assert_ne!(Tested::from(&outcome), Tested::Cleared);
+}
+
+#[test]
+fn simulated() {
+    let server = |is_faulty| counter(if is_faulty { Counter::Racy } else { Counter::Sound });
+    let finding = simulate(super::ENTRY.name, bumps(3).checks([Check::Writes]), Kind::WriteRace, server);
+    assert_eq!(finding.reproduction.unwrap().race.unwrap().together.len(), 2);
 }

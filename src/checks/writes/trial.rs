@@ -8,13 +8,14 @@ use tokio::sync::OwnedMutexGuard;
 
 use crate::checks::Context;
 use crate::diagnose::{FindingBuilder, RoundInfo};
-use crate::discover::{Answer, Role, ServerUnderTest, leaves, named_probes, plain};
+use crate::discover::{Answer, ServerUnderTest, leaves, named_probes, plain};
+use crate::hints::{ToolEffect, asks_for_a_retry};
 use crate::judge::races::{Entry, History, Names, Node};
 use crate::judge::{Probe, Sign, Symptom};
 use crate::model::{
     CHANGED, Call, CallTemplate, Compiler, Effect, Exchange, Finding, InconclusiveReason, Kind, Marker, Opening,
     Outcome, PLACEHOLDER, Purpose, Reach, ReasonKind, Request, Round, Schedule, Sessions, Variables, Workflow,
-    asks_for_a_retry, placeholders,
+    placeholders,
 };
 use crate::protocol::Problem;
 
@@ -29,7 +30,7 @@ pub struct TrialRunner<'a, 'c> {
 #[derive(Clone)]
 pub struct Tool {
     pub probe: Probe,
-    pub role: Role,
+    pub effect: ToolEffect,
 }
 
 pub struct Trial {
@@ -64,7 +65,10 @@ impl<'a, 'c> TrialRunner<'a, 'c> {
             });
             let probe =
                 named_probes(&CallTemplate::tool(name, Value::Null), &server.catalog).ok()?.ok()?.into_iter().next()?;
-            Some((name.to_owned(), Tool { probe: calibrated.cloned().unwrap_or(probe), role: Role::of(definition) }))
+            Some((
+                name.to_owned(),
+                Tool { probe: calibrated.cloned().unwrap_or(probe), effect: ToolEffect::guess(definition) },
+            ))
         };
         Self {
             tools: server.catalog.tools.iter().filter_map(tool).collect(),
@@ -79,7 +83,7 @@ impl<'a, 'c> TrialRunner<'a, 'c> {
     }
 
     pub fn only_reads(&self, steps: &[CallTemplate]) -> bool {
-        steps.iter().all(|step| self.tool(&step.name).is_some_and(|tool| tool.role == Role::Reads))
+        steps.iter().all(|step| self.tool(&step.name).is_some_and(|tool| tool.effect == ToolEffect::Reads))
     }
 
     /// Why no trial of this race may start. One that the cap cut short could not clean up after itself.
@@ -251,12 +255,12 @@ impl<'a, 'c> TrialRunner<'a, 'c> {
     }
 
     fn count(&mut self, trial: &mut Trial, step: &CallTemplate, exchange: &Exchange) {
-        let role = self.tool(&step.name).map(|tool| tool.role);
-        self.context.current.writes.made += u64::from(role != Some(Role::Reads));
+        let effect = self.tool(&step.name).map(|tool| tool.effect);
+        self.context.current.writes.made += u64::from(effect != Some(ToolEffect::Reads));
         let is_part = step.variables().iter().any(|name| name != "trial");
-        match role.filter(|_| effect_of(exchange) != Effect::Failed) {
+        match effect.filter(|_| effect_of(exchange) != Effect::Failed) {
             // What is added to a new entity goes with it.
-            Some(Role::Creates) if !is_part => {
+            Some(ToolEffect::Creates) if !is_part => {
                 // Of several possible ids none is sure, and a wrong one would have the user delete something else.
                 let mut captured = Variables::default();
                 captured.capture(&step.captures, exchange);
@@ -266,7 +270,7 @@ impl<'a, 'c> TrialRunner<'a, 'c> {
                 let call = format!("{} {captured:?}", exchange.call.request.arguments);
                 trial.created.insert(call, (step.name.clone(), ids.map(|(_, id)| plain(id)).chain(texts).collect()));
             }
-            Some(Role::Deletes) => trial.deleted.push(values_in(exchange).collect()),
+            Some(ToolEffect::Deletes) => trial.deleted.push(values_in(exchange).collect()),
             _ => {}
         }
     }
@@ -369,7 +373,7 @@ pub fn effect_of(exchange: &Exchange) -> Effect {
     let says_it_failed = || {
         let said = outcome.said();
         Answer::of(outcome, &exchange.call.request.arguments).is_some_and(|answer| answer.reach == Reach::Error)
-            || asks_for_a_retry(&said)
+            || asks_for_a_retry(&said).decides()
     };
     match outcome.effect() {
         Effect::Succeeded if says_it_failed() => Effect::Failed,

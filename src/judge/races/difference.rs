@@ -3,6 +3,7 @@
 use super::facts::{Entry, Fact};
 use super::tree::OWN;
 use super::{History, SerialRuns};
+use crate::hints;
 use crate::model::{Effect, Workflow};
 use crate::quote::Quote;
 use crate::text::shorten;
@@ -173,7 +174,7 @@ impl SerialRuns {
 
 fn sounds_like_an_id(fact: &Fact) -> bool {
     let about = format!("{} {} {}", fact.entry.tool, fact.path, fact.text);
-    crate::text::word_among(&about, "id number no key create created new open issue").is_some()
+    hints::ABOUT_AN_ID.in_text(&about).suggests()
 }
 
 fn quoted(text: &str) -> String {

@@ -6,13 +6,11 @@ use std::sync::LazyLock;
 use regex::Regex;
 use serde_json::Value;
 
+use crate::hints;
 use crate::model::{Marker, Markers};
-use crate::text::word_among;
 
 /// What stands around the name of one of a trial's own markers.
 pub const OWN: char = '«';
-const CLOCKS: &str =
-    "elapsed took latency duration runtime ms time timestamp date at mtime ctime atime modified accessed ttl age";
 
 #[derive(Clone, Debug, PartialEq)]
 pub enum Node {
@@ -59,7 +57,7 @@ impl Node {
                 Self::List(fields.iter().map(item).collect())
             }
             Value::Object(fields) => {
-                let is_clock = |name: &str, field: &Value| field.is_number() && word_among(name, CLOCKS).is_some();
+                let is_clock = |name: &str, field: &Value| field.is_number() && hints::CLOCKS.in_text(name).decides();
                 let kept = fields.iter().filter(|(name, field)| !is_clock(name, field));
                 Self::Record(kept.map(|(name, field)| (name.clone(), Self::of(field, names))).collect())
             }

@@ -173,7 +173,11 @@ impl<'a> Receiver<'a> {
         (Arrival { outcome: self.reply.outcome, size: self.reply.size, whole: self.reply.whole }, ended) =
             self.answer.unwrap_or_else(|| (waited.err().unwrap_or(Outcome::Empty).into(), self.session.now()));
         let outcome = &self.reply.outcome;
-        self.session.trace(|| EventKind::CallEnded { id: &self.id, effect: outcome.effect(), outcome: outcome.said() });
+        self.session.trace(|| EventKind::CallEnded {
+            id: self.id.clone(),
+            effect: outcome.effect(),
+            outcome: outcome.said(),
+        });
         (self.reply, ended)
     }
 

@@ -1,4 +1,4 @@
-//! HTTP/1.1 straight on TCP.
+//! HTTP/1.1 straight on TCP or TLS.
 
 use std::io;
 use std::net::SocketAddr;
@@ -6,9 +6,14 @@ use std::sync::{Arc, Mutex, OnceLock};
 use std::time::Duration;
 
 use bytes::{Buf, Bytes, BytesMut};
+use rustls::ClientConfig;
+use rustls::pki_types::ServerName;
 use tokio::io::{AsyncReadExt, AsyncWriteExt};
 use tokio::net::TcpStream;
 use tokio::time::Instant;
+use tokio_rustls::TlsConnector;
+use tokio_rustls::client::TlsStream;
+use tokio_util::either::Either;
 use url::{Position, Url};
 
 use super::{Head, HttpRequest, Response, connect_failure};
@@ -19,7 +24,9 @@ const LONGEST_IDLE: Duration = Duration::from_millis(1500);
 const HEAD_BYTES: usize = 256 * 1024;
 
 pub struct Origin {
-    host_and_port: String,
+    host: String,
+    port: u16,
+    tls: Option<TlsConnector>,
     /// The address that first took a connection; `localhost` often has one that does not.
     reached: OnceLock<SocketAddr>,
 }
@@ -31,7 +38,7 @@ type IdleSince = (Box<Connection>, Instant);
 
 /// Kept boxed, since it is moved with every request and response.
 struct Connection {
-    stream: TcpStream,
+    stream: Either<TcpStream, Box<TlsStream<TcpStream>>>,
     received: BytesMut,
     is_used: bool,
 }
@@ -61,20 +68,28 @@ enum Framing {
 }
 
 impl Origin {
-    pub fn new(url: &Url) -> Self {
-        let host_and_port = format!("{}:{}", url.host_str().unwrap_or_default(), url.port().unwrap_or(80));
-        Self { host_and_port, reached: OnceLock::new() }
+    pub fn new(url: &Url, tls: Option<ClientConfig>) -> Self {
+        let host = url.host_str().unwrap_or_default().trim_matches(['[', ']']).to_owned();
+        let (port, tls) = (url.port_or_known_default().unwrap_or(80), tls.map(|config| Arc::new(config).into()));
+        Self { host, port, tls, reached: OnceLock::new() }
     }
 
     async fn connect(&self) -> io::Result<Box<Connection>> {
         let stream = match self.reached.get() {
             Some(address) => TcpStream::connect(address).await?,
-            None => TcpStream::connect(&self.host_and_port).await?,
+            None => TcpStream::connect((self.host.as_str(), self.port)).await?,
         };
         if let Ok(address) = stream.peer_addr() {
             self.reached.get_or_init(|| address);
         }
         stream.set_nodelay(true)?;
+        let stream = match &self.tls {
+            Some(tls) => {
+                let name = ServerName::try_from(self.host.clone()).map_err(io::Error::other)?;
+                Either::Right(Box::new(tls.connect(name, stream).await?))
+            }
+            None => Either::Left(stream),
+        };
         Ok(Box::new(Connection { stream, received: BytesMut::new(), is_used: false }))
     }
 }
@@ -86,10 +101,8 @@ impl Idle {
 
     fn take(&self) -> Option<Box<Connection>> {
         let mut idle = self.0.lock().unwrap();
-        let quiet =
-            |stream: &TcpStream| stream.try_read(&mut [0]).is_err_and(|e| e.kind() == io::ErrorKind::WouldBlock);
         std::iter::from_fn(|| idle.pop())
-            .find(|(connection, since)| since.elapsed() < LONGEST_IDLE && quiet(&connection.stream))
+            .find(|(connection, since)| since.elapsed() < LONGEST_IDLE && connection.is_quiet())
             .map(|(connection, _)| connection)
     }
 }
@@ -123,7 +136,7 @@ pub async fn prime(
     if hold {
         let last = unsent.split_off(unsent.len() - 1);
         // If this fails, so does the rest, and `send` says how.
-        let _ = connection.stream.write_all(&unsent).await;
+        let _ = connection.write(&unsent).await;
         unsent = last;
     }
     Ok(Primed { connection, idle: idle.clone(), unsent })
@@ -136,7 +149,7 @@ impl Primed {
     pub async fn send(self) -> Result<Response, Outcome> {
         let Self { mut connection, idle, unsent } = self;
         // A server may refuse a request and close before reading all of it; its answer says more than the write.
-        let written = connection.stream.write_all(&unsent).await.is_ok();
+        let written = connection.write(&unsent).await.is_ok();
         drop(unsent);
         loop {
             match parse_head(&mut connection.received)? {
@@ -191,12 +204,30 @@ fn parse_head(received: &mut BytesMut) -> Result<Option<(Head, Framing, bool)>, 
 }
 
 impl Connection {
+    /// Whether the server has neither closed it nor sent anything.
+    fn is_quiet(&self) -> bool {
+        let socket = match &self.stream {
+            Either::Left(plain) => plain,
+            Either::Right(tls) => tls.get_ref().0,
+        };
+        socket.try_read(&mut [0]).is_err_and(|problem| problem.kind() == io::ErrorKind::WouldBlock)
+    }
+
+    async fn write(&mut self, bytes: &[u8]) -> io::Result<()> {
+        self.stream.write_all(bytes).await?;
+        self.stream.flush().await
+    }
+
     async fn receive(&mut self) -> Result<usize, Outcome> {
         // Reserving in an empty buffer goes back to its start, which is still in the cache.
         if self.received.is_empty() || self.received.capacity() - self.received.len() < 2048 {
             self.received.reserve(8192);
         }
-        self.stream.read_buf(&mut self.received).await.map_err(broken)
+        match self.stream.read_buf(&mut self.received).await {
+            // Many servers close without ending TLS first.
+            Err(problem) if problem.kind() == io::ErrorKind::UnexpectedEof => Ok(0),
+            read => read.map_err(broken),
+        }
     }
 
     async fn receive_more(&mut self, when: &str) -> Result<(), Outcome> {

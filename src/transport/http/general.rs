@@ -1,12 +1,10 @@
-//! HTTP through reqwest, for TLS and proxies.
+//! HTTP through reqwest, for proxies and OAuth.
 
 use std::error::Error as _;
 use std::path::Path;
 
 use bytes::Bytes;
 use futures_util::{StreamExt, stream};
-use rustls::pki_types::CertificateDer;
-use rustls::pki_types::pem::PemObject;
 use tokio::sync::oneshot;
 use tokio_util::task::AbortOnDropHandle;
 use url::Url;
@@ -14,7 +12,6 @@ use url::Url;
 use super::{Body, Head, HttpRequest, Response, connect_failure, is_loopback};
 use crate::error::{Error, Result};
 use crate::model::Outcome;
-use crate::scenario::read_text;
 
 pub enum Primed {
     Unsent(Box<reqwest::RequestBuilder>),
@@ -22,32 +19,17 @@ pub enum Primed {
 }
 
 pub fn client(url: &Url, ca: Option<&Path>, reuses_connections: bool) -> Result<reqwest::Client> {
-    let cannot = |why: String| {
-        Error::new(format!("TLS cannot be set up: {why}"))
-            .help("install the system's CA certificates, or give a valid PEM file with --ca")
-    };
-    // This fails, harmlessly, where the program has already chosen a provider.
-    #[allow(deprecated, reason = "the other provider adds minutes to a first build")]
-    let _ = rustls::crypto::ring::default_provider().install_default();
     let mut builder = reqwest::Client::builder()
         .redirect(reqwest::redirect::Policy::none())
         .retry(reqwest::retry::never())
         .pool_idle_timeout(std::time::Duration::from_millis(1500))
         .pool_max_idle_per_host(if reuses_connections { usize::MAX } else { 0 })
-        .http1_only();
+        .http1_only()
+        .tls_backend_preconfigured(super::tls::config(ca)?);
     if is_loopback(url) {
         builder = builder.no_proxy();
     }
-    if let Some(path) = ca {
-        let certificates = CertificateDer::pem_slice_iter(read_text(path)?.as_bytes()).collect::<Result<Vec<_>, _>>();
-        let certificates = certificates.ok().filter(|found| !found.is_empty()).ok_or_else(|| {
-            Error::new(format!("{} holds no certificate", path.display()))
-                .help("give a PEM file, which has a line -----BEGIN CERTIFICATE-----")
-        })?;
-        let config = super::tls::trusting(certificates).map_err(|problem| cannot(problem.to_string()))?;
-        builder = builder.tls_backend_preconfigured(config);
-    }
-    builder.build().map_err(|problem| cannot(root_cause(&problem)))
+    builder.build().map_err(|problem| Error::new(format!("the HTTP client cannot be set up: {}", root_cause(&problem))))
 }
 
 pub async fn prime(client: &reqwest::Client, request: HttpRequest<'_>, hold: bool) -> Primed {

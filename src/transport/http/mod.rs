@@ -34,9 +34,9 @@ pub struct Route {
 }
 
 enum Way {
-    /// Plain HTTP with no proxy, on our own sockets: much of a fast run's time would otherwise go to the client.
+    /// With no proxy, on our own sockets: much of a fast run's time would otherwise go to the client.
     Direct(direct::Origin),
-    /// TLS or a proxy.
+    /// Through a proxy.
     General { pooled: reqwest::Client, unpooled: reqwest::Client },
 }
 
@@ -110,14 +110,13 @@ enum Body {
 
 impl Route {
     pub fn new(url: &Url, ca: Option<&Path>, received: Arc<Received>) -> Result<Arc<Self>> {
-        let proxied = || {
-            let names = ["http_proxy", "HTTP_PROXY", "all_proxy", "ALL_PROXY"];
-            !is_loopback(url) && names.iter().any(|name| std::env::var_os(name).is_some_and(|value| !value.is_empty()))
-        };
-        let way = if url.scheme() == "http" && !proxied() {
-            Way::Direct(direct::Origin::new(url))
-        } else {
+        let names = [&format!("{}_proxy", url.scheme()), "all_proxy"];
+        let is_set = |name: &str| std::env::var_os(name).is_some_and(|value| !value.is_empty());
+        let way = if !is_loopback(url) && names.iter().any(|name| is_set(name) || is_set(&name.to_uppercase())) {
             Way::General { pooled: general::client(url, ca, true)?, unpooled: general::client(url, ca, false)? }
+        } else {
+            let tls = (url.scheme() == "https").then(|| tls::config(ca)).transpose()?;
+            Way::Direct(direct::Origin::new(url, tls))
         };
         Ok(Arc::new(Self { way, reuse: Reuse::default(), received }))
     }

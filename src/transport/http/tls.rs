@@ -1,13 +1,19 @@
-//! Trust in the certificates of `--ca`, as curl gives it. A plain `openssl req -x509` makes one that is marked as a CA
+//! Trust in the system's certificates and, as curl gives it, in those of `--ca`.
+//! A plain `openssl req -x509` makes one that is marked as a CA
 //! and names its host only in the subject, and rustls refuses both in a server's own certificate.
 
+use std::path::Path;
 use std::sync::Arc;
 
 use rustls::client::danger::{HandshakeSignatureValid, ServerCertVerified, ServerCertVerifier};
+use rustls::pki_types::pem::PemObject;
 use rustls::pki_types::{CertificateDer, ServerName, UnixTime};
 use rustls::server::ParsedCertificate;
 use rustls::{CertificateError, ClientConfig, DigitallySignedStruct, Error, SignatureScheme};
 use rustls_platform_verifier::Verifier;
+
+use crate::error;
+use crate::scenario::read_text;
 
 #[derive(Debug)]
 struct Trusting {
@@ -15,7 +21,24 @@ struct Trusting {
     given: Vec<CertificateDer<'static>>,
 }
 
-pub fn trusting(given: Vec<CertificateDer<'static>>) -> Result<ClientConfig, Error> {
+pub fn config(ca: Option<&Path>) -> error::Result<ClientConfig> {
+    let mut given = Vec::new();
+    if let Some(path) = ca {
+        let certificates = CertificateDer::pem_slice_iter(read_text(path)?.as_bytes()).collect::<Result<Vec<_>, _>>();
+        given = certificates.ok().filter(|found| !found.is_empty()).ok_or_else(|| {
+            error::Error::new(format!("{} holds no certificate", path.display()))
+                .help("give a PEM file, which has a line -----BEGIN CERTIFICATE-----")
+        })?;
+    }
+    let mut config = trusting(given).map_err(|problem| {
+        error::Error::new(format!("TLS cannot be set up: {problem}"))
+            .help("install the system's CA certificates, or give a valid PEM file with --ca")
+    })?;
+    config.alpn_protocols = vec![b"http/1.1".into()];
+    Ok(config)
+}
+
+fn trusting(given: Vec<CertificateDer<'static>>) -> Result<ClientConfig, Error> {
     #[allow(deprecated, reason = "the other provider adds minutes to a first build")]
     let provider = Arc::new(rustls::crypto::ring::default_provider());
     let usual = Verifier::new_with_extra_roots(given.clone(), Arc::clone(&provider))?;

@@ -8,7 +8,8 @@ use std::sync::LazyLock;
 use regex::Regex;
 use serde_json::Value;
 
-use crate::text::{is_one_of, word_among, words};
+use super::word_among;
+use crate::text::{is_one_of, words};
 
 const READING: &str =
     "get list read find search show describe view lookup look query fetch retrieve count inspect browse scan

@@ -1,4 +1,4 @@
-//! Collects values that a tool might take: from answers, descriptions, resources and the server's command line.
+//! The pool of values that a tool might take: from answers, descriptions, resources and the server's command line.
 
 use std::path::{Path, PathBuf};
 use std::sync::{Arc, LazyLock};
@@ -11,18 +11,17 @@ use super::catalog::Catalog;
 use super::statement::is_statement;
 use super::withheld::{names_an_address, random_words};
 use crate::address::{is_address, is_own_scheme};
-use crate::model::Markers;
+use crate::hints;
+use crate::model::{Markers, Origin, has_placeholder};
 use crate::scenario::{Command, Scenario};
 use crate::secrets::{Secrets, labels_a_secret, secrets_in};
-use crate::text::{is_one_of, word_among};
+use crate::text::words;
 
 const LONGEST_VALUE: usize = 300;
 const MOST_OF_A_GROUP: usize = 24;
 const MOST_VALUES: usize = 6000;
+const LONGEST_HINT: usize = 8000;
 const MOST_LINES: usize = 200;
-const COMMON_WORDS: &str =
-    "the and for are was with this that from into not you your all any can has have use using will when
-    true false null none found total result results name type";
 
 static QUOTED: LazyLock<Regex> = LazyLock::new(|| {
     Regex::new(r#"(?:^|[\s(\[{,:=])(?:'([^'\n]{1,120})'|"([^"\n]{1,120})"|`([^`\n]{1,120})`)"#).unwrap()
@@ -37,7 +36,7 @@ static RANGE: LazyLock<Regex> =
 
 /// How a value stood where it was found, from the least promising to the most.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
-pub enum Form {
+pub enum Placement {
     /// A word of prose, good only to search for.
     Word,
     ObjectKey,
@@ -56,7 +55,8 @@ pub struct Group {
     /// The key or label that they stood under, and the one above it.
     pub label: String,
     pub parent: String,
-    pub form: Form,
+    pub placement: Placement,
+    pub origin: Origin,
     pub values: Vec<Found>,
 }
 
@@ -68,25 +68,35 @@ pub struct Found {
 }
 
 #[derive(Clone)]
-pub struct Stock {
+pub struct Proven {
+    pub parameter: String,
+    pub tool: String,
+    pub value: Value,
+}
+
+#[derive(Clone)]
+pub struct ValuePool {
     pub groups: Vec<Group>,
+    /// The values that have worked, each with its tool and its parameter's name.
+    pub proven: Vec<Proven>,
     own_schemes: Vec<String>,
     markers: Markers,
     secrets: Secrets,
     size: usize,
 }
 
-/// Adds what one text or answer holds to a stock.
+/// Adds what one text or answer holds to a pool.
 struct Harvest<'a> {
-    stock: &'a mut Stock,
+    pool: &'a mut ValuePool,
     source: &'a str,
+    origin: Origin,
     given: Arc<Value>,
     /// What the call itself sent, and the secrets that its answer holds.
     echoes: Vec<String>,
     secrets: Vec<String>,
 }
 
-impl Stock {
+impl ValuePool {
     /// Holds what is known before any call is made.
     pub fn new(scenario: &Scenario, catalog: &Catalog, markers: Markers, secrets: Secrets) -> Self {
         let uris = || {
@@ -100,24 +110,33 @@ impl Stock {
             .filter_map(|uri| uri.split_once("://"))
             .map(|(scheme, _)| scheme.to_owned())
             .filter(|scheme| is_own_scheme(scheme));
-        let mut stock = Self { groups: Vec::new(), own_schemes: own_schemes.collect(), markers, secrets, size: 0 };
-        let mut harvest = stock.harvest("", &Value::Null);
+        let mut pool = Self {
+            groups: Vec::new(),
+            proven: Vec::new(),
+            own_schemes: own_schemes.collect(),
+            markers,
+            secrets,
+            size: 0,
+        };
+        let mut harvest = pool.harvest("", &Value::Null);
         for uri in catalog.resources.iter().filter_map(|resource| resource["uri"].as_str()) {
-            harvest.add(uri.into(), "uri", "resource", Form::Item);
-            let Some((above, last)) = uri.rsplit_once('/').filter(|_| !is_address(uri, &harvest.stock.own_schemes))
+            harvest.add(uri.into(), "uri", "resource", Placement::Item);
+            let Some((above, last)) = uri.rsplit_once('/').filter(|_| !is_address(uri, &harvest.pool.own_schemes))
             else {
                 continue;
             };
-            harvest.add(uri.strip_prefix("file://").unwrap_or(last).into(), "", above, Form::Item);
+            harvest.add(uri.strip_prefix("file://").unwrap_or(last).into(), "", above, Placement::Item);
         }
+        harvest.origin = Origin::Given;
         scenario.target.command.iter().for_each(|command| harvest.command_line(command));
-        stock
+        pool
     }
 
-    /// An empty stock with the same rules, for values that are meant for one tool only.
+    /// An empty pool with the same rules, for values that are meant for one tool only.
     pub fn emptied(&self) -> Self {
         Self {
             groups: Vec::new(),
+            proven: Vec::new(),
             own_schemes: self.own_schemes.clone(),
             markers: self.markers,
             secrets: self.secrets.clone(),
@@ -138,9 +157,14 @@ impl Stock {
                 continue;
             }
             let key = |up: usize| keys.iter().rev().nth(up).copied().unwrap_or_default();
-            (0..keys.len().min(3)).for_each(|up| harvest.add(key(up).into(), "", key(up + 1), Form::ObjectKey));
+            (0..keys.len().min(3)).for_each(|up| harvest.add(key(up).into(), "", key(up + 1), Placement::ObjectKey));
             if value.is_i64() || value.as_str().is_some_and(|text| text.split_whitespace().count() <= 6) {
-                harvest.add(value.clone(), key(0), key(1), if path.contains(&"*") { Form::Item } else { Form::Field });
+                harvest.add(
+                    value.clone(),
+                    key(0),
+                    key(1),
+                    if path.contains(&"*") { Placement::Item } else { Placement::Field },
+                );
             }
             if let Some(text) = value.as_str().filter(|_| !names_an_address(key(0))) {
                 harvest.prose(text, key(0));
@@ -150,65 +174,81 @@ impl Stock {
 
     /// Takes the values that a description, or an error, puts forward.
     pub fn add_hints(&mut self, text: &str, label: &str, arguments: &Value) {
+        let text = &text[..text.floor_char_boundary(LONGEST_HINT)];
         // Spares compiling the patterns.
         if text.trim().is_empty() {
             return;
         }
         let mut harvest = self.harvest("", arguments);
         harvest.secrets = secrets_in(text).map(str::to_owned).collect();
-        let mut add = |value: &str, form| harvest.add(value.into(), label, "", form);
-        quoted(text).for_each(|value| add(value, Form::Item));
+        let mut add = |value: &str, placement| harvest.add(value.into(), label, "", placement);
+        quoted(text).for_each(|value| add(value, Placement::Item));
         for list in LISTED.captures_iter(text) {
             let items =
                 list[1].split([',', '|']).flat_map(|part| part.split(" or ")).flat_map(|part| part.split(" and "));
             items
                 .map(trimmed)
                 .filter(|item| item.split_whitespace().count() <= 2)
-                .for_each(|item| add(item, Form::Item));
+                .for_each(|item| add(item, Placement::Item));
         }
         for range in RANGE.captures_iter(text).filter(|range| range[3].is_empty() || range[1] == range[3]) {
             let (first, last, width) =
                 (range[2].parse().unwrap_or(0_u64), range[4].parse().unwrap_or(0), range[2].len());
-            (first..=last).take(8).for_each(|number| add(&format!("{}{number:0width$}", &range[1]), Form::Item));
+            (first..=last).take(8).for_each(|number| add(&format!("{}{number:0width$}", &range[1]), Placement::Item));
         }
         for line in text.lines().filter(|line| BULLET.is_match(line)) {
-            BULLET.replace(line, "").split_whitespace().take(1).for_each(|first| add(trimmed(first), Form::Item));
+            BULLET.replace(line, "").split_whitespace().take(1).for_each(|first| add(trimmed(first), Placement::Item));
         }
         let is_constant = |word: &str| word.len() >= 2 && word.chars().all(|character| character.is_ascii_uppercase());
         text.split_whitespace()
             .map(trimmed)
             .filter(|word| is_id_shaped(word) || is_constant(word))
-            .for_each(|word| add(word, Form::Field));
+            .for_each(|word| add(word, Placement::Field));
+    }
+
+    pub fn add_proven(&mut self, tool: &str, parameter: &str, value: &Value) {
+        if !has_placeholder(value)
+            && !self.proven.iter().any(|known| known.parameter == parameter && known.value == *value)
+        {
+            self.proven.push(Proven { parameter: parameter.into(), tool: tool.into(), value: value.clone() });
+        }
     }
 
     pub fn add_example(&mut self, value: &Value, label: &str) {
         leaves(value)
             .into_iter()
-            .for_each(|(_, leaf)| self.harvest("", &Value::Null).add(leaf.clone(), label, "example", Form::Item));
+            .for_each(|(_, leaf)| self.harvest("", &Value::Null).add(leaf.clone(), label, "example", Placement::Item));
     }
 
     fn harvest<'a>(&'a mut self, source: &'a str, arguments: &Value) -> Harvest<'a> {
         let echoes = leaves(arguments).into_iter().map(|(_, value)| plain(value)).collect();
-        Harvest { stock: self, source, given: Arc::new(arguments.clone()), echoes, secrets: Vec::new() }
+        Harvest {
+            pool: self,
+            source,
+            origin: Origin::Found,
+            given: Arc::new(arguments.clone()),
+            echoes,
+            secrets: Vec::new(),
+        }
     }
 }
 
 impl Harvest<'_> {
-    fn add(&mut self, value: Value, label: &str, parent: &str, form: Form) {
+    fn add(&mut self, value: Value, label: &str, parent: &str, placement: Placement) {
         let text = plain(&value);
         let is_scalar = value.is_i64()
             || (value.is_string()
                 && (1..=LONGEST_VALUE).contains(&text.trim().len())
                 && !text.contains(char::is_control));
-        if !is_scalar || self.stock.size >= MOST_VALUES || self.echoes.contains(&text) {
+        if !is_scalar || self.pool.size >= MOST_VALUES || self.echoes.contains(&text) {
             return;
         }
         let is_same = |group: &Group| {
-            (group.source.as_str(), group.label.as_str(), group.parent.as_str(), group.form)
-                == (self.source, label, parent, form)
+            (group.source.as_str(), group.label.as_str(), group.parent.as_str(), group.placement)
+                == (self.source, label, parent, placement)
         };
-        let place = self.stock.groups.iter().position(is_same);
-        let values = place.map_or(&[][..], |place| &self.stock.groups[place].values);
+        let place = self.pool.groups.iter().position(is_same);
+        let values = place.map_or(&[][..], |place| &self.pool.groups[place].values);
         if values.len() >= MOST_OF_A_GROUP
             || values.iter().any(|known| known.value == value)
             || self.is_withheld(&text, label, parent)
@@ -216,26 +256,28 @@ impl Harvest<'_> {
             return;
         }
         let place = place.unwrap_or_else(|| {
-            self.stock.groups.push(Group {
+            self.pool.groups.push(Group {
                 source: self.source.into(),
                 label: label.into(),
                 parent: parent.into(),
-                form,
+                placement,
+                origin: self.origin,
                 values: Vec::new(),
             });
-            self.stock.groups.len() - 1
+            self.pool.groups.len() - 1
         });
-        self.stock.groups[place].values.push(Found { value, given: Arc::clone(&self.given) });
-        self.stock.size += 1;
+        self.pool.groups[place].values.push(Found { value, given: Arc::clone(&self.given) });
+        self.pool.size += 1;
     }
 
     fn is_withheld(&self, text: &str, label: &str, parent: &str) -> bool {
-        let Stock { own_schemes, markers, secrets, .. } = &*self.stock;
+        let ValuePool { own_schemes, markers, secrets, .. } = &*self.pool;
         let is_secret = [text, label].into_iter().any(labels_a_secret)
             || secrets_in(text).next().is_some()
             || secrets.is_in(text)
             || self.secrets.iter().any(|secret| text.contains(secret) || (text.len() >= 4 && secret.contains(text)));
-        let may_be_a_key = random_words(text).next().is_some() && word_among(label, "id ids").is_none();
+        let may_be_a_key =
+            random_words(text).next().is_some() && !words(label).iter().any(|word| hints::singular(word) == "id");
         let is_hidden_file = text.rsplit('/').next().is_some_and(|name| name.starts_with('.'));
         // A leading dash could be taken for an option, and braces for one of our placeholders.
         let would_mislead = text.starts_with('-') || text.contains("{{") || markers.find(text).next().is_some();
@@ -267,22 +309,22 @@ impl Harvest<'_> {
                 continue;
             }
             if text.trim() != rest && rest.split_whitespace().count() <= 3 {
-                self.add(trimmed(rest).into(), label, heading, Form::Item);
+                self.add(trimmed(rest).into(), label, heading, Placement::Item);
             }
-            self.add(label.into(), "", heading, Form::ObjectKey);
-            quoted(line).for_each(|value| self.add(value.into(), label, heading, Form::Item));
+            self.add(label.into(), "", heading, Placement::ObjectKey);
+            quoted(line).for_each(|value| self.add(value.into(), label, heading, Placement::Item));
             for word in line
                 .split(|character: char| character.is_whitespace() || ",;|".contains(character))
                 .map(trimmed)
                 .take(60)
             {
                 if is_id_shaped(word) && word != text {
-                    self.add(word.into(), label, heading, Form::Item);
+                    self.add(word.into(), label, heading, Placement::Item);
                 } else if word.len() >= 3
                     && word.chars().all(char::is_alphabetic)
-                    && !is_one_of(&word.to_lowercase(), COMMON_WORDS)
+                    && !hints::COMMON_WORDS.has(&word.to_lowercase()).suggests()
                 {
-                    self.add(word.into(), "", "", Form::Word);
+                    self.add(word.into(), "", "", Placement::Word);
                 }
             }
         }
@@ -296,12 +338,17 @@ impl Harvest<'_> {
             let (flag, word) = pair[1].split_once('=').filter(|_| pair[1].starts_with('-')).unwrap_or((flag, &pair[1]));
             let path: PathBuf = folder.join(word).components().collect();
             if path.is_dir() || (path.is_file() && !flag.is_empty()) {
-                self.add(path.to_string_lossy().into(), flag, "path", Form::CommandLine);
+                self.add(path.to_string_lossy().into(), flag, "path", Placement::CommandLine);
             } else if !flag.is_empty() {
-                self.add(word.into(), flag, "", Form::Field);
+                self.add(word.into(), flag, "", Placement::Field);
             }
         }
-        self.add(folder.components().collect::<PathBuf>().to_string_lossy().into(), "", "folder", Form::CommandLine);
+        self.add(
+            folder.components().collect::<PathBuf>().to_string_lossy().into(),
+            "",
+            "folder",
+            Placement::CommandLine,
+        );
     }
 }
 
@@ -342,8 +389,8 @@ mod tests {
     use super::*;
     use crate::scenario::Target;
 
-    fn stock(command: &[&str]) -> Stock {
-        Stock::new(
+    fn pool(command: &[&str]) -> ValuePool {
+        ValuePool::new(
             &Scenario::new(Target::stdio(command.iter().copied())),
             &Catalog::default(),
             Markers::new(1),
@@ -351,13 +398,13 @@ mod tests {
         )
     }
 
-    fn values(stock: &Stock) -> Vec<String> {
-        stock.groups.iter().flat_map(|group| &group.values).map(|found| plain(&found.value)).collect()
+    fn values(pool: &ValuePool) -> Vec<String> {
+        pool.groups.iter().flat_map(|group| &group.values).map(|found| plain(&found.value)).collect()
     }
 
     #[track_caller]
-    fn assert_holds(stock: &Stock, wanted: &str, unwanted: &str) {
-        let values = values(stock);
+    fn assert_holds(pool: &ValuePool, wanted: &str, unwanted: &str) {
+        let values = values(pool);
         wanted.split(' ').for_each(|value| assert!(values.contains(&value.into()), "no {value} in {values:?}"));
         unwanted
             .split(' ')
@@ -366,28 +413,28 @@ mod tests {
 
     #[test]
     fn json_gives_values_and_keys_but_no_echo_address_or_secret() {
-        let mut stock = stock(&[]).emptied();
+        let mut pool = pool(&[]).emptied();
         let content = json!({"asked": "mine", "rows": [{"id": 41, "home": "https://a.example", "host": "db7"}], "sizes": {"shop.xlsx": 9}, "auth": {"value": "hunter22"}, "copy": "hunter22"});
-        stock.add_answer("list", &json!({"q": "mine"}), &content);
-        assert_holds(&stock, "41 shop.xlsx", "mine example db7 hunter22");
+        pool.add_answer("list", &json!({"q": "mine"}), &content);
+        assert_holds(&pool, "41 shop.xlsx", "mine example db7 hunter22");
     }
 
     #[test]
     fn prose_gives_lines_ids_and_quoted_words() {
-        let mut stock = stock(&[]).emptied();
+        let mut pool = pool(&[]).emptied();
         let text = "Records:\n- ada\n[FILE] a.md\n[FILE] .env\n  TASK-1 - Fix the orders page\nCommit: 9f2c\n[{'name': 'customers'}]\nPassword: open sesame\nSee wiki.corp";
-        stock.add_answer("list", &Value::Null, &text.into());
-        assert_holds(&stock, "ada a.md TASK-1 orders 9f2c customers", ".env sesame wiki");
+        pool.add_answer("list", &Value::Null, &text.into());
+        assert_holds(&pool, "ada a.md TASK-1 orders 9f2c customers", ".env sesame wiki");
     }
 
     #[test]
     fn descriptions_and_the_command_line_give_theirs() {
-        let mut hints = stock(&[]).emptied();
-        hints.add_hints("The stock of RED or BLUE in a seat, A1 to A4, in a zone (e.g. 'Asia/Tokyo'), such as north, south or https://a.example.", "", &Value::Null);
+        let mut hints = pool(&[]).emptied();
+        hints.add_hints("The pool of RED or BLUE in a seat, A1 to A4, in a zone (e.g. 'Asia/Tokyo'), such as north, south or https://a.example.", "", &Value::Null);
         assert_holds(&hints, "RED BLUE A1 A3 Asia/Tokyo south", "example");
         let source = concat!(env!("CARGO_MANIFEST_DIR"), "/docs");
         assert_holds(
-            &stock(&["serve", "--root=docs", "--zone", "UTC", "--token", "hunter22", "--url", "db://h"]),
+            &pool(&["serve", "--root=docs", "--zone", "UTC", "--token", "hunter22", "--url", "db://h"]),
             &format!("{source} UTC"),
             "hunter22 db:",
         );
@@ -398,10 +445,10 @@ mod tests {
 
         #[test]
         fn no_text_around_a_url_gets_its_host_harvested(before in "\\PC{0,12}[ \n('\"]", after in "[ \n)'\",/]\\PC{0,12}", scheme in "(https?://)?") {
-            let (mut stock, text) = (stock(&[]).emptied(), format!("{before}{scheme}vault.example.org{after}"));
-            stock.add_answer("list", &Value::Null, &json!([text, {text.clone(): 1}]));
-            stock.add_hints(&text, "", &Value::Null);
-            prop_assert!(values(&stock).iter().all(|value| !value.contains("example.org")), "{:?}", values(&stock));
+            let (mut pool, text) = (pool(&[]).emptied(), format!("{before}{scheme}vault.example.org{after}"));
+            pool.add_answer("list", &Value::Null, &json!([text, {text.clone(): 1}]));
+            pool.add_hints(&text, "", &Value::Null);
+            prop_assert!(values(&pool).iter().all(|value| !value.contains("example.org")), "{:?}", values(&pool));
         }
     }
 }
