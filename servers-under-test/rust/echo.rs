@@ -135,7 +135,11 @@ fn acceptor(path: &Path) -> io::Result<TlsAcceptor> {
     let own = rcgen::generate_simple_self_signed(["127.0.0.1".to_owned()]).map_err(io::Error::other)?;
     std::fs::write(path, own.cert.pem())?;
     let key = PrivateKeyDer::try_from(own.signing_key.serialize_der()).map_err(io::Error::other)?;
-    let config = ServerConfig::builder().with_no_client_auth().with_single_cert(vec![own.cert.der().clone()], key);
+    #[allow(deprecated, reason = "the other provider adds minutes to a first build")]
+    let provider = Arc::new(tokio_rustls::rustls::crypto::ring::default_provider());
+    let versions = ServerConfig::builder_with_provider(provider).with_safe_default_protocol_versions();
+    let config =
+        versions.map_err(io::Error::other)?.with_no_client_auth().with_single_cert(vec![own.cert.der().clone()], key);
     Ok(Arc::new(config.map_err(io::Error::other)?).into())
 }
 

@@ -4,6 +4,7 @@
 use std::sync::Arc;
 use std::time::Duration;
 
+use rand::prelude::*;
 use tokio::time::sleep;
 
 use crate::discover::Explorations;
@@ -21,6 +22,8 @@ pub struct Context<'a> {
     pub progress: &'a Progress,
     pub recorder: Arc<Recorder>,
     pub seed: u64,
+    /// Decides which rounds are controls. That depends on timing, so it must not disturb the generated input.
+    pub timing: SmallRng,
     /// How many protocol eras share the run's time.
     pub eras: usize,
     /// The name and version that the server or client gave for itself.
@@ -43,6 +46,7 @@ impl<'a> Context<'a> {
             progress,
             recorder,
             seed,
+            timing: SmallRng::seed_from_u64(!seed),
             eras: 1,
             software: None,
             unapproved: None,

@@ -83,15 +83,14 @@ mod tests {
     fn server(replays: fn(&Incoming) -> Vec<Call>) -> FakeServer {
         let log =
             |call: &Call| Ok(json!({"method": "notifications/message", "params": {"data": call.request.arguments}}));
-        let server = FakeServer::new(move |call| async move {
+        FakeServer::new(move |call| async move {
             let mut reply = call.echo().await;
             reply.side.push(Time::ZERO, log(&call.call), 0);
             if call.call.behaviour == CallerBehaviour::ResumeAfterwards {
                 replays(&call).iter().for_each(|replayed| reply.replayed.push(Time::ZERO, log(replayed), 0));
             }
             reply
-        });
-        server
+        })
     }
 
     async fn tested(replays: fn(&Incoming) -> Vec<Call>) -> Tested {

@@ -126,15 +126,17 @@ impl<'w> Trials<'w> {
         Ok(symptom)
     }
 
-    /// As many controls as the trials so far call for.
+    /// The controls that follow a trial while a failure is unsettled.
     pub async fn run_controls(
         &mut self,
         context: &mut Context<'_>,
         server: &mut ServerUnderTest,
         nth: u64,
     ) -> Result<(), InconclusiveReason> {
-        while self.proof().is_none() && self.contrast.wants_control() && self.skipped < MOST_SKIPPED {
-            self.run(context, server, Purpose::Control, nth).await?;
+        for _ in 0..Contrast::next_controls(&mut context.timing) {
+            if self.proof().is_none() && self.contrast.is_open() && self.skipped < MOST_SKIPPED {
+                self.run(context, server, Purpose::Control, nth).await?;
+            }
         }
         Ok(())
     }

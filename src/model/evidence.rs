@@ -5,6 +5,8 @@
 //! rounds. Each one that shows multiplies the odds against that. Such odds reach N with a chance of 1 in N at most,
 //! however often they are looked at and however the shares change (Ville's inequality).
 
+use rand::prelude::*;
+
 use super::Tally;
 
 const PROOF: f64 = 10_000.0;
@@ -149,19 +151,22 @@ impl Contrast {
 
     pub fn wants_trial(self) -> bool {
         let is_fluke = self.suspect.hits == 1 && self.control.trials >= Self::CONTROLS_FOR_EACH * TRIALS_AFTER_A_FLUKE;
-        self.odds().level() == EvidenceLevel::Open && self.suspect.trials < Self::MOST_TRIALS && !is_fluke
+        self.is_open() && self.suspect.trials < Self::MOST_TRIALS && !is_fluke
     }
 
-    pub fn wants_control(self) -> bool {
+    /// The controls to make before the next trial. A fixed number could fall in step with an outage that recurs, so
+    /// that it met only trials.
+    pub fn next_controls(rng: &mut impl Rng) -> u64 {
+        rng.random_range(1..2 * Self::CONTROLS_FOR_EACH)
+    }
+
+    pub fn is_open(self) -> bool {
         self.odds().level() == EvidenceLevel::Open
-            && self.control.trials < Self::CONTROLS_FOR_EACH * self.suspect.trials
     }
 }
 
 #[cfg(test)]
 mod tests {
-    use rand::prelude::*;
-
     use super::*;
 
     fn contrast([hits, trials]: [u64; 2], [theirs, controls]: [u64; 2]) -> Contrast {

@@ -112,7 +112,7 @@ impl Rounds<'_, '_> {
             }
             let aimed = suspect.map(|example| &example.lead.batch).filter(|batch| batch.sessions == planner.sessions);
             let batch =
-                match aimed.filter(|_| used >= 1.0 || (budget.is_flexible() && self.era.timing.random_bool(0.5))) {
+                match aimed.filter(|_| used >= 1.0 || (budget.is_flexible() && self.context.timing.random_bool(0.5))) {
                     Some(batch) => batch.again(self.server),
                     None if goes_on_without => match self.plan_uncapped(planner, is_enough) {
                         Some(batch) => batch,
@@ -122,7 +122,7 @@ impl Rounds<'_, '_> {
                 };
             let share =
                 if is_enough { 0.0 } else { self.era.suspicions.share(batch.members.len().min(controls::WINDOW)) };
-            if self.era.timing.random_bool(share) {
+            if self.context.timing.random_bool(share) {
                 self.finish_judging().await?;
                 self.control(&batch, share).await?;
             } else {

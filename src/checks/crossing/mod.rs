@@ -19,7 +19,6 @@ use coverage::Coverage;
 use deadline::Deadline;
 use foldhash::HashSet;
 use pace::Pace;
-use rand::prelude::*;
 use suspicion::Suspicions;
 
 use crate::checks::alone::add_extras;
@@ -44,8 +43,6 @@ struct Era {
     suspicions: Suspicions,
     pace: Pace,
     deadline: Deadline,
-    /// Decides which rounds are controls.
-    timing: SmallRng,
     /// The time spent beyond the planned rounds.
     overtime: Duration,
     /// Tools that have stopped working even alone.
@@ -79,7 +76,6 @@ async fn run_layouts(context: &mut Context<'_>, server: &mut ServerUnderTest) ->
         suspicions: Suspicions::default(),
         pace: Pace::new(callers_within_memory(context, server)),
         deadline: Deadline::default(),
-        timing: SmallRng::seed_from_u64(!context.seed),
         overtime: Duration::ZERO,
         broken_tools: HashSet::default(),
         layouts_left: layouts.len() as u64,

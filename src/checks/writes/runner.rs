@@ -229,7 +229,11 @@ impl<'s, 'a, 'c> RaceRunner<'s, 'a, 'c> {
                 ));
             }
             let is_due = !is_judged || self.rounds.is_multiple_of(TRIALS_FOR_EACH_CONTROL);
-            for _ in 0..if self.mismatches.is_empty() { u64::from(is_due) } else { Contrast::CONTROLS_FOR_EACH } {
+            for _ in 0..if self.mismatches.is_empty() {
+                u64::from(is_due)
+            } else {
+                Contrast::next_controls(&mut self.trials.context.timing)
+            } {
                 self.control().await?;
             }
         }
