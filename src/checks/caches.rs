@@ -1,4 +1,4 @@
-//! `caches`: what one identity was answered is not kept for the next. Such a cache leaks only in turn, since calls
+//! `caches`: what one identity was answered is not kept for the next. Such a cache leaks only serially, since calls
 //! that overlap both miss it.
 
 use std::collections::BTreeMap;

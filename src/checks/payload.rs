@@ -309,7 +309,7 @@ mod tests {
     }
 
     #[tokio::test(start_paused = true)]
-    async fn large_calls_that_fail_in_turn_too_prove_nothing() {
+    async fn large_calls_that_fail_serially_too_prove_nothing() {
         // The quota lasts until the large calls have been learnt.
         let server = FakeServer::new(async |call| {
             let is_spent = call.state().calls > 42;

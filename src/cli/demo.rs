@@ -17,7 +17,7 @@ pub async fn demo() -> Result<u8> {
         let (url, _serving) = super::demo_server::serve(faulty).await.map_err(cannot_listen)?;
         say(&format!("{bold}== {title}{bold:#}\n\n"));
         let scenario = Scenario { protocol: Some(Revision::Nov2025), ..Scenario::new(Target::url(url)).rounds(100) };
-        let (report, _) = super::test::in_turn(&[scenario], Mode::Test, None).await?;
+        let (report, _) = super::test::run_each(&[scenario], Mode::Test, None).await?;
         say(&(crate::render::terminal(&report) + "\n"));
         if report.verdict != expected {
             return Ok(report.verdict.exit_code().max(1));

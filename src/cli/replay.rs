@@ -38,7 +38,7 @@ pub async fn replay(flags: &ReplayFlags) -> Result<u8> {
         say_aside("The report's run started its own server. Unless that is running again, add --start.\n");
     }
     let outputs = flags.outputs.prepare_beside(&scenarios, [&flags.report])?;
-    outputs.deliver(super::test::in_turn(&scenarios, Mode::Test, None).await?)
+    outputs.deliver(super::test::run_each(&scenarios, Mode::Test, None).await?)
 }
 
 /// The scenario for a finding, with real values in place of those that the report masks.

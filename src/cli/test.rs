@@ -46,7 +46,7 @@ pub async fn run(flags: &RunFlags) -> Result<u8> {
     for scenario in scenarios.iter_mut().filter(|_| mode == Mode::Test) {
         super::approve::ask(scenario).await?;
     }
-    outputs.deliver(in_turn(&scenarios, mode, folder.map(|_| mistakes)).await?)
+    outputs.deliver(run_each(&scenarios, mode, folder.map(|_| mistakes)).await?)
 }
 
 fn with_flags(mut scenario: Scenario, flags: &RunFlags, gates: &crate::scenario::Gates) -> Result<Scenario> {
@@ -76,12 +76,12 @@ pub async fn client(flags: &ClientFlags) -> Result<u8> {
     flags.logs.apply(&mut scenario);
     flags.outputs.apply(&mut scenario);
     let outputs = flags.outputs.prepare_beside(std::slice::from_ref(&scenario), &flags.gates.baseline)?;
-    outputs.deliver(in_turn(&[scenario], Mode::Test, None).await?)
+    outputs.deliver(run_each(&[scenario], Mode::Test, None).await?)
 }
 
 /// Runs scenarios one after another, until Ctrl-C. For a folder, `unread` holds the mistakes in its other files.
 /// The inner error is a mistake in one scenario, or a log that is incomplete; neither costs the report.
-pub async fn in_turn(
+pub async fn run_each(
     scenarios: &[Scenario],
     mode: Mode,
     unread: Option<Vec<(String, Error)>>,

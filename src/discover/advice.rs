@@ -3,7 +3,7 @@
 use serde_json::json;
 
 use super::choose::Unfit;
-use super::standing::{Calibrated, Standing};
+use super::usability::{Calibrated, Usability};
 use crate::hints::Class;
 use crate::model::{Advice, InconclusiveReason, ReasonKind};
 use crate::protocol::{Generator, Method, Style};
@@ -15,12 +15,12 @@ use crate::text::some_of;
 pub fn to_reach_more(scenario: &Scenario, all: &[Calibrated<'_>]) -> Vec<Advice> {
     let tools = || all.iter().filter(|one| one.candidate.method == Method::CallTool);
     let lacks_arguments =
-        |one: &&Calibrated<'_>| matches!(one.standing, Standing::Misses | Standing::Errors) && one.first.is_none();
+        |one: &&Calibrated<'_>| matches!(one.usability, Usability::Misses | Usability::Errors) && one.first.is_none();
     let has_room = |one: &&Calibrated<'_>| {
-        matches!(one.standing, Standing::OneInput)
+        matches!(one.usability, Usability::OneInput)
             && one.candidate.definition["inputSchema"]["required"].get(0).is_some()
     };
-    let was_left_out = |one: &&Calibrated<'_>| matches!(one.standing, Standing::Slow(_) | Standing::OutOfTime);
+    let was_left_out = |one: &&Calibrated<'_>| matches!(one.usability, Usability::Slow(_) | Usability::OutOfTime);
     let needy = [
         tools().find(|one| one.first.is_some()),
         tools().find(lacks_arguments),
@@ -35,14 +35,14 @@ pub fn to_reach_more(scenario: &Scenario, all: &[Calibrated<'_>]) -> Vec<Advice>
 
 /// The most useful thing to say when nothing could earn a pass.
 pub fn why_untestable(scenario: &Scenario, all: &[Calibrated<'_>]) -> InconclusiveReason {
-    let rank = |one: &&Calibrated<'_>| match one.standing {
+    let rank = |one: &&Calibrated<'_>| match one.usability {
         _ if one.candidate.method != Method::CallTool && !one.candidate.named => 6,
-        Standing::Broken(_) => 0,
+        Usability::Broken(_) => 0,
         _ if one.first.is_some() => 1,
-        Standing::Unfit(Unfit::BadSchema(_)) => 2,
-        Standing::Unfit(_) => 5,
-        Standing::OneInput if one.candidate.named => 3,
-        Standing::Alike { .. } | Standing::OneInput => 4,
+        Usability::Unfit(Unfit::BadSchema(_)) => 2,
+        Usability::Unfit(_) => 5,
+        Usability::OneInput if one.candidate.named => 3,
+        Usability::Alike { .. } | Usability::OneInput => 4,
         _ => 2,
     };
     let Some(one) = all.iter().min_by_key(rank) else {
@@ -85,7 +85,7 @@ fn is_in_setup(scenario: &Scenario, tool: &str) -> bool {
 
 fn allow_reads(scenario: &Scenario, all: &[Calibrated<'_>]) -> Option<Advice> {
     let seem_to_read =
-        all.iter().filter(|one| matches!(one.standing, Standing::Unfit(Unfit::NotAllowed(Class::SeemsToRead(_)))));
+        all.iter().filter(|one| matches!(one.usability, Usability::Unfit(Unfit::NotAllowed(Class::SeemsToRead(_)))));
     let names: Vec<&str> = seem_to_read.map(|one| one.candidate.name.as_str()).collect();
     let command = command_with(scenario, &["--allow", "reads"]);
     (!names.is_empty())
@@ -112,7 +112,7 @@ fn next_for(scenario: &Scenario, one: &Calibrated<'_>) -> Advice {
         run(format!("give {name} {inputs}, in place of {replaced}"), &flags)
     };
     let timeout = format!("{}s", (scenario.timeout * 6).as_secs().max(10));
-    match (&one.standing, &one.first) {
+    match (&one.usability, &one.first) {
         (_, Some((tool, arguments))) if !is_in_setup(scenario, tool) => run(
             format!("call {tool} first, as {name} asks, once you have checked its arguments"),
             &["--setup", &format!("{tool}={}", Quote::Arguments.of(arguments.to_string()))],
@@ -120,24 +120,24 @@ fn next_for(scenario: &Scenario, one: &Calibrated<'_>) -> Advice {
         (_, Some((tool, _))) => {
             say(&format!("check that what {tool} sets lasts for the session, since {name} still asks for it"))
         }
-        (Standing::Slow(_), _) if scenario.invocation.iter().any(|word| word.starts_with("--timeout")) => {
+        (Usability::Slow(_), _) if scenario.invocation.iter().any(|word| word.starts_with("--timeout")) => {
             say(&format!("raise --timeout to {timeout}"))
         }
-        (Standing::Slow(_), _) => run("raise --timeout".into(), &["--timeout", &timeout]),
-        (Standing::OutOfTime, _) if is_nameable => run(format!("test {name} by itself"), &["--tool", name]),
-        (Standing::Broken(_) | Standing::Unfit(_) | Standing::OutOfTime, _) => say("fix that in the server"),
-        (Standing::Misses | Standing::Errors, _) if is_given => {
+        (Usability::Slow(_), _) => run("raise --timeout".into(), &["--timeout", &timeout]),
+        (Usability::OutOfTime, _) if is_nameable => run(format!("test {name} by itself"), &["--tool", name]),
+        (Usability::Broken(_) | Usability::Unfit(_) | Usability::OutOfTime, _) => say("fix that in the server"),
+        (Usability::Misses | Usability::Errors, _) if is_given => {
             say("correct the arguments that were given, going by the server's answer")
         }
-        (Standing::Misses | Standing::Errors, _) if !takes_arguments && is_nameable => {
+        (Usability::Misses | Usability::Errors, _) if !takes_arguments && is_nameable => {
             say(&format!("give the server data for {name} to show"))
         }
-        (Standing::Alike { is_steady: false }, _) => say("test a tool whose answer depends only on its input"),
+        (Usability::Alike { is_steady: false }, _) => say("test a tool whose answer depends only on its input"),
         _ if !takes_arguments => say("let a second tool be called beside it, since it has no second input"),
-        (Standing::OneInput, _) if is_given && is_nameable => ask_for("a second input", None, &["OTHER"]),
+        (Usability::OneInput, _) if is_given && is_nameable => ask_for("a second input", None, &["OTHER"]),
         _ if is_given => say("give it a second input that gets a different answer"),
         _ if !is_nameable => say("give it two inputs that work and get different answers, with --call"),
-        (Standing::OneInput, _) if let Some((first, _)) = &one.example => {
+        (Usability::OneInput, _) if let Some((first, _)) = &one.example => {
             ask_for("a second input", Some(format!("{name}={}", Quote::Arguments.of(first.to_string()))), &["OTHER"])
         }
         _ => ask_for("two real inputs", None, &["FIRST", "SECOND"]),

@@ -13,7 +13,7 @@ use super::choose::Unfit;
 use super::explore::Explorer;
 use super::sample::{Sampling, Unusable, sample};
 use super::search::Explored;
-use super::standing::{Calibrated, Standing};
+use super::usability::{Calibrated, Usability};
 use super::{Candidate, ServerUnderTest, advice};
 use crate::judge::{FailedRound, Oracle, Probe, Source};
 use crate::model::{
@@ -103,7 +103,7 @@ impl<'a> Calibration<'a> {
             candidates.iter().map(|candidate| before_sampling(candidate, found.get(&candidate.name))).collect();
         let latency = |one: &Calibrated<'_>| found.get(&one.candidate.name).map(|explored| explored.latency);
         let mut waiting: Vec<&mut Calibrated<'_>> =
-            all.iter_mut().filter(|one| matches!(one.standing, Standing::OutOfTime)).collect();
+            all.iter_mut().filter(|one| matches!(one.usability, Usability::OutOfTime)).collect();
         keep_affordable(server, &mut waiting, found);
         waiting.sort_by_key(|one| {
             if one.candidate.method == Method::CallTool { latency(one).unwrap_or_default() } else { SLOW }
@@ -137,14 +137,14 @@ impl<'a> Calibration<'a> {
             );
             self.try_each(server, one, &attempts, how).await;
             // With nothing better, one whose answers moved in mid-calibration gets a second try.
-            if matches!(one.standing, Standing::Alike { .. })
+            if matches!(one.usability, Usability::Alike { .. })
                 && server.probes().is_empty()
                 && started.elapsed() < budget
             {
                 self.try_each(server, one, &attempts, how).await;
             }
         }
-        for one in all.iter_mut().filter(|one| matches!(one.standing, Standing::Errors) && one.first.is_none()) {
+        for one in all.iter_mut().filter(|one| matches!(one.usability, Usability::Errors) && one.first.is_none()) {
             let error = one.example.as_ref().map(|(_, outcome)| outcome.said()).unwrap_or_default();
             one.first = Explorer::new(self.scenario, server, 0, &self.scenario.secrets())
                 .proposed_setup(&one.candidate.name, &error);
@@ -158,7 +158,7 @@ impl<'a> Calibration<'a> {
         let is_testable = needs_only_work
             || can_earn_a_pass(server, candidates.iter().any(|candidate| candidate.method == Method::CallTool));
         let is_unusable =
-            |one: &&Calibrated<'_>| one.candidate.named && !one.is_ready && !matches!(one.standing, Standing::Misses);
+            |one: &&Calibrated<'_>| one.candidate.named && !one.is_ready && !matches!(one.usability, Usability::Misses);
         if is_testable {
             self.outcome.advice = advice::to_reach_more(self.scenario, &all);
             all.iter()
@@ -197,7 +197,7 @@ impl<'a> Calibration<'a> {
             // A list that is empty now may be about to get what a named tool writes.
             let may_fill = one.candidate.has_given_arguments() && self.has_named_writer;
             let (probes, is_real) = (server.probes_mut().split_off(start), self.scenario.replay.is_some());
-            let (standing, example) = match &sampled {
+            let (usability, example) = match &sampled {
                 Ok(rounds) => assess(one.candidate, &probes, rounds, is_real || how.latency.is_some(), may_fill),
                 Err(unusable @ Unusable::Fails(outcome, _)) => (
                     unusable.into(),
@@ -205,16 +205,16 @@ impl<'a> Calibration<'a> {
                 ),
                 Err(unusable) => (unusable.into(), None),
             };
-            let rank = match standing {
-                Standing::Telling(_) => 5,
-                Standing::OneInput => 4,
-                Standing::Alike { .. } => 3,
-                Standing::Misses => 2,
-                Standing::Errors => 1,
+            let rank = match usability {
+                Usability::Distinguishing(_) => 5,
+                Usability::OneInput => 4,
+                Usability::Alike { .. } => 3,
+                Usability::Misses => 2,
+                Usability::Errors => 1,
                 _ => 0,
             };
             if best.as_ref().is_none_or(|(best, _)| rank > *best) {
-                (best, one.standing, one.example) = (Some((rank, probes)), standing, example);
+                (best, one.usability, one.example) = (Some((rank, probes)), usability, example);
             }
             if matches!(rank, 0 | 5) {
                 break;
@@ -225,12 +225,12 @@ impl<'a> Calibration<'a> {
         for remark in schemas.flat_map(|schema| &schema.remarks) {
             self.outcome.note(format!("The outputSchema of {} {remark}.", one.candidate.name));
         }
-        one.is_ready = matches!(one.standing, Standing::Telling(_) | Standing::OneInput)
-            || (one.candidate.named && matches!(one.standing, Standing::Alike { .. }));
+        one.is_ready = matches!(one.usability, Usability::Distinguishing(_) | Usability::OneInput)
+            || (one.candidate.named && matches!(one.usability, Usability::Alike { .. }));
         let probes = best.into_iter().flat_map(|(_, probes)| probes);
         if one.is_ready {
             server.probes_mut().extend(probes);
-        } else if one.candidate.named && matches!(one.standing, Standing::Misses) {
+        } else if one.candidate.named && matches!(one.usability, Usability::Misses) {
             server.probes_mut().extend(probes.map(|probe| Probe { reach: Reach::Miss, ..probe }));
         }
     }
@@ -274,17 +274,17 @@ fn keep_affordable(server: &ServerUnderTest, waiting: &mut Vec<&mut Calibrated<'
 
 /// One that is still to be sampled stands as out of time.
 fn before_sampling<'a>(candidate: &'a Candidate, explored: Option<&Explored>) -> Calibrated<'a> {
-    let standing = match (&candidate.attempts, explored.filter(|explored| explored.hits.is_empty())) {
-        (Err(unfit), _) => Standing::Unfit(unfit.clone()),
-        _ if explored.is_some_and(|explored| explored.changed.is_some()) => Standing::Unfit(Unfit::Changed),
-        (_, Some(Explored { made_up: Reach::Miss, .. })) => Standing::Misses,
-        (_, Some(Explored { made_up: Reach::Error, .. })) => Standing::Errors,
+    let usability = match (&candidate.attempts, explored.filter(|explored| explored.hits.is_empty())) {
+        (Err(unfit), _) => Usability::Unfit(unfit.clone()),
+        _ if explored.is_some_and(|explored| explored.changed.is_some()) => Usability::Unfit(Unfit::Changed),
+        (_, Some(Explored { made_up: Reach::Miss, .. })) => Usability::Misses,
+        (_, Some(Explored { made_up: Reach::Error, .. })) => Usability::Errors,
         (_, Some(Explored { made_up: Reach::None, unusable: Some(unusable), .. })) => unusable.into(),
-        _ => Standing::OutOfTime,
+        _ => Usability::OutOfTime,
     };
     let (example, first) =
         explored.map(|explored| (explored.example.clone(), explored.first.clone())).unwrap_or_default();
-    Calibrated { candidate, standing, is_ready: false, example, first }
+    Calibrated { candidate, usability, is_ready: false, example, first }
 }
 
 /// The probes to try for a candidate: with the arguments that were found, or else with made-up ones.
@@ -307,7 +307,7 @@ fn assess(
     rounds: &[Round],
     is_proven: bool,
     may_fill: bool,
-) -> (Standing, Option<(Value, Outcome)>) {
+) -> (Usability, Option<(Value, Outcome)>) {
     let exchanges =
         rounds.iter().take(1).flat_map(|round| &round.exchanges).filter(|exchange| exchange.success().is_some());
     let answers: Vec<Answer> =
@@ -322,16 +322,16 @@ fn assess(
     let were_found = is_proven && matches!(probes[0].source, Source::OneOf(_));
     let has_one_input = were_found
         || pool().all(|entry| pool().take(1).all(|first| first.request.arguments == entry.request.arguments));
-    let standing = match reach_of(&answers, candidate.looks_up && is_made_up && !is_proven) {
-        Reach::Miss if !is_expected && (is_made_up || !may_fill) => Standing::Misses,
-        Reach::Error if !is_expected => Standing::Errors,
+    let usability = match reach_of(&answers, candidate.looks_up && is_made_up && !is_proven) {
+        Reach::Miss if !is_expected && (is_made_up || !may_fill) => Usability::Misses,
+        Reach::Error if !is_expected => Usability::Errors,
         _ if is_expected || probes.iter().any(|probe| probe.profile.tells_calls_apart()) => {
-            Standing::telling(&probes[0])
+            Usability::distinguishing(&probes[0])
         }
-        _ if is_steady && has_one_input && candidate.method == Method::CallTool => Standing::OneInput,
-        _ => Standing::Alike { is_steady },
+        _ if is_steady && has_one_input && candidate.method == Method::CallTool => Usability::OneInput,
+        _ => Usability::Alike { is_steady },
     };
-    (standing, example.map(|(one, _)| (one.call.request.arguments.clone(), one.reply.outcome.clone())))
+    (usability, example.map(|(one, _)| (one.call.request.arguments.clone(), one.reply.outcome.clone())))
 }
 
 /// Whether some real answer can be told from another. Prompts and resources will do only if named, or if there are no tools.
@@ -354,11 +354,11 @@ fn extras(all: &[Calibrated<'_>], found: &Explorations) -> Vec<Probe> {
         let explored = found.get(&one.candidate.name);
         let probe =
             one.candidate.attempts.as_ref().ok()?.get(explored.map_or(0, |explored| explored.attempt))?.first()?;
-        let reach = match (&one.standing, explored) {
-            (Standing::Unfit(_), _) => return None,
-            (Standing::Misses, _) if explored.is_some() || !one.candidate.named => Reach::Miss,
-            (Standing::Errors, _) => Reach::Error,
-            (Standing::Alike { .. }, _) if !one.is_ready && one.candidate.method == Method::CallTool => Reach::None,
+        let reach = match (&one.usability, explored) {
+            (Usability::Unfit(_), _) => return None,
+            (Usability::Misses, _) if explored.is_some() || !one.candidate.named => Reach::Miss,
+            (Usability::Errors, _) => Reach::Error,
+            (Usability::Alike { .. }, _) if !one.is_ready && one.candidate.method == Method::CallTool => Reach::None,
             (_, Some(explored)) if !explored.hits.is_empty() && explored.made_up != Reach::None => explored.made_up,
             _ => return None,
         };

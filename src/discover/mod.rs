@@ -18,11 +18,11 @@ mod sample;
 mod search;
 mod server;
 mod setup;
-mod standing;
 mod statement;
 #[cfg(test)]
 mod tests;
 mod tool;
+mod usability;
 mod withheld;
 
 pub use answer::{Answer, leaves, plain};

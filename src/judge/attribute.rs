@@ -73,10 +73,10 @@ pub fn attribute(
             format!("got a wrong result: {how}"),
         ));
     }
-    let telling =
+    let distinguishing =
         changed.iter().find(|field| probe.profile.role(field.key).is_some() && !probe.profile.is_timing(field.key));
     let has_all_changed = changed.len() == case.reference.len() && request.pooled.is_some();
-    match telling.or_else(|| case.emptied(changed)).or(changed.first().filter(|_| has_all_changed)) {
+    match distinguishing.or_else(|| case.emptied(changed)).or(changed.first().filter(|_| has_all_changed)) {
         Some(field) => {
             let detail = "got an answer that is neither its own nor another call's";
             let symptom = Symptom::certain(Kind::WrongResult, Sign::Content, Some(index), detail);

@@ -234,7 +234,7 @@ impl Delivery<'_> {
         Ok(Some(Symptom { strength: Strength::Weak, ..symptom }))
     }
 
-    /// A server that takes calls in turn is slow, not faulty.
+    /// A server that takes calls serially is slow, not faulty.
     fn was_queueing(&self, exchange: &Exchange, waited: Duration) -> bool {
         let overlapping =
             || self.round.exchanges.iter().filter(|other| other.sent < exchange.ended && other.ended > exchange.sent);
@@ -242,7 +242,7 @@ impl Delivery<'_> {
         let progressed_late = exchange.reply.side.kept.last().is_some_and(|frame| frame.at > exchange.sent + waited / 2)
             // A server that answers polls may yet have lost the call, so that counts only while others get through.
             || exchange.reply.polled.is_some_and(|_| overlapping().any(|other| other.success().is_some() && other.latency() > waited / 4));
-        let in_turn: Duration = overlapping().map(|other| self.oracle.probe_of(other).latency).sum();
-        in_turn > waited || progressed_late || overlapping().any(answered_late)
+        let serial_time: Duration = overlapping().map(|other| self.oracle.probe_of(other).latency).sum();
+        serial_time > waited || progressed_late || overlapping().any(answered_late)
     }
 }

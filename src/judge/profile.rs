@@ -61,7 +61,7 @@ pub enum Role {
 
 impl Profile {
     /// Learns the profiles of all probes of one tool together: a field that is unsteady for any of them is ignored,
-    /// and one that differs between any two is telling. `ignored` says which paths the user wants left alone.
+    /// and one that differs between any two is distinguishing. `ignored` says which paths the user wants left alone.
     pub fn learn(
         probes: Vec<Vec<Sampled>>,
         labels: &Arc<Labels>,

@@ -122,7 +122,7 @@ impl Odds {
     }
 }
 
-/// Trials with and without the one thing that is suspected, for a check that takes them in turn.
+/// Trials with and without the one thing that is suspected.
 #[derive(Clone, Copy, Debug, Default)]
 pub struct Contrast {
     pub suspect: Tally,

@@ -92,7 +92,7 @@ pub(crate) struct Evidence {
     pub partial: bool,
     /// The round's calls in the order sent; of a large round, the ones involved and the first few others.
     pub calls: Vec<CallRecord>,
-    /// For `write-race`, what these calls give in turn.
+    /// For `write-race`, what these calls give serially.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub race: Option<super::RaceEvidence>,
 }

@@ -18,7 +18,7 @@ pub struct RaceRun {
     pub detail: String,
 }
 
-/// What a failing trial gave, beside what the same calls give in turn.
+/// What a failing trial gave, beside what the same calls give serially.
 #[derive(Clone, Debug, Serialize, Deserialize, JsonSchema)]
 pub struct RaceEvidence {
     /// One line for each serial order: its answers, and then the reads.

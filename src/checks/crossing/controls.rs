@@ -53,24 +53,24 @@ pub fn unproven(round: &Round, judgement: &Judgement) -> Vec<Symptom> {
 }
 
 /// The symptoms that stand: every error and hang, and of any other kind at most one.
-pub async fn standing(
+pub async fn remaining(
     context: &mut Context<'_>,
     server: &mut ServerUnderTest,
     batch: &Batch,
     round: &Round,
     mut unproven: Vec<Symptom>,
 ) -> Vec<Symptom> {
-    let mut standing: Vec<Symptom> = unproven.extract_if(.., |symptom| is_failure(symptom.kind)).collect();
+    let mut remaining: Vec<Symptom> = unproven.extract_if(.., |symptom| is_failure(symptom.kind)).collect();
     unproven.sort_by_key(|symptom| (symptom.kind, symptom.strength != Strength::Strong));
     for of_kind in unproven.chunk_by(|a, b| a.kind == b.kind) {
         for symptom in of_kind.iter().take(TRIES_FOR_EACH_KIND) {
             if let Some(confirmed) = confirmed(context, server, round, symptom, batch.alone(Purpose::Control)).await {
-                standing.push(confirmed);
+                remaining.push(confirmed);
                 break;
             }
         }
     }
-    standing
+    remaining
 }
 
 /// Whether it is about a call that got no answer to read.

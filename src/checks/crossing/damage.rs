@@ -29,7 +29,7 @@ pub async fn crosses_alone(server: &mut ServerUnderTest, Lead { batch, symptom, 
     true
 }
 
-/// Gives fresh processes up to this many `rounds`, together or in turn, and counts those in which `probe` stays broken.
+/// Gives fresh processes up to this many `rounds`, together or serially, and counts those in which `probe` stays broken.
 pub async fn on_fresh_processes(
     server: &mut ServerUnderTest,
     batch: &Batch,

@@ -322,7 +322,7 @@ fn blame_death(round: &mut Round, judgement: &mut Judgement) {
     }
 }
 
-/// Calibrates again any tool all of whose telling fields have drifted.
+/// Calibrates again any tool all of whose distinguishing fields have drifted.
 async fn relearn(server: &mut ServerUnderTest, batch: &Batch) {
     for index in 0..server.probes().len() {
         let probe = &server.probes()[index];

@@ -99,12 +99,12 @@ impl<'a> Planner<'a> {
             Some(_) => self.fit(server, CYCLE[turn % CYCLE.len()]),
         };
         let (slow_above, may_be_slow) = (slow_above(server), self.may_be_slow(turn));
-        // A server that takes calls in turn must still get through a round in time.
+        // A server that takes calls serially must still get through a round in time.
         let fits = |chosen: &[usize], probe: usize| {
             let latency = |probe: usize| server.probes()[probe].latency;
-            let in_turn: Duration = chosen.iter().chain([&probe]).map(|&probe| latency(probe)).sum();
+            let serial_time: Duration = chosen.iter().chain([&probe]).map(|&probe| latency(probe)).sum();
             let has_room = chosen.iter().all(|&other| latency(other) <= slow_above)
-                || in_turn < self.scenario.timeout.mul_f64(0.7);
+                || serial_time < self.scenario.timeout.mul_f64(0.7);
             latency(probe) <= slow_above || (may_be_slow && has_room)
         };
         let aimed = coverage

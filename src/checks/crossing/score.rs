@@ -173,15 +173,15 @@ impl Score {
             suspected.retain(|symptom| symptom.strength == Strength::Strong || is_failure(symptom.kind));
         }
         let (started, had_any) = (Instant::now(), !suspected.is_empty());
-        let standing = controls::standing(context, server, batch, round, suspected).await;
+        let remaining = controls::remaining(context, server, batch, round, suspected).await;
         self.explained =
-            (self.explained.0 + u64::from(had_any && standing.is_empty()), self.explained.1 + started.elapsed());
+            (self.explained.0 + u64::from(had_any && remaining.is_empty()), self.explained.1 + started.elapsed());
         self.time_on_controls += started.elapsed();
         let is_sure = |one: &Symptom| {
             one.strength == Strength::Confirmed
                 || (control.is_none() && has_found(context, &|kind| kind == one.kind, one))
         };
-        let (sure, weak): (Vec<_>, Vec<_>) = standing.into_iter().partition(is_sure);
+        let (sure, weak): (Vec<_>, Vec<_>) = remaining.into_iter().partition(is_sure);
         faults.splice(0..0, sure);
         (faults, weak)
     }

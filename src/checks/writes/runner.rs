@@ -58,7 +58,7 @@ pub struct RaceRunner<'s, 'a, 'c> {
     pub mismatches: Vec<Mismatch>,
     /// One serial run of each whole order, to show.
     pub examples: Vec<(Order, Round, Vec<Entry>)>,
-    /// Set when the server stopped working, in turn too, right after a mismatch.
+    /// Set when the server stopped working, serially too, right after a mismatch.
     pub is_lasting: bool,
     /// The wait before reading, for a store that has shown that it needs one.
     pub settling: Duration,
@@ -304,12 +304,12 @@ impl<'s, 'a, 'c> RaceRunner<'s, 'a, 'c> {
 
     fn count(&mut self, round: &Round, entries: &[Entry], history: &History) {
         let calls = || round.exchanges.iter().zip(entries).filter(|(_, entry)| !entry.is_read);
-        let fails_in_turn = |entry: &Entry| {
+        let fails_serially = |entry: &Entry| {
             let serial = self.examples.iter().flat_map(|(_, round, entries)| round.exchanges.iter().zip(entries));
             serial.filter(|(_, other)| *other == entry).any(|(exchange, _)| effect_of(exchange) != Effect::Succeeded)
         };
         let turned_away = calls().find(|(_, entry)| {
-            entry.caller.is_some_and(|caller| history.effects[caller] == Effect::Failed) && !fails_in_turn(entry)
+            entry.caller.is_some_and(|caller| history.effects[caller] == Effect::Failed) && !fails_serially(entry)
         });
         let outcome = &mut self.trials.context.current;
         outcome.shedding.count(turned_away.map(|(exchange, _)| exchange));

@@ -1,4 +1,4 @@
-//! Runs one trial of a race: its setup, its callers together or in turn, its reads, and its clean-up.
+//! Runs one trial of a race: its setup, its callers together or serially, its reads, and its clean-up.
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;

@@ -1,4 +1,4 @@
-//! Judges calls that were made together by what the same calls give in turn, so that nobody writes a model (Line-Up,
+//! Judges calls that were made together by what the same calls give serially, so that nobody writes a model (Line-Up,
 //! Burckhardt and others, PLDI 2010). All answers and the final reads must equal those of one order, as a whole.
 
 mod difference;
@@ -125,7 +125,7 @@ impl SerialRuns {
         changes_a_read || all.windows(2).any(|pair| pair[0] != pair[1])
     }
 
-    /// Whether callers get different answers in turn, as reads of two things do, or calls that each get a new id.
+    /// Whether callers get different answers serially, as reads of two things do, or calls that each get a new id.
     /// With `ignores_echoes`, a marker that comes back does not count.
     pub fn tells_callers_apart(&self, ignores_echoes: bool) -> bool {
         let Some(facts) = self.whole_orders().next().and_then(|order| self.first_facts(order, |entry| !entry.is_read))

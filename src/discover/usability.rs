@@ -19,9 +19,9 @@ use crate::text::{duration, shorten, some_of};
 const LONGEST_SAMPLE: usize = 240;
 
 #[derive(Clone)]
-pub enum Standing {
+pub enum Usability {
     /// Its answers tell its calls apart, in this way.
-    Telling(String),
+    Distinguishing(String),
     /// It does real work, but on one input, or on several names for one thing.
     OneInput,
     /// It gives the same answer to different inputs, or never the same answer to one.
@@ -39,7 +39,7 @@ pub enum Standing {
 
 pub struct Calibrated<'a> {
     pub candidate: &'a Candidate,
-    pub standing: Standing,
+    pub usability: Usability,
     /// Whether the server has a probe of it that can earn a pass.
     pub is_ready: bool,
     /// One of its calls, and how that ended.
@@ -48,7 +48,7 @@ pub struct Calibrated<'a> {
     pub first: Option<(String, Value)>,
 }
 
-impl From<&Unusable> for Standing {
+impl From<&Unusable> for Usability {
     fn from(unusable: &Unusable) -> Self {
         match unusable {
             Unusable::Slow(timeout) => Self::Slow(*timeout),
@@ -65,8 +65,8 @@ impl From<&Unusable> for Standing {
     }
 }
 
-impl Standing {
-    pub fn telling(probe: &Probe) -> Self {
+impl Usability {
+    pub fn distinguishing(probe: &Probe) -> Self {
         let profile = &probe.profile;
         let how = if probe.expectations().is_some() {
             "checked against the scenario's expectations"
@@ -78,7 +78,7 @@ impl Standing {
             "its answers differ by input"
         };
         let unjudged: Vec<&str> = profile.unjudged.iter().map(String::as_str).collect();
-        Self::Telling(if unjudged.is_empty() {
+        Self::Distinguishing(if unjudged.is_empty() {
             how.to_owned()
         } else {
             format!("{how}; not judged: {}", some_of(&unjudged, 3))
@@ -90,31 +90,31 @@ impl Calibrated<'_> {
     pub fn describe(&self) -> String {
         let said = || self.sample().map_or(String::new(), |sample| shorten(&sample.answer, 160));
         let given = if self.candidate.has_given_arguments() { " with the arguments given" } else { "" };
-        match &self.standing {
-            Standing::Telling(how) => how.clone(),
-            Standing::OneInput => {
+        match &self.usability {
+            Usability::Distinguishing(how) => how.clone(),
+            Usability::OneInput => {
                 "it has only one input, so it cannot show a crossing with itself, only with another tool".into()
             }
-            Standing::Alike { is_steady: true } if self.is_ready => {
+            Usability::Alike { is_steady: true } if self.is_ready => {
                 "it always gives the same answer, so only a mix-up with another tool would show".into()
             }
-            Standing::Alike { is_steady: true } => {
+            Usability::Alike { is_steady: true } => {
                 format!("its answers are all alike, whatever it is asked: {}", said())
             }
-            Standing::Alike { is_steady: false } => format!("its answers differ even for one input: {}", said()),
-            Standing::Misses => format!("every call found nothing{given}: {}", said()),
-            Standing::Errors => format!("every call failed{given}: {}", said()),
-            Standing::Slow(timeout) => format!("no answer within {}, even alone", duration(*timeout)),
-            Standing::Broken(how) => format!("no call was answered: {how}"),
-            Standing::Unfit(unfit) => unfit.to_string(),
-            Standing::OutOfTime => "the run had no time or calls left for it".into(),
+            Usability::Alike { is_steady: false } => format!("its answers differ even for one input: {}", said()),
+            Usability::Misses => format!("every call found nothing{given}: {}", said()),
+            Usability::Errors => format!("every call failed{given}: {}", said()),
+            Usability::Slow(timeout) => format!("no answer within {}, even alone", duration(*timeout)),
+            Usability::Broken(how) => format!("no call was answered: {how}"),
+            Usability::Unfit(unfit) => unfit.to_string(),
+            Usability::OutOfTime => "the run had no time or calls left for it".into(),
         }
     }
 
     pub fn listed(&self) -> ToolUse {
-        let reach = match self.standing {
-            Standing::Misses => Reach::Miss,
-            Standing::Errors | Standing::Broken(_) => Reach::Error,
+        let reach = match self.usability {
+            Usability::Misses => Reach::Miss,
+            Usability::Errors | Usability::Broken(_) => Reach::Error,
             _ => Reach::None,
         };
         ToolUse {
