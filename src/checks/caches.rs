@@ -1,4 +1,4 @@
-//! `caches`: what one identity was answered is not kept for the next. Such a cache leaks only serially, since calls
+//! `caches`: what one identity was answered is not kept for the next. Such a cache leaks only to a later call, since calls
 //! that overlap both miss it.
 
 use std::collections::BTreeMap;
@@ -180,6 +180,7 @@ async fn marked_public(context: &Context<'_>, server: &mut ServerUnderTest) -> O
 
 #[cfg(test)]
 mod tests {
+    use rand::prelude::*;
     use serde_json::json;
 
     use super::*;
@@ -220,6 +221,27 @@ mod tests {
         assert_eq!(tested(&[], true, "private").await, Tested::Accused(Kind::CrossedIdentity));
         assert_eq!(tested(&["text"], false, "public").await, Tested::Accused(Kind::PublicCache));
         assert_eq!(tested(&["text"], false, "private").await, Tested::Cleared);
+    }
+
+    #[tokio::test(start_paused = true)]
+    async fn a_word_that_follows_the_first_asker_by_chance_is_cleared() {
+        // Each process draws 200 bits, of which about one in eight follows the four first askers.
+        let rng = std::sync::Mutex::new(SmallRng::seed_from_u64(1));
+        let mut server = FakeServer::new(move |call| {
+            let draw = || (0..200).map(|nth| (format!("flag{nth}"), rng.lock().unwrap().random::<bool>())).collect();
+            let flags = call.state().data.entry("flags".into()).or_insert_with(draw).clone();
+            async move { if call.text().is_null() { answer(flags) } else { call.echo().await } }
+        });
+        server.tools.push(tool("flags", &[]));
+        let scenario = scenario().identity("ann", "Key", "a").identity("bob", "Key", "b").checks([Check::Crossing]);
+        let outcomes = outcomes(&scenario.rounds(2), server).await;
+        let caches = outcomes.iter().find(|outcome| outcome.check == ENTRY.name).unwrap();
+        assert!(caches.findings.is_empty(), "{:?}", caches.findings);
+        assert!(
+            matches!(caches.ending, Some(crate::model::Ending::Completed { rounds: 13.., .. })),
+            "{:?}",
+            caches.ending
+        );
     }
 
     #[test]

@@ -153,6 +153,7 @@ mod tests {
             scenario().identity("ann", "Key", "a").identity("bob", "Key", "b").checks([Check::Crossing]).rounds(2);
         let server =
             |is_faulty| server(if is_faulty { |call| call.opened_as.identity } else { |call| call.opening.identity });
-        simulate(ENTRY.name, scenario, Kind::StaleIdentity, server);
+        let finding = simulate(ENTRY.name, scenario, Kind::StaleIdentity, server);
+        assert_eq!(finding.evidence.unwrap().sessions, Sessions::Shared);
     }
 }

@@ -104,12 +104,13 @@ impl Workload for Elsewhere {
             None => Arc::new(server.fresh(self.probe, 0)),
         };
         let here = Opening { identity: request.identity, ..Opening::default() };
-        let there = Opening { replica: if purpose == Purpose::Control { 0 } else { self.replica }, ..here };
+        let slot = usize::from(self.moves_session);
+        let there = Opening { slot, replica: if purpose == Purpose::Control { 0 } else { self.replica }, ..here };
         let mut steps = match self.moves_session {
-            true => vec![Step::Open(vec![Opening { slot: 1, ..here }]), Step::Borrow { from: 1, to: there }],
+            true => vec![Step::Open(vec![here]), Step::Borrow { from: 0, to: there }],
             false => vec![Step::Open(vec![there])],
         };
-        steps.push(Step::fire(vec![server.call(0, request)]));
+        steps.push(Step::fire(vec![server.call(slot, request)]));
         Plan::new(purpose, steps)
     }
 

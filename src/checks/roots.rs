@@ -3,7 +3,7 @@
 use std::time::Duration;
 
 use super::conclusion::{Checked, Conclusion, not_applicable};
-use super::trials::{Accusation, Budget, Trials};
+use super::trials::{Accusation, Trials};
 use super::{Context, Entry, Phase};
 use crate::diagnose::{Cause, Reset, TrialResult, Workload};
 use crate::discover::ServerUnderTest;
@@ -34,11 +34,14 @@ async fn check(context: &mut Context<'_>, server: &mut ServerUnderTest) -> Check
     for probe in 0..server.probes().len().min(MOST_PROBES) {
         let workload = OwnRoots { probe };
         if server.probes()[probe].latency.as_secs() < 1 && conclusion.findings.is_empty() {
-            let plan = workload.plan(server, Purpose::Trial, 0);
-            if shows_a_root(&server.run(plan).await) {
-                let trials = Trials::compare(context, server, &workload, Budget::of(ROUNDS)).await?;
-                conclusion.add(trials.conclude(context, server, accusation).await);
+            let mut trials = Trials::new(&workload);
+            // An answer that shows no root counts neither way, and the tool is then left.
+            for nth in 0..ROUNDS {
+                if trials.count() == nth {
+                    trials.run(context, server, Purpose::Trial, nth).await?;
+                }
             }
+            conclusion.add(trials.conclude(context, server, accusation).await);
         }
     }
     if conclusion.rounds == 0 { not_applicable("no answer shows a root", "") } else { Ok(conclusion) }
@@ -53,7 +56,7 @@ impl Workload for OwnRoots {
     }
 
     fn judge(&self, _: &Oracle, round: &Round) -> TrialResult {
-        if !shows_a_root(round) {
+        if round.exchanges.iter().all(|exchange| owner_of_root(round, exchange).is_none()) {
             return TrialResult::Skipped;
         }
         let foreign = |(victim, exchange)| {
@@ -67,10 +70,6 @@ impl Workload for OwnRoots {
     fn reset(&self) -> Reset {
         Reset::Nothing
     }
-}
-
-fn shows_a_root(round: &Round) -> bool {
-    round.exchanges.iter().any(|exchange| owner_of_root(round, exchange).is_some())
 }
 
 /// The call whose session's root an answer shows: its own, if it shows that at all.

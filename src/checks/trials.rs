@@ -105,16 +105,18 @@ impl<'w> Trials<'w> {
     ) -> Result<Option<Symptom>, InconclusiveReason> {
         let plan = self.workload.plan(server, purpose, nth);
         let (round, result) = run_trial(server, self.workload, plan).await?;
-        if purpose == Purpose::Trial {
+        // Calls that were all turned away still show that, though the round counts neither way.
+        if purpose == Purpose::Trial && (!matches!(result, TrialResult::Skipped) || round.refusal().is_some()) {
             context.current.count_calls(&round);
         }
         let symptom = match result {
             TrialResult::Passed => None,
             TrialResult::Failed(symptom) => Some(symptom),
-            TrialResult::Skipped | TrialResult::Unknown(_) => {
-                if let TrialResult::Unknown(reason) = result {
-                    context.current.add_reason(reason);
-                }
+            TrialResult::Unknown(reason) => {
+                context.current.add_reason(reason);
+                None
+            }
+            TrialResult::Skipped => {
                 self.skipped += 1;
                 return Ok(None);
             }

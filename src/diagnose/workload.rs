@@ -6,7 +6,7 @@ use tokio::time::Instant;
 
 use crate::discover::ServerUnderTest;
 use crate::judge::{FailedRound, Oracle, Symptom};
-use crate::model::{InconclusiveReason, Plan, Purpose, Round, Tally};
+use crate::model::{InconclusiveReason, Plan, Purpose, Round, Step, Tally};
 
 /// The time for one experiment, beyond its first two rounds.
 const TIME_FOR_EACH: Duration = Duration::from_millis(600);
@@ -37,7 +37,7 @@ pub enum TrialResult {
     Failed(Symptom),
     /// It counts neither way.
     Skipped,
-    /// The same, and no pass is earned.
+    /// It showed no symptom, but a part of it could not be judged, so no pass is earned.
     Unknown(InconclusiveReason),
 }
 
@@ -56,8 +56,16 @@ pub async fn run_trial(
     if workload.reset() == Reset::Process {
         server.engine.restart().await?;
     }
-    let round = server.run(plan).await;
+    let borrowed = plan
+        .steps
+        .iter()
+        .find_map(|step| if let Step::Borrow { from, to } = step { Some((*from, to.slot)) } else { None });
+    let mut round = server.run(plan).await;
     let result = workload.judge(server.oracle(), &round);
+    // A report numbers sessions by their slots, and a borrowed one is no second session.
+    if let Some((from, to)) = borrowed {
+        round.exchanges.iter_mut().filter(|one| one.call.slot == to).for_each(|one| one.call.slot = from);
+    }
     if workload.reset() == Reset::Sessions {
         server.close_sessions().await;
     }

@@ -261,7 +261,7 @@ mod tests {
 
         #[test]
         fn a_miss_has_one_shape_whatever_it_repeats_and_a_hit_another(a in "[a-z]{2}[0-9]{4}", b in "[A-Z]{9}", count in 1..999) {
-            for (miss, hit) in [("?? $ at 12:00", "?? $ is in pool"), (r#"{"id": "$", "n": 0}"#, &format!(r#"{{"id": "$", "n": {count}}}"#))] {
+            for (miss, hit) in [("?? $ at 12:00", "?? $ is in stock"), (r#"{"id": "$", "n": 0}"#, &format!(r#"{{"id": "$", "n": {count}}}"#))] {
                 prop_assert!(said(miss, &b).has_shape_of(&said(miss, &a)) && said(miss, "at").has_shape_of(&said(miss, &a)));
                 prop_assert!(!said(hit, &b).has_shape_of(&said(miss, &a)));
             }

@@ -89,7 +89,7 @@ impl<'a> Explorer<'a> {
                 if !has_time
                     || calls == 0
                     || search.explored.changed.is_some()
-                    || search.searched_at == Some(self.pool.size())
+                    || (search.searched_at == Some(self.pool.size()) && !search.has_options_left)
                     || search.explored.hits.len() > 1
                 {
                     continue;
@@ -213,6 +213,7 @@ impl<'a> Explorer<'a> {
             misses,
             tried,
             searched_at: None,
+            has_options_left: false,
             deadline: Instant::now(),
             last_call: 0,
             explored,
@@ -288,6 +289,7 @@ impl<'a> Explorer<'a> {
             self.find_hits(search, &[&required[..], &choices].concat(), TRIES_FOR_A_HIT).await;
         }
         // Optional arguments wait for what the other tools give. One at a time, they widen a tool that takes one input.
+        search.has_options_left = pass == 0 && required.is_empty() && !search.parameters.is_empty();
         if pass > 0 && required.is_empty() {
             let mut optional =
                 search.places(|parameter| !parameter.is_required && (parameter.looks_up() || !works_as_it_is));
@@ -299,9 +301,6 @@ impl<'a> Explorer<'a> {
                     self.find_hits(search, &[place], TRIES_FOR_AN_OPTION).await;
                 }
             }
-        } else if required.is_empty() && !search.parameters.is_empty() {
-            // No pool has this size, so the next pass comes back for them.
-            search.searched_at = Some(usize::MAX);
         }
     }
 
@@ -320,7 +319,7 @@ impl<'a> Explorer<'a> {
                 break;
             }
             let example = search.explored.example.clone();
-            let Some(answer) = self.try_guess(search, &arguments).await else { continue };
+            let Some(answer) = self.try_guess(search, places, &arguments).await else { continue };
             if let Some(hit) = self.prove(search, places, arguments, &answer).await {
                 self.keep(search, places, hit.clone());
                 return self.find_more(search, places, &hit, &guesses).await;
@@ -350,14 +349,14 @@ impl<'a> Explorer<'a> {
             if is_late || search.explored.hits.len() >= MOST_HITS {
                 break;
             }
-            if self.try_guess(search, &arguments).await.is_some() {
+            if self.try_guess(search, places, &arguments).await.is_some() {
                 self.keep(search, places, arguments);
             }
         }
     }
 
     /// The answer, unless it is like one to a made-up value or says that it failed.
-    async fn try_guess(&mut self, search: &mut Search<'_>, arguments: &Value) -> Option<Answer> {
+    async fn try_guess(&mut self, search: &mut Search<'_>, places: &[usize], arguments: &Value) -> Option<Answer> {
         if self.server.calls_left_for(search.probe, FOR_EXPLORING) == 0 || !search.tried.insert(arguments.to_string()) {
             return None;
         }
@@ -375,6 +374,10 @@ impl<'a> Explorer<'a> {
         let answer =
             answer.filter(|answer| answer.reach == Reach::Real && is_small && !search.is_like_a_miss(answer))?;
         self.harvest(search, &request, &answer);
+        // An enum has no value to make up, so only a whole answer shows that one found something.
+        if answer.has_gap && places.iter().all(|&place| search.parameters[place].takes == Takes::Choice) {
+            return None;
+        }
         if search.explored.hits.is_empty() {
             search.explored.example = Some((request.arguments, outcome));
         }
@@ -390,10 +393,6 @@ impl<'a> Explorer<'a> {
         mut hit: Value,
         answer: &Answer,
     ) -> Option<Value> {
-        // An enum has no value to make up, so only a whole answer shows that one found something.
-        if answer.has_gap && places.iter().all(|&place| search.parameters[place].takes == Takes::Choice) {
-            return None;
-        }
         for &place in places {
             let parameter = search.parameters[place].clone();
             let value = parameter.get(&hit);

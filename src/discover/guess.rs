@@ -91,7 +91,12 @@ impl<'a> Guesser<'a> {
             // Every kind of thing has an `id`, but a `repo_path` is the same everywhere.
             let is_same_thing = !self.topics.is_empty() || shares(&topics(&one.tool), &self.tool_topics);
             let score = if is_same_thing { 80 } else { 40 } + self.score_of_value(&one.value).unwrap_or(0) - 3 * rank;
-            guesses.extend(self.typed(&one.value).map(|value| guess(value, Origin::Found, score)));
+            let is_it = |value: &Value| plain(value) == plain(&one.value);
+            let origins = || guesses.iter().filter(|other| is_it(&other.value)).map(|other| other.origin);
+            // That a made-up value has worked for a read does not make it a found one.
+            let origin =
+                origins().find(|&origin| origin != Origin::MadeUp).or(origins().next()).unwrap_or(Origin::Found);
+            guesses.extend(self.typed(&one.value).map(|value| guess(value, origin, score)));
         }
         guesses.sort_by_key(|guess| -guess.score);
         let mut seen = HashSet::default();
@@ -288,5 +293,19 @@ mod tests {
     #[test]
     fn an_address_gets_nothing_that_leads_anywhere() {
         assert_eq!(guesses(tool("fetch_page", &["url"])), ["data:text/plain,{{marker}}"]);
+    }
+
+    #[test]
+    fn a_made_up_value_stays_one_though_it_has_worked() {
+        let scenario = crate::scenario::Scenario::new(crate::scenario::Target::url("http://localhost"));
+        let mut pool =
+            ValuePool::new(&scenario, &Default::default(), crate::model::Markers::new(1), Default::default());
+        pool.add_proven("search", "pattern", &"*".into());
+        pool.add_proven("search", "pattern", &"report".into());
+        let tool =
+            ToolModel::of(&json!({"name": "replace", "inputSchema": {"properties": {"pattern": {"type": "string"}}}}));
+        let guesses = Guesser::new(&tool, tool.all_parameters().next().unwrap(), None).guesses(&pool, None);
+        let origin = |value: &str| guesses.iter().find(|guess| guess.value == value).unwrap().origin;
+        assert_eq!([origin("*"), origin("report")], [Origin::MadeUp, Origin::Found]);
     }
 }

@@ -430,7 +430,7 @@ mod tests {
     #[test]
     fn descriptions_and_the_command_line_give_theirs() {
         let mut hints = pool(&[]).emptied();
-        hints.add_hints("The pool of RED or BLUE in a seat, A1 to A4, in a zone (e.g. 'Asia/Tokyo'), such as north, south or https://a.example.", "", &Value::Null);
+        hints.add_hints("The stock of RED or BLUE in a seat, A1 to A4, in a zone (e.g. 'Asia/Tokyo'), such as north, south or https://a.example.", "", &Value::Null);
         assert_holds(&hints, "RED BLUE A1 A3 Asia/Tokyo south", "example");
         let source = concat!(env!("CARGO_MANIFEST_DIR"), "/docs");
         assert_holds(

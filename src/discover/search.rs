@@ -55,6 +55,8 @@ pub struct Search<'a> {
     pub tried: HashSet<String>,
     /// The size of the pool when it last searched; None before its first call.
     pub searched_at: Option<usize>,
+    /// Whether its optional parameters wait for the next pass.
+    pub has_options_left: bool,
     /// When this turn must end.
     pub deadline: Instant,
     /// The count of capped calls at which its turn is over.

@@ -393,13 +393,14 @@ mod tests {
     }
 
     #[tokio::test(start_paused = true)]
-    async fn a_call_is_not_sent_with_a_value_that_was_never_found() {
+    async fn a_call_is_not_sent_with_a_value_that_its_latest_capture_did_not_find() {
         let round = run(vec![
+            call("list", json!({"id": 3}), json!({"id": "/id"})),
             call("create", json!({}), json!({"id": "/key"})),
             call("get", json!({"id": "{{id}}"}), Value::Null),
         ])
         .await;
-        assert!(matches!(&round.exchanges[1].reply.outcome, Outcome::NotSent(name) if name == "id"));
+        assert!(matches!(&round.exchanges[2].reply.outcome, Outcome::NotSent(name) if name == "id"));
     }
 
     #[tokio::test(start_paused = true)]

@@ -57,10 +57,8 @@ impl Variables {
 
     pub fn capture(&mut self, captures: &Captures, exchange: &Exchange) {
         for (name, capture) in captures {
-            match exchange.result().and_then(|result| capture.find(&result)) {
-                Some(value) => self.set(name, value),
-                None => self.declare(name.clone()),
-            }
+            // An older value of that name may be something else, such as a listed id in place of a new one.
+            self.values.insert(name.clone(), exchange.result().and_then(|result| capture.find(&result)));
         }
     }
 

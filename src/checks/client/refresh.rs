@@ -24,7 +24,9 @@ pub(super) fn judge(context: &Context<'_>, driver: &Driver, trial: &Trial) -> Ch
     let presented = &trial.seen.refreshes;
     let most =
         presented.iter().map(|token| presented.iter().filter(|other| *other == token).count()).max().unwrap_or(0);
-    let failed = trial.calls().filter(|call| call.success().is_none()).count();
+    // A wave that was refused and then printed nothing has no round.
+    let wave = context.scenario.batch;
+    let failed = (1 + wave).saturating_sub(trial.calls().filter(|call| call.success().is_some()).count());
     if most < 2 && (most == 0 || failed > 0) {
         let what =
             format!("the client refreshed {}, and {} failed", count(presented.len(), "time"), count(failed, "call"));
@@ -33,10 +35,8 @@ pub(super) fn judge(context: &Context<'_>, driver: &Driver, trial: &Trial) -> Ch
             trial.reason(&what, "have it refresh with the token in MCP_OAUTH on a 401, and try again"),
         ));
     }
-    let summary = format!(
-        "The client spent one refresh token {most} times, and {failed} of {} failed",
-        count(trial.calls().count().saturating_sub(1), "call")
-    );
+    let summary =
+        format!("The client spent one refresh token {most} times, and {failed} of {} failed", count(wave, "call"));
     let mut conclusion =
         Conclusion::new(1, format!("{} met an expired token", count(trial.seen.expired, "call")), None);
     // The token's first use was seen here, and so was its second.

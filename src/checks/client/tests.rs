@@ -40,7 +40,7 @@ fn fail(trial: &mut Trial, (wave, call): (usize, usize)) {
 }
 
 async fn tested(slow_starts: Vec<Trial>, check: impl AsyncFnOnce(&mut Context<'_>, &mut Driver) -> Checked) -> Tested {
-    let (scenario, progress) = (scenario(), Progress::default());
+    let (scenario, progress) = (scenario().batch(2), Progress::default());
     let mut context = Context::new(&scenario, &progress, Recorder::new(Default::default(), Default::default()), 1);
     let mut driver = Driver { slow_starts, ..Driver::new(&context).unwrap() };
     let checked = check(&mut context, &mut driver).await;
@@ -126,4 +126,8 @@ async fn refresh_goes_by_a_token_that_is_spent_twice() {
     assert_eq!(judged(&["first", "first"]).await, Tested::Accused(Kind::RefreshRace));
     assert_eq!(judged(&["first", "second"]).await, Tested::Cleared);
     assert_eq!(judged(&[]).await, Tested::Undecided(ReasonKind::DriverContract));
+    let mut hung = sound(&[1]);
+    hung.seen.refreshes.push("first".into());
+    let judged = tested(Vec::new(), async |context, driver| refresh::judge(context, driver, &hung)).await;
+    assert_eq!(judged, Tested::Undecided(ReasonKind::DriverContract));
 }

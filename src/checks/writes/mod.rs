@@ -188,7 +188,10 @@ async fn run_race(
         let mut runner =
             RaceRunner::new(trials, planned.race.clone(), sessions, Oracle::new(scenario, planned.goes_by_markers));
         runner.deadline = deadline;
-        let ended = match Box::pin(prepare(&mut runner, planned.is_given)).await {
+        let prepared = Box::pin(prepare(&mut runner, planned.is_given)).await;
+        // Serial writes were all read back there, so whatever went wrong since is not the layout's nature.
+        let must_settle = planned.goes_by_markers && prepared.is_ok();
+        let ended = match prepared {
             Ok(()) => Box::pin(runner.run(rounds, time)).await.and_then(|()| why_unsettled(&runner, planned.is_given)),
             Err(Unable::Mistake(error)) if planned.is_given => return Err(Unable::Mistake(error)),
             Err(Unable::Mistake(error)) => Err(ReasonKind::SetupFailed.because(error.in_one_line(), "")),
@@ -218,6 +221,7 @@ async fn run_race(
             (_, Err(reason)) if is_open => {
                 return Ok(Err(InconclusiveReason { kind: ReasonKind::Unsettled, ..reason }));
             }
+            (_, Err(reason)) if must_settle => return Ok(Err(reason)),
             (_, ended) => unable = unable.or(ended.err()),
         }
     }

@@ -58,7 +58,7 @@ pub struct RaceRunner<'s, 'a, 'c> {
     pub mismatches: Vec<Mismatch>,
     /// One serial run of each whole order, to show.
     pub examples: Vec<(Order, Round, Vec<Entry>)>,
-    /// Set when the server stopped working, serially too, right after a mismatch.
+    /// Set when the server stopped working, even for serial calls, right after a mismatch.
     pub is_lasting: bool,
     /// The wait before reading, for a store that has shown that it needs one.
     pub settling: Duration,
@@ -259,7 +259,7 @@ impl<'s, 'a, 'c> RaceRunner<'s, 'a, 'c> {
         self.mismatches.len() > usize::from(self.serial_runs().is_some())
     }
 
-    /// A few trials with no controls, of a race that is already proven in a larger model.
+    /// A few trials with no controls, of a race that is already proven in a larger form.
     pub async fn sample(&mut self, time: Duration) -> Result<(), InconclusiveReason> {
         let started = Instant::now();
         for _ in (0..TO_REPEAT).take_while(|&nth| nth < FEWEST_TRIALS || started.elapsed() < time) {

@@ -113,7 +113,7 @@ impl<'a, 'c> TrialRunner<'a, 'c> {
         values.set("trial", self.server.oracle().markers.text(marker).into());
         // A call whose value was never captured must not go out with the placeholder in it.
         let is_of_session =
-            |name: &String| self.context.scenario.setup.iter().any(|step| step.captures.contains_key(name));
+            |name: &String| self.context.scenario.setup_of(0).any(|step| step.captures.contains_key(name));
         race.steps()
             .flat_map(CallTemplate::variables)
             .filter(|name| !is_of_session(name))
@@ -180,7 +180,10 @@ impl<'a, 'c> TrialRunner<'a, 'c> {
         {
             for caller in trial.owners(step) {
                 let Some(exchange) = self.call_alone(trial, step, caller, "read").await else { continue };
-                trial.values.capture(&step.captures, &exchange);
+                // A read that finds nothing must not keep the clean-up from what an earlier one found.
+                let mut found = Variables::default();
+                found.capture(&step.captures, &exchange);
+                trial.values.extend(&found);
                 trial.round.exchanges.push(exchange);
                 trial.entries.push(Entry { is_read: true, caller, step: index, tool: step.name.clone() });
             }
