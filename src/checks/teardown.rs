@@ -175,8 +175,8 @@ async fn investigate(
             server.engine.restart().await?;
         }
         trials.run_controls(context, server, nth).await?;
-        // A process does not end by chance, so one that did is given longer to do it again.
-        let awaits_second_death = death.is_some() && wrecked.hits == 1 && started.elapsed() < TIME_FOR_A_SECOND_DEATH;
+        // A server does not break down by chance, so one that did is given longer to do it again.
+        let awaits_second_death = wrecked.hits == 1 && started.elapsed() < TIME_FOR_A_SECOND_DEATH;
         if !trials.wants_trial() && !awaits_second_death {
             trials.lasting = trials.proof().filter(|_| wrecked.hits > 0);
             break;
@@ -191,6 +191,11 @@ async fn investigate(
         (Some(finding), Some(death)) => {
             finding.summary += &format!("; {}", death.what);
             finding.output = death.output;
+        }
+        (None, None) if wrecked.hits > 0 => {
+            let what =
+                format!("{circumstance}, the server stopped working and had to be restarted: too seldom to be sure");
+            conclusion.unsettled = Some(ReasonKind::Unsettled.because(what, "run --check teardown again"));
         }
         (_, death) => conclusion.unsettled = death.or(conclusion.unsettled),
     }
@@ -378,6 +383,19 @@ mod tests {
         };
         assert_eq!(run_check(Check::Teardown, dies_once(true)).await, Tested::Accused(Kind::CollateralFailure));
         assert!(matches!(run_check(Check::Teardown, dies_once(false)).await, Tested::Undecided(_)));
+    }
+
+    #[tokio::test(start_paused = true)]
+    async fn a_server_that_lives_on_and_had_to_be_restarted_is_no_pass() {
+        let has_broken = std::sync::Once::new();
+        let server = FakeServer::new(move |call| {
+            if matches!(call.call.behaviour, CallerBehaviour::CancelAfter(_)) {
+                has_broken.call_once(|| drop(call.state().data.insert("broken".into(), Value::Null)));
+            }
+            let is_broken = call.state().data.contains_key("broken");
+            async move { if is_broken { error("its backend is gone") } else { call.echo().await } }
+        });
+        assert_eq!(run_check(Check::Teardown, server).await, Tested::Undecided(ReasonKind::Unsettled));
     }
 
     /// A call whose caller leaves puts its connection back in the pool, with its reply unread unless it `is_drained`.

@@ -7,7 +7,7 @@ use tokio::time::Instant;
 use super::Context;
 use super::conclusion::Conclusion;
 use crate::diagnose::{
-    Cause, FindingBuilder, Measured, Rerun, RoundInfo, TrialResult, Workload, diagnose_plan, name_causes,
+    Cause, FindingBuilder, Measured, RoundInfo, TrialResult, Workload, diagnose_plan, name_causes,
     reproduction_of_check, run_trial,
 };
 use crate::discover::ServerUnderTest;
@@ -187,19 +187,18 @@ impl<'w> Trials<'w> {
     ) -> Conclusion {
         let mut conclusion = Conclusion::new(self.count(), "", None);
         if let Some((proof, (nth, example))) = self.proof().zip(self.example.as_ref()) {
-            let rerun = Rerun { workload: self.workload, nth: *nth, rate: self.contrast.suspect };
             let mut rows = Vec::new();
             if self.contrast.control.trials > 0 {
                 rows.push(Experiment::new(accusation.circumstance.to_lowercase(), self.contrast.suspect));
                 rows.push(Experiment::new(accusation.control, self.contrast.control));
             }
-            let shrunk = self.diagnose(context, server, rerun, example, &mut rows).await;
-            let mut finding = finding(context, server, example, accusation, proof).with_rate(rerun.rate);
+            let shrunk = self.diagnose(context, server, *nth, example, &mut rows).await;
+            let mut finding = finding(context, server, example, accusation, proof).with_rate(self.contrast.suspect);
             finding.lasting = self.lasting.is_some();
             name_causes(&mut finding, accusation.causes, server.info().transport, server.info().revision, rows);
             let (round, rate) = match &shrunk {
                 Some(Measured { rate, example: Some(smallest) }) => (&smallest.round, *rate),
-                _ => (&example.round, rerun.rate),
+                _ => (&example.round, self.contrast.suspect),
             };
             finding.reproduction =
                 Some(reproduction_of_check(context.scenario, server, round, sessions_of(round), rate));
@@ -218,7 +217,7 @@ impl<'w> Trials<'w> {
         &self,
         context: &Context<'_>,
         server: &mut ServerUnderTest,
-        rerun: Rerun<'_>,
+        nth: u64,
         example: &FailedRound,
         rows: &mut Vec<Experiment>,
     ) -> Option<Measured> {
@@ -227,7 +226,14 @@ impl<'w> Trials<'w> {
             return None;
         }
         let restarted_before = std::mem::replace(&mut server.restarts_after_faults, is_lasting);
-        let shrunk = Box::pin(diagnose_plan(context.progress, server, rerun, example, rows)).await;
+        let shrunk = Box::pin(diagnose_plan(
+            context.progress,
+            server,
+            (self.workload, nth, self.contrast.suspect),
+            example,
+            rows,
+        ))
+        .await;
         server.restarts_after_faults = restarted_before;
         shrunk
     }

@@ -25,8 +25,9 @@ pub use reproduction::{
 };
 pub use shrink::Shrinker;
 use shrink::{Shrunk, shrink};
-use tokio::time;
-pub use workload::{Measured, Rerun, Reset, TrialResult, Workload, run_trial};
+use tokio::time::{self, Instant};
+use workload::Rerun;
+pub use workload::{Measured, Reset, TrialResult, Workload, run_trial};
 
 use crate::discover::ServerUnderTest;
 use crate::judge::{FailedRound, Oracle, Sign, Symptom};
@@ -76,13 +77,13 @@ pub async fn diagnose(
         return;
     }
     progress.stage("diagnosing");
-    let (mut experiments, mut source, mut smallest) = (Experiments::new(observed, lead), lead.clone(), None);
+    let (mut experiments, mut source) = (Experiments::new(observed, lead), lead.clone());
     let restarts = if is_lasting { 4 } else { 1 };
     // Whatever is done when the time is up is used.
     let _ = time::timeout(EXPERIMENTS * restarts, experiments.gather(server)).await;
     tidy(server).await;
     progress.stage("shrinking");
-    let _ = time::timeout(SHRINKING * restarts, shrink_batch(server, &mut source, &mut smallest)).await;
+    let smallest = shrink_batch(server, &mut source, Instant::now() + SHRINKING * restarts).await;
     tidy(server).await;
     if let Some(Shrunk { places, measured: Measured { rate, example } }) = smallest {
         let (batch, failed) = (source.batch.only(|place| places.contains(&place)), example.map(|failed| failed.round));
@@ -120,59 +121,53 @@ impl Workload for Lead {
     }
 }
 
-/// Tries the two calls that were involved in other ways first. Leaves in `lead` the batch that `smallest` is a part of.
-async fn shrink_batch(server: &mut ServerUnderTest, lead: &mut Lead, smallest: &mut Option<Shrunk>) {
+/// Tries the two calls that were involved in other ways first. Leaves in `lead` the batch that the result is a part of.
+async fn shrink_batch(server: &mut ServerUnderTest, lead: &mut Lead, deadline: Instant) -> Option<Shrunk> {
     let (whole, mut shrinker) = (lead.batch.clone(), Shrinker::new(lead.batch.members.len(), &lead.symptom));
     let pair = whole.only(|place| shrinker.pair().contains(&place));
     // A plain release is the easiest to repeat with other tools.
     let plain = Batch { release: Release::Barrier, ..pair.clone() };
     let reversed = Batch { members: pair.members.iter().rev().cloned().collect(), ..plain.clone() };
-    let is_plain = matches!(pair.release, Release::Serial | Release::Barrier);
+    let (is_plain, mut smallest) = (matches!(pair.release, Release::Serial | Release::Barrier), None);
     for batch in [plain, pair, reversed, whole].into_iter().skip(is_plain.into()) {
         let (places, is_pair) = ((0..batch.members.len()).collect(), batch.members.len() <= 2);
         lead.batch = batch;
-        let measured = Rerun { workload: lead, nth: 0, rate: lead.rate }.with(server, Some).await;
-        *smallest = measured.example.is_some().then_some(Shrunk { places, measured });
+        let measured = Rerun { workload: lead, nth: 0, rate: lead.rate, deadline }.with(server, Some).await;
+        smallest = measured.example.is_some().then_some(Shrunk { places, measured });
         if is_pair && smallest.is_some() {
-            return;
+            return smallest;
         }
     }
     shrinker.record(false);
-    shrink(server, Rerun { workload: lead, nth: 0, rate: lead.rate }, shrinker, smallest).await;
+    shrink(server, Rerun { workload: lead, nth: 0, rate: lead.rate, deadline }, shrinker).await.or(smallest)
 }
 
-/// Shrinks a failing trial of any check, and varies the overlap and the sessions of what is left. Returns the smallest
-/// form that still failed, if there is a smaller one, and adds the experiments to `rows`.
+/// Shrinks the `nth` trial of any check, which failed at this rate, and varies the overlap and the sessions of what is
+/// left. Returns the smallest form that still failed, if there is a smaller one, and adds the experiments to `rows`.
 pub async fn diagnose_plan(
     progress: &Progress,
     server: &mut ServerUnderTest,
-    rerun: Rerun<'_>,
+    (workload, nth, rate): (&dyn Workload, u64, Tally),
     FailedRound { round, symptom }: &FailedRound,
     rows: &mut Vec<Experiment>,
 ) -> Option<Measured> {
-    let restarts = if server.restarts_after_faults || rerun.workload.reset() == Reset::Process { 4 } else { 1 };
-    let (shrinker, mut smallest) = (Shrinker::new(round.exchanges.len(), symptom), None);
+    let restarts = if server.restarts_after_faults || workload.reset() == Reset::Process { 4 } else { 1 };
+    let rerun = || Rerun { workload, nth, rate, deadline: Instant::now() + SHRINKING * restarts };
     progress.stage("shrinking");
     tidy(server).await;
-    let _ = time::timeout(SHRINKING * restarts, shrink(server, rerun, shrinker, &mut smallest)).await;
+    let smallest = shrink(server, rerun(), Shrinker::new(round.exchanges.len(), symptom)).await;
     let places = smallest.as_ref().map_or_else(|| (0..round.exchanges.len()).collect(), |one| one.places.clone());
     if let Some(Shrunk { measured, .. }) = &smallest {
         rows.push(Experiment::new(format!("only {}", crate::text::count(places.len(), "call")), measured.rate));
     }
     progress.stage("diagnosing");
-    tidy(server).await;
     // Where the controls have no overlap, they were that experiment.
-    let controls_overlap = rerun.workload.plan(server, Purpose::Control, rerun.nth).serial().is_some();
-    let vary = async {
-        for is_serial in [true, false].into_iter().skip(usize::from(!controls_overlap)) {
-            let (setting, change): (_, fn(Plan) -> _) =
-                if is_serial { ("no overlap", Plan::serial) } else { ("one session", Plan::on_one_session) };
-            let Measured { rate, .. } = rerun.with(server, |plan| change(plan.only(&places))).await;
-            rows.extend((rate.trials > 0).then(|| Experiment::new(setting, rate)));
-        }
-    };
-    let _ = time::timeout(SHRINKING * restarts, vary).await;
-    tidy(server).await;
+    let controls_overlap = workload.plan(server, Purpose::Control, nth).serial().is_some();
+    let no_overlap = rerun().with(server, |plan| plan.only(&places).serial().filter(|_| controls_overlap)).await;
+    let one_session = rerun().with(server, |plan| plan.only(&places).on_one_session()).await;
+    for (setting, Measured { rate, .. }) in [("no overlap", no_overlap), ("one session", one_session)] {
+        rows.extend((rate.trials > 0).then(|| Experiment::new(setting, rate)));
+    }
     smallest.map(|shrunk| shrunk.measured)
 }
 

@@ -55,20 +55,16 @@ pub struct Shrunk {
     pub measured: Measured,
 }
 
-/// Keeps the best so far in `smallest`, since the caller may stop it at any moment.
-pub async fn shrink(
-    server: &mut ServerUnderTest,
-    rerun: Rerun<'_>,
-    mut shrinker: Shrinker,
-    smallest: &mut Option<Shrunk>,
-) {
+pub async fn shrink(server: &mut ServerUnderTest, rerun: Rerun<'_>, mut shrinker: Shrinker) -> Option<Shrunk> {
+    let mut smallest = None;
     while let Some(places) = shrinker.candidate() {
         let measured = rerun.with(server, |plan| Some(plan.only(&places))).await;
         shrinker.record(measured.example.is_some());
         if measured.example.is_some() {
-            *smallest = Some(Shrunk { places, measured });
+            smallest = Some(Shrunk { places, measured });
         }
     }
+    smallest
 }
 
 #[cfg(test)]

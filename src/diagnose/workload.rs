@@ -89,6 +89,8 @@ pub struct Rerun<'a> {
     pub nth: u64,
     /// How often it failed as it was.
     pub rate: Tally,
+    /// No round starts after this. One that was cut off could leave a session half closed, for the next check to meet.
+    pub deadline: Instant,
 }
 
 impl Rerun<'_> {
@@ -99,7 +101,7 @@ impl Rerun<'_> {
         while measured.rate.trials < enough && (measured.rate.trials < 2 || started.elapsed() < TIME_FOR_EACH) {
             let Some(plan) = change(self.workload.plan(server, Purpose::Diagnosis, self.nth)) else { break };
             // Meeting the cap would end the check, and take its finding along.
-            if !server.can_afford(&plan) {
+            if !server.can_afford(&plan) || Instant::now() > self.deadline {
                 break;
             }
             let Ok((round, result)) = run_trial(server, self.workload, plan).await else { break };
