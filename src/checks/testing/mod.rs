@@ -1,7 +1,6 @@
 //! Runs one check against a server in memory, on paused time.
 //!
-//! A few seeded runs of each simulation are part of the tests. For the figures:
-//! `CROSSTALK_RUNS=700 cargo test --lib simulat -- --nocapture`.
+//! A few seeded runs of each simulation are part of the tests. docs/figures.md says how to run more.
 
 mod habits;
 
